@@ -1,0 +1,1 @@
+"""What each family of models answers once fitted: the subclasses of Results."""

@@ -1,0 +1,1 @@
+"""Mode finding, quadrature and sampling, for any log density."""

@@ -1,0 +1,76 @@
+"""Joint draws of rows that share hyperparameters."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.inference.mixing import Conditionals
+from bayesreg.inference.rules import Rule
+from bayesreg.posteriors.base import Contrast, Joint, Marginals
+from bayesreg.posteriors.draws import Draws
+from bayesreg.posteriors.variates import draw_in_blocks
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+
+@dataclass(frozen=True)
+class Independent(Joint):
+    """``size`` rows that are independent given the hyperparameters."""
+
+    rule: Rule
+    conditionals: Conditionals
+    size: int
+
+    @property
+    def effective_draws(self) -> float:
+        return self.rule.diagnostics.effective_draws
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        points = self.rule.sample(size, rng)
+        return draw_in_blocks(
+            size, len(rows), rng, lambda at, rng: self.conditionals(points[at])(rows).sample(rng).T
+        )
+
+    def covariance(self) -> Floats:
+        weights = self.rule.weights
+        mean, variance = self.conditionals(self.rule.points)(np.arange(self.size)).moments()
+        centred = mean - (mean @ weights)[:, None]
+        return floats((centred * weights) @ centred.T + np.diag(variance @ weights))
+
+
+@dataclass(frozen=True)
+class Functions(Joint):
+    """Rows that are functions of the hyperparameters alone: ``values(points)`` is points by rows."""
+
+    rule: Rule
+    values: Callable[[Floats], Floats]
+
+    @property
+    def effective_draws(self) -> float:
+        return self.rule.diagnostics.effective_draws
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        return self.values(self.rule.sample(size, rng))[:, rows]
+
+    def covariance(self) -> Floats:
+        return Draws(self.values(self.rule.points), self.rule.weights).covariance()
+
+
+@dataclass(frozen=True)
+class Shared(Joint):
+    """Rows that repeat those of another joint: row i is its row ``codes[i]``, draw for draw."""
+
+    distinct: Joint
+    codes: Ints
+
+    @property
+    def effective_draws(self) -> float:
+        return self.distinct.effective_draws
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        needed, repeats = np.unique(self.codes[rows], return_inverse=True)
+        return self.distinct.sample(size, rng, needed)[:, repeats]
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        first, second = int(self.codes[first]), int(self.codes[second])
+        return None if first == second else self.distinct.contrast(first, second, kind)

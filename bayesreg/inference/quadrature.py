@@ -1,0 +1,284 @@
+"""Quadrature in one or two coordinates that places, widens and refines its own grid.
+
+The rule is the trapezoid on stretched axes (see `Axis`), whose error falls exponentially as the step
+shrinks. Every other node forms a coarser rule for free, and the two are compared.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.errors import ImproperError
+from bayesreg.inference.compact import ORDERS, Funnel, compact_rule
+from bayesreg.inference.diagnostics import TOLERANCE, Diagnostics
+from bayesreg.inference.mode import LogDensity, Mode
+from bayesreg.inference.rules import Rule, normalise
+from bayesreg.posteriors.scales import Scale
+from bayesreg.posteriors.tabulated import Axis, Tabulated, interpolate
+from bayesreg_kernels.arrays import Floats, floats
+
+#: The most nodes that a grid, or a discrete hyperprior, may have.
+MOST_NODES = 2**20
+_FIRST_STEP = 0.5
+_DEPTH = 25.0  # a tail is spent once its share of the variance has a logarithm this far below 0
+_REACH_IN_LOGS = 120.0
+_REACH_IN_WIDTHS = 1e12
+_LEAST_ERROR = 1e-6  # the other steps, such as solving for quantiles, are held to this
+
+
+class Grid(Rule):
+    """A posterior tabulated on the product of its ``axes``, as `integrate` returns it.
+
+    Attributes
+    ----------
+    log_integral : float
+        The log of the density's integral: the log evidence, if no constant was left out.
+    log_mass : ndarray
+        The log posterior probability at every node, with one dimension for each axis.
+    """
+
+    def __init__(
+        self,
+        log_density: LogDensity,
+        axes: list[Axis],
+        values: Floats,
+        errors: tuple[float, float],
+        funnel: Funnel | None,
+    ) -> None:
+        self.log_density, self.axes, self.funnel = log_density, axes, funnel
+        self.resolves_groups = funnel is None or not funnel.locates
+        log_mass = values + _log_spacing(axes)
+        weights, self.log_integral = normalise(log_mass)
+        self.log_mass = log_mass - self.log_integral
+        matters = self.log_mass + _log_leverage(axes) > -_DEPTH - 5
+        kept = np.nonzero(matters & (weights > 0))
+        self._open_ends = [[end for end in (0, len(axis) - 1) if end in _limits(axis)] for axis in axes]
+        on_edge = np.any(
+            [np.isin(at, ends) for at, ends in zip(kept, self._open_ends, strict=True) if ends], axis=0
+        )
+        error, evidence_error = (
+            max(value, least) for value, least in zip(errors, (_LEAST_ERROR, 1e-9), strict=True)
+        )
+        diagnostics = Diagnostics(
+            method="quadrature",
+            error=error,
+            evidence_error=evidence_error,
+            nodes=values.size,
+            shortfall=None
+            if error <= TOLERANCE
+            else (
+                f"The quadrature stopped at {values.size:,} nodes with an error of about {error:.1g} posterior sd. "
+                "The posterior has a jump or a very thin ridge; a smooth, more informative prior helps."
+            ),
+        )
+        points = np.column_stack([axis.nodes[at] for axis, at in zip(axes, kept, strict=True)])
+        super().__init__(points, weights[kept] / weights[kept].sum(), diagnostics, np.flatnonzero(on_edge))
+        self._compact: dict[int, Rule] = {}
+
+    def marginal(self, index: int) -> Tabulated:
+        """Return the distribution of the parameter along one axis."""
+        ends = np.array(self._open_ends[index], dtype=np.intp)
+        return Tabulated(self.axes[index], np.log(_margin(np.exp(self.log_mass), index)), ends)
+
+    @cached_property
+    def _cells(self) -> tuple[Floats, list[Floats]]:
+        """The running probability of small cells, and the positions of their centres along each axis."""
+        log_mass, centres = self.log_mass, []
+        for index, axis in enumerate(self.axes):
+            (held,) = np.nonzero(_margin(np.exp(self.log_mass), index) > 1e-12)
+            start, stop = max(held[0] - 1, 0), min(held[-1] + 1, len(axis) - 1)
+            count = max(4096 if len(self.axes) == 1 else 400, stop - start)
+            centres.append(start + (np.arange(count) + 0.5) * (stop - start) / count)
+            log_mass = interpolate(np.moveaxis(log_mass, 0, -1), centres[-1])
+        return np.cumsum(np.exp(log_mass)), centres
+
+    def sample(self, size: int, rng: np.random.Generator) -> Floats:
+        running, centres = self._cells
+        cells = np.searchsorted(running[:-1], rng.random(size) * running[-1], side="right")
+        chosen = np.unravel_index(cells, [len(along) for along in centres])
+        return np.column_stack(
+            [
+                axis.at(along[at] + (along[1] - along[0]) * (rng.random(size) - 0.5))
+                for axis, along, at in zip(self.axes, centres, chosen, strict=True)
+            ]
+        )
+
+    def compact(self, least_order: int) -> Iterator[Rule]:
+        for order in ORDERS:
+            if self.funnel is not None and order >= least_order:
+                if order not in self._compact:
+                    self._compact[order] = compact_rule(
+                        self, self.log_density, self.axes[0], self.funnel, order
+                    )
+                yield self._compact[order]
+
+
+def integrate(
+    log_density: LogDensity,
+    modes: Sequence[Mode],
+    scales: dict[str, Scale],
+    *,
+    funnel: Funnel | None = None,
+    remedy: str = "Use a proper, more informative prior.",
+) -> Grid:
+    """Tabulate a posterior over one or two unbounded coordinates.
+
+    Parameters
+    ----------
+    log_density : callable
+        The unnormalised log density of the coordinates, Jacobians included.
+    modes : sequence of Mode
+        The grid is centred on the first, and covers any other that matters.
+    scales : dict
+        Each parameter's name, and the map from its coordinate to its value.
+    funnel : Funnel, optional
+        Describes a hierarchy's spread, so that its groups can be mixed over a few nodes.
+    remedy : str
+        Ends the message of the ImproperError that is raised if the integral diverges.
+    """
+    if not math.isfinite(modes[0].height):
+        raise ImproperError(f"The posterior density of {' and '.join(scales)} is not finite. {remedy}")
+    axes = _place(log_density, modes, list(scales.values()))
+    values = _evaluate(log_density, axes)
+    while True:
+        log_mass = values + _log_spacing(axes)
+        mass, log_total = normalise(log_mass)
+        proposal = _widened(axes, log_mass - log_total + _log_leverage(axes))
+        if proposal == axes:
+            _refuse_divergence(mass, axes, list(scales), remedy)
+            errors = floats([_errors(mass, axes, index) for index in range(len(axes))])
+            proposal = [
+                axis.halved() if error > TOLERANCE / 4 else axis
+                for axis, error in zip(axes, errors[:, 0], strict=True)
+            ]
+            if proposal == axes or math.prod(map(len, proposal)) > MOST_NODES:
+                error, evidence_error = errors.sum(axis=0)
+                return Grid(log_density, axes, values, (float(error), float(evidence_error)), funnel)
+        axes, values = proposal, _evaluate(log_density, proposal, axes, values)
+
+
+def _limits(axis: Axis) -> tuple[int, int]:
+    """Return the positions beyond which the axis may not be widened."""
+    reach = _REACH_IN_WIDTHS * axis.width if axis.scale.linear else _REACH_IN_LOGS
+    coarsest = replace(axis, step=_FIRST_STEP, first=0)
+    nodes = int(coarsest.position(floats(axis.centre + reach))) * round(_FIRST_STEP / axis.step)
+    return -nodes - axis.first, nodes - axis.first
+
+
+def _spanning(axis: Axis, start: int, stop: int) -> Axis:
+    """Return the axis from one position to another, within its limits."""
+    least, most = _limits(axis)
+    return replace(axis, first=axis.first + max(start, least), last=axis.first + min(stop, most))
+
+
+def _place(log_density: LogDensity, modes: Sequence[Mode], scales: list[Scale]) -> list[Axis]:
+    """Centre the axes on the best mode, and span them by a look along each."""
+    best, axes = modes[0], []
+    rivals = [
+        mode for mode in modes[1:] if mode.height + np.log(mode.sd / best.sd).sum() > best.height - _DEPTH
+    ]
+    for index, scale in enumerate(scales):
+        width = float(best.sd[index] if scale.linear else min(best.sd[index], 1.5))
+        axis = Axis(scale, float(best.point[index]), width, _FIRST_STEP, 0, 0)
+        if scale.linear:  # likelihoods of coefficients are costly to probe, and rarely far from normal
+            axis = _spanning(axis, -12, 12)
+        else:
+            axis = _spanning(axis, *_limits(axis))
+            line = np.tile(best.point, (len(axis), 1))
+            line[:, index] = axis.nodes
+            (held,) = np.nonzero(log_density(line) + _log_leverage([axis]) > best.height - _DEPTH)
+            start, stop = held.min(initial=-axis.first - 10), held.max(initial=-axis.first + 10)
+            axis = _spanning(axis, int(start) - 2, int(stop) + 2)
+        for rival in rivals:
+            position = int(axis.position(rival.point[index]))
+            axis = _spanning(axis, min(0, position - 2), max(len(axis) - 1, position + 2))
+            while (
+                axis.spacing(rival.point[index]) > 2 * rival.sd[index]
+                and len(axis) ** len(scales) < MOST_NODES / 16
+            ):
+                axis = axis.halved()
+        axes.append(axis)
+    return axes
+
+
+def _evaluate(
+    log_density: LogDensity, axes: list[Axis], known_axes: Sequence[Axis] = (), known: Floats | None = None
+) -> Floats:
+    """Return the log density at every node, reusing the values ``known`` on an earlier grid."""
+    values = np.full([len(axis) for axis in axes], np.nan)
+    if known is not None:
+        strides = [round(old.step / new.step) for old, new in zip(known_axes, axes, strict=True)]
+        pairs = zip(known_axes, axes, strides, strict=True)
+        values[
+            tuple(slice(old.first * k - new.first, old.last * k - new.first + 1, k) for old, new, k in pairs)
+        ] = known
+    missing = np.nonzero(np.isnan(values))
+    found = log_density(np.stack([axis.nodes[at] for axis, at in zip(axes, missing, strict=True)]).T)
+    values[missing] = np.where(found < np.inf, found, -np.inf)
+    return values
+
+
+def _summed_over_axes(terms: list[Floats]) -> Floats:
+    return terms[0] if len(terms) == 1 else np.add.outer(*terms)
+
+
+def _log_spacing(axes: list[Axis]) -> Floats:
+    return _summed_over_axes([np.log(axis.spacing(axis.nodes)) for axis in axes])
+
+
+def _log_leverage(axes: list[Axis]) -> Floats:
+    """Return the log of how much more each node counts toward a variance than toward the total mass."""
+    terms = []
+    for axis in axes:
+        centre = floats(axis.centre)
+        distance = axis.scale.value(axis.nodes) - axis.scale.value(centre)
+        terms.append(np.log1p((distance / (axis.width * np.exp(axis.scale.log_slope(centre)))) ** 2))
+    return _summed_over_axes(terms)
+
+
+def _margin(mass: Floats, index: int) -> Floats:
+    return mass if mass.ndim == 1 else floats(mass.sum(axis=1 - index))
+
+
+def _widened(axes: list[Axis], log_share: Floats) -> list[Axis]:
+    """Extend each end whose tail is not yet spent."""
+    wider = []
+    for index, axis in enumerate(axes):
+        ends = np.array([log_share.take(end, axis=index).max() for end in (0, -1)]) + _DEPTH
+        below, above = (
+            np.where(ends > 0, np.ceil(np.clip(ends / 3, 1, 6) / axis.step), 0).astype(int).tolist()
+        )
+        wider.append(_spanning(axis, -below, len(axis) - 1 + above) if below or above else axis)
+    return wider
+
+
+def _refuse_divergence(mass: Floats, axes: list[Axis], names: list[str], remedy: str) -> None:
+    for index, (axis, name) in enumerate(zip(axes, names, strict=True)):
+        for end, bound in ((0, axis.scale.lower), (-1, axis.scale.upper)):
+            if mass.take(end, axis=index).sum() > 1e-7:
+                raise ImproperError(
+                    f"The posterior is improper, or too nearly so to integrate: its mass does not "
+                    f"fall off as {name} goes to {bound:g}. {remedy}"
+                )
+
+
+def _errors(mass: Floats, axes: list[Axis], index: int) -> tuple[float, float]:
+    """Estimate the error that one axis's step leaves, in posterior sds and in the log integral."""
+    margin, position = _margin(mass, index), np.arange(mass.shape[index], dtype=np.float64)
+    # The coarse rule doubles every other weight, so it differs from the fine one by an alternating sum.
+    signs = 1 - 2 * (position % 2)
+    score = position - margin @ position
+    score /= np.sqrt(margin @ score**2) + 1e-300
+    total = abs(margin @ signs)
+    disagreement = max(total, abs(margin @ (signs * score)), abs(margin @ (signs * score**2)) / 2)
+    if mass.ndim == 2:
+        disagreement = max(disagreement, np.abs(signs @ np.moveaxis(mass, index, 0)).sum())
+    # Quantiles need the density between the nodes too: see how well half of them predict the rest.
+    between = margin[1:-1:2]
+    predicted = np.exp(interpolate(np.log(margin[::2]), position[: len(between)] + 0.5))
+    misfit = np.max(np.abs(predicted - between) / (between + 1e-3 * margin.max()))
+    # Halving the step divides that misfit by 256, and squares the disagreement; both claims are padded.
+    return float(max(disagreement / 10, misfit / 40)), float(max(total, disagreement / 10) / 3)

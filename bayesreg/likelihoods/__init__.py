@@ -1,0 +1,1 @@
+"""The algebra of each model, on arrays."""

@@ -1,0 +1,49 @@
+"""Long sums over groups, condensed so that a node costs the same for any number of groups."""
+
+import numpy as np
+
+from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.panels import ORDER, chebyshev_moments
+from bayesreg_kernels.threads import blocks, in_threads
+
+_ANGLES = np.pi * (np.arange(ORDER) + 0.5) / ORDER
+# Chebyshev moments times this matrix are the weights of interpolation at the Chebyshev nodes.
+_TO_WEIGHTS = np.cos(np.arange(ORDER)[:, None] * _ANGLES) * np.r_[1, np.full(ORDER - 1, 2)][:, None] / ORDER
+_FEW = 256
+
+
+def condense(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """Return a few points and weights that give the same sums ``weights @ f(x)``, to rounding.
+
+    ``x`` is positive, and ``weights`` is columns by points. This holds for any ``f`` that is analytic
+    off the negative axis, such as log(x + c), 1 / (x + c) or log Gamma(x + c): on the log scale,
+    16 Chebyshev nodes to a unit interpolate such a function to 1e-16.
+    """
+    if len(x) <= _FEW:
+        return x, weights
+    least, most = x.min(), x.max()
+    if least == most:
+        return x[:1], weights.sum(axis=1, keepdims=True)
+    span = np.log(most / least) * (1 + 1e-9)
+    panels = int(span) + 1
+
+    def moments_of(block: slice) -> Floats:
+        return chebyshev_moments(np.log(x[block] / least) * (panels / span), weights[:, block], panels)
+
+    moments = np.sum(in_threads(moments_of, blocks(len(x), 2**16)), axis=0)
+    (used,) = np.nonzero(moments.any(axis=(1, 2)))
+    points = least * np.exp((used[:, None] + (1 + np.cos(_ANGLES)) / 2) * (span / panels))
+    return points.ravel(), (moments[used] @ _TO_WEIGHTS).transpose(1, 0, 2).reshape(len(weights), -1)
+
+
+def tally(counts: Floats) -> tuple[Floats, Floats]:
+    """Return the positive counts that occur and how often, condensed if they are many."""
+    whole = counts.astype(np.intp)
+    if counts.max(initial=0) <= max(4 * len(counts), 1024) and (whole == counts).all():
+        times = np.bincount(whole)
+        (values,) = np.nonzero(times[1:])
+        distinct, times = values + 1.0, times[values + 1]
+    else:
+        distinct, times = np.unique(counts[counts > 0], return_counts=True)
+    points, weights = condense(distinct, times[None].astype(np.float64))
+    return points, weights[0]

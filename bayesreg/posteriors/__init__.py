@@ -1,0 +1,1 @@
+"""Distributions behind the tables: families, mixtures, tabulated densities and draws."""

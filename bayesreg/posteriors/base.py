@@ -1,0 +1,119 @@
+"""What a table needs of a posterior: each row's marginal, and the rows' joint draws."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Literal
+
+import numpy as np
+
+from bayesreg_kernels.arrays import Floats, Ints
+
+Contrast = Literal["difference", "ratio"]
+
+# Shares of the excluded probability to try in the lower tail, before refining the best.
+_TAIL_SHARES = np.array([0.0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0])
+
+
+class Marginals(ABC):
+    """The marginal distributions of the rows of a table.
+
+    Points ``x`` have one value per row. Implementations must pickle, so they hold no closures.
+    """
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the rows are counts."""
+        return False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def take(self, rows: Ints) -> "Marginals":
+        """Return these rows alone, so that the others need not be computed."""
+
+    @abstractmethod
+    def moments(self) -> tuple[Floats, Floats]:
+        """Return the means and sds; ``inf`` or ``nan`` where they do not exist."""
+
+    @abstractmethod
+    def quantile(self, q: Floats) -> Floats:
+        """Return rows-by-m quantiles, for probabilities of shape (1, m) or (rows, m)."""
+
+    @abstractmethod
+    def pdf(self, x: Floats) -> Floats:
+        """Return the density, or the probability where the rows are discrete."""
+
+    @abstractmethod
+    def cdf(self, x: Floats) -> Floats:
+        """Return P(X <= x)."""
+
+    @abstractmethod
+    def sf(self, x: Floats) -> Floats:
+        """Return P(X > x), accurate in the upper tail."""
+
+    def shortest(self, alpha: float) -> Floats:
+        """Return the rows-by-2 shortest intervals that leave out probability ``alpha``."""
+        tails = alpha * (np.linspace(0, 1, 41) if self.discrete else _TAIL_SHARES)
+        lower, upper = np.split(self.quantile(np.r_[tails, 1 - (alpha - tails)][None]), 2, axis=1)
+        best = np.argmin(np.nan_to_num(upper - lower, nan=np.inf), axis=1)
+        rows = np.arange(len(self))
+        interval = np.column_stack([lower[rows, best], upper[rows, best]])
+        if self.discrete:
+            return interval
+        # The width is least where the density is equal at both ends: next to the best tail tried.
+        gap = self._density_gap(interval)
+        other = np.clip(np.where(gap < 0, best + 1, best - 1), 0, len(tails) - 1)
+        other_gap = self._density_gap(np.column_stack([lower[rows, other], upper[rows, other]]))
+        (rows,) = np.nonzero(gap * other_gap < 0)
+        bracket = np.stack([tails[best], gap, tails[other], other_gap])[:, rows]
+        found = self.take(rows)._equal_densities(alpha, bracket)
+        shorter = np.diff(found)[:, 0] <= np.diff(interval[rows])[:, 0] * (1 + 1e-5)
+        interval[rows[shorter]] = found[shorter]
+        return interval
+
+    def _density_gap(self, interval: Floats) -> Floats:
+        """Return the density at the lower end less that at the upper, scaled to lie in [-1, 1]."""
+        return np.tanh(0.5 * (np.log(self.pdf(interval[:, 0])) - np.log(self.pdf(interval[:, 1]))))
+
+    def _equal_densities(self, alpha: float, bracket: Floats) -> Floats:
+        """Find the intervals with no density gap by regula falsi (Anderson and Bjorck's form)."""
+        interval, rows = np.empty((len(self), 2)), np.arange(len(self))
+        for _ in range(40):
+            if not len(rows):
+                break
+            new, new_gap, old, old_gap = bracket
+            tail = new - new_gap * (new - old) / (new_gap - old_gap)
+            active = self.take(rows)
+            interval[rows] = active.quantile(np.column_stack([tail, 1 - (alpha - tail)]))
+            gap = active._density_gap(interval[rows])
+            crossed, damping = gap * new_gap < 0, 1 - gap / new_gap
+            old_gap = np.where(crossed, new_gap, old_gap * np.where(damping > 0, damping, 0.5))
+            going = (np.abs(gap) > 1e-8) & (np.abs(tail - new) > 1e-10 * alpha)
+            rows, bracket = rows[going], np.stack([tail, gap, np.where(crossed, new, old), old_gap])[:, going]
+        return interval
+
+
+class Joint(ABC):
+    """How the rows of a table vary together."""
+
+    @property
+    def effective_draws(self) -> float:
+        """The information behind the draws: infinite where each is fresh from the exact posterior."""
+        return math.inf
+
+    @abstractmethod
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        """Return size-by-rows joint draws.
+
+        Parameters that a fit's tables share are drawn first, so that tables sampled from equal
+        seeds give draws that belong together.
+        """
+
+    def covariance(self) -> Floats | None:
+        """Return the covariance of all rows, or None to have it estimated from draws."""
+        return None
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        """Return the exact difference or ratio of two rows, or None to have it simulated."""
+        return None

@@ -1,0 +1,60 @@
+"""What every prior offers."""
+
+import math
+from abc import ABC, abstractmethod
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+from bayesreg.errors import KeywordChecked
+from bayesreg_kernels.arrays import Floats
+
+
+class Prior(KeywordChecked, ABC):
+    """The base class of priors."""
+
+    @abstractmethod
+    def widened(self, factor: float) -> Self:
+        """Return the prior with about ``factor`` times the spread, as ``sensitivity()`` tries it."""
+
+    def __str__(self) -> str:
+        arguments = ", ".join(f"{name}={value:.4g}" for name, value in vars(self).items())
+        return f"{type(self).__name__}({arguments})"
+
+
+class Univariate(Prior):
+    """The base class of priors on one number. Subclasses are dataclasses of numbers."""
+
+    #: The parameters that may be zero or negative.
+    _signed: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            signed = name in self._signed
+            if not isinstance(value, Real) or not math.isfinite(value) or not (signed or float(value) > 0):
+                kind = "finite" if signed else "positive, finite"
+                raise ValueError(f"{type(self).__name__}'s {name} must be a {kind} number, not {value!r}.")
+            object.__setattr__(self, name, float(value))
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """The least and the greatest value possible."""
+        return 0.0, math.inf
+
+    @abstractmethod
+    def log_density(self, x: Floats) -> Floats:
+        """Return the log density at points within the support."""
+
+    @abstractmethod
+    def to_scipy(self) -> Any:
+        """Return the frozen ``scipy.stats`` distribution."""
+
+    def log_positive_mass(self) -> float:
+        """Return log P(X > 0): the constant lost when the prior is restricted to positive values."""
+        return 0.0
+
+
+def frozen(name: str, *arguments: Any, **keywords: Any) -> Any:
+    """Freeze a SciPy distribution. ``scipy.stats`` is slow to import, so that waits until here."""
+    from scipy import stats
+
+    return getattr(stats, name)(*arguments, **keywords)

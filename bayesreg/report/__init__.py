@@ -1,0 +1,1 @@
+"""Summaries and plots. All escaping of users' text happens here."""

@@ -1,0 +1,184 @@
+"""The printed summary, built on statsmodels' tables."""
+
+import csv
+import io
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.report import text
+
+_WIDTH = 78
+_LONGEST_LABEL = 48
+
+
+@dataclass(frozen=True)
+class Section:
+    """One table of a summary, as unescaped text. The first cell of a row is its label."""
+
+    rows: Sequence[Sequence[str]]
+    header: Sequence[str] | None = None
+
+    def _table(self, escape: Callable[[str], str], **formats: Any) -> Any:
+        from statsmodels.iolib.table import SimpleTable
+
+        rows = [[escape(cell) for cell in row] for row in self.rows]
+        header = None if self.header is None else [escape(cell) for cell in self.header]
+        table = SimpleTable(
+            [row[1:] for row in rows], header and header[1:], [row[0] for row in rows], **formats
+        )
+        if header:
+            table[0][0].data = header[0]
+        return table
+
+    def _widths(self) -> list[int]:
+        columns = zip(*([self.header] if self.header else []), *self.rows, strict=True)
+        return [max(map(len, column)) for column in columns]
+
+    @property
+    def width(self) -> int:
+        """The fewest characters that a line of the table needs."""
+        return sum(self._widths()) + 2 * (len(self.rows[0]) - 1)
+
+    def as_text(self, width: int = 0) -> str:
+        """Return the table as plain text, stretched to ``width``."""
+        widths = self._widths()
+        stretched = range(1, len(widths), 1 if self.header else 2)
+        for extra in range(width - self.width):
+            widths[stretched[extra % len(stretched)]] += 1
+        aligns = "r" if self.header else "rl"
+        formats = {"colsep": "  ", "colwidths": widths, "data_aligns": aligns, "table_dec_below": None}
+        if not self.header:  # alignments cycle over the whole row, its label included
+            formats["data_aligns"] = "lr"
+        return str(self._table(str, txt_fmt=formats | {"header_align": "r"}).as_text())
+
+    def as_html(self) -> str:
+        """Return the table as HTML."""
+        return str(self._table(text.for_html).as_html())
+
+    def as_latex(self) -> str:
+        """Return the table as a LaTeX tabular, which needs the booktabs package."""
+        formats = {"replacements": {}, "data_aligns": "r" if self.header else "lr", "header_align": "r"}
+        return str(self._table(text.for_latex, ltx_fmt=formats).as_latex_tabular())
+
+    __str__ = as_text
+    _repr_html_ = as_html
+
+
+def facts_section(facts: Mapping[str, str]) -> Section:
+    """Lay out short facts in two columns, as statsmodels does."""
+    cells = [(f"{text.label(name)}:", _shortened(text.label(value))) for name, value in facts.items()]
+    half = (len(cells) + 1) // 2
+    return Section(
+        [[*left, *right] for left, right in zip_longest(cells[:half], cells[half:], fillvalue=("", ""))]
+    )
+
+
+def estimates_section(
+    frame: pd.DataFrame, alpha: float, digits: int, gap_after: int | None = None
+) -> Section:
+    """Format a table's ``summary_frame``, with a line of dots after row ``gap_after``."""
+    names = {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
+    header = [text.label(tuple(name for name in frame.index.names if name is not None))]
+    header += [names.get(name, name) for name in frame.columns]
+    units = ((frame["upper"] - frame["lower"]) / 4).tolist()
+    columns = [[_shortened(text.label(name)) for name in frame.index]]
+    for position, (_, values) in enumerate(frame.items()):
+        if position < 5:
+            columns.append(
+                [text.number(value, digits, unit) for value, unit in zip(values.tolist(), units, strict=True)]
+            )
+        elif values.dtype == bool:
+            columns.append([str(value) for value in values.tolist()])
+        else:
+            whole = np.all(values.to_numpy() % 1 == 0) and values.abs().max() < 1e12
+            columns.append([f"{value:.0f}" if whole else text.number(value) for value in values.tolist()])
+    rows: list[Sequence[str]] = list(zip(*columns, strict=True))
+    if gap_after is not None:
+        rows.insert(gap_after, ["..."] * len(header))
+    return Section(rows, header)
+
+
+def _shortened(name: str) -> str:
+    """Cut a long name in the middle, since names that begin alike often differ at the end."""
+    half = _LONGEST_LABEL // 2
+    return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}...{name[2 - half :]}"
+
+
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """A fit's model, data, priors, method, accuracy, estimates and notes.
+
+    It prints as text in a terminal and as HTML in a notebook.
+
+    Attributes
+    ----------
+    title : str
+    tables : list of Section
+        The facts, then the estimates. Each has ``as_text``, ``as_html`` and ``as_latex``.
+    remarks : dict
+        Lines of prose under their headings: the priors and the notes.
+    """
+
+    title: str
+    tables: Sequence[Section]
+    remarks: Mapping[str, Sequence[str]]
+
+    def _remarks(self) -> list[tuple[str, list[str]]]:
+        return [(heading, list(map(text.label, lines))) for heading, lines in self.remarks.items() if lines]
+
+    def as_text(self) -> str:
+        """Return the summary as plain text."""
+        width = max(_WIDTH, *(table.width for table in self.tables))
+        lines = [
+            self.title.center(width).rstrip(),
+            *(table.as_text(width) for table in self.tables),
+            "=" * width,
+        ]
+        for heading, remarks in self._remarks():
+            lines.append(f"{heading}:")
+            lines += [
+                textwrap.fill(
+                    remark, width, initial_indent="  ", subsequent_indent="    ", break_on_hyphens=False
+                )
+                for remark in remarks
+            ]
+        return "\n".join(lines)
+
+    def as_html(self) -> str:
+        """Return the summary as HTML."""
+        parts = [
+            f"<p><strong>{text.for_html(self.title)}</strong></p>",
+            *(table.as_html() for table in self.tables),
+        ]
+        for heading, remarks in self._remarks():
+            items = "".join(f"<li>{text.for_html(remark)}</li>" for remark in remarks)
+            parts.append(f"<p>{heading}:</p><ul>{items}</ul>")
+        return "\n".join(parts)
+
+    def as_latex(self) -> str:
+        """Return the summary as LaTeX, which needs the booktabs package."""
+        parts = [rf"\begin{{center}}\textbf{{{text.for_latex(self.title)}}}\end{{center}}"]
+        parts += [table.as_latex() for table in self.tables]
+        for heading, remarks in self._remarks():
+            items = (rf"\item {text.for_latex(remark)}" for remark in remarks)
+            parts += [rf"\noindent {heading}:", r"\begin{itemize}", *items, r"\end{itemize}"]
+        return "\n".join(parts)
+
+    def as_csv(self) -> str:
+        """Return the summary as CSV."""
+        rows: list[Sequence[str]] = [[self.title]]
+        for table in self.tables:
+            rows += [*([table.header] if table.header else []), *table.rows]
+        rows += [[heading, remark] for heading, remarks in self._remarks() for remark in remarks]
+        output = io.StringIO()
+        csv.writer(output, lineterminator="\n").writerows([map(text.for_csv, row) for row in rows])
+        return output.getvalue()
+
+    __repr__ = as_text
+    _repr_html_ = as_html

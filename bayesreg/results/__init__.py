@@ -1,0 +1,1 @@
+"""Tables, results, decisions and checks, written once for every estimator."""

@@ -1,0 +1,320 @@
+"""The one table interface for parameters, groups, predictions and derived quantities."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Literal, Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike, NDArray
+
+from bayesreg.data.groups import Labels
+from bayesreg.errors import check_choice, check_probability, public
+from bayesreg.inference.diagnostics import SEED
+from bayesreg.posteriors.base import Joint, Marginals
+from bayesreg.posteriors.draws import Draws
+from bayesreg.report.summary import Section, Summary, estimates_section
+from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.threads import blocks
+
+Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
+Series: TypeAlias = "pd.Series[float]"
+DrawFunction: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
+
+#: The most values (2 GB) in a matrix of draws or of covariances.
+MOST_CELLS = 250_000_000
+_CELLS_AT_ONCE = 2**23
+_SIMULATED_CELLS = 40_000_000
+_ROWS_PRINTED = 20
+
+
+class Probability(float):
+    """A simulated probability: a float whose ``mcse`` attribute is its Monte Carlo standard error."""
+
+    mcse: float
+
+    def __new__(cls, value: float, mcse: float = 0.0) -> Self:
+        """Attach the error to the value."""
+        probability = super().__new__(cls, value)
+        probability.mcse = mcse
+        return probability
+
+
+class Table:
+    """The posterior of some quantities, one to a row. Nothing is computed until it is asked for.
+
+    Fits make tables: ``results`` itself, ``results.groups``, ``results.get_prediction(new)`` and more.
+
+    Attributes
+    ----------
+    index : pandas.Index
+        The rows' labels.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> poll = br.DirichletMultinomial(["clinton", "trump", "other"]).fit(br.datasets.poll())
+    >>> poll.conf_int().round(3)
+             lower  upper
+    clinton  0.398  0.462
+    trump    0.368  0.431
+    other    0.147  0.196
+    >>> round(poll.prob(lambda draws: draws["clinton"] > draws["trump"]), 2)
+    0.85
+    """
+
+    def __init__(
+        self,
+        marginals: Marginals,
+        joint: Joint,
+        index: Labels,
+        extras: Mapping[str, NDArray[Any]] | None = None,
+    ) -> None:
+        self._marginals, self._joint, self.index, self._extras = marginals, joint, index, extras or {}
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    @public
+    def _moments(self) -> tuple[Floats, Floats]:
+        return self._marginals.moments()
+
+    def _series(self, values: Floats, name: Any = None) -> Series:
+        return pd.Series(values, index=self.index, name=name, copy=True)
+
+    @property
+    def params(self) -> Series:
+        """The posterior means."""
+        return self._series(self._moments[0], "mean")
+
+    @property
+    def bse(self) -> Series:
+        """The posterior standard deviations."""
+        return self._series(self._moments[1], "sd")
+
+    @property
+    def mcse(self) -> Series:
+        """The Monte Carlo standard errors of the means; zero where nothing was simulated."""
+        draws = self._joint.effective_draws
+        return self._series(
+            self._moments[1] / math.sqrt(draws) if math.isfinite(draws) else np.zeros(len(self)), "mcse"
+        )
+
+    @public
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Return ``mean, sd, lower, median, upper``; for groups, the raw estimate and size follow.
+
+        Parameters
+        ----------
+        alpha : float
+            The probability outside the equal-tailed interval from ``lower`` to ``upper``.
+        """
+        check_probability("alpha", alpha)
+        lower, median, upper = self._marginals.quantile(np.array([[alpha / 2, 0.5, 1 - alpha / 2]])).T
+        mean, sd = self._moments
+        columns = {"mean": mean.copy(), "sd": sd.copy(), "lower": lower, "median": median, "upper": upper}
+        columns |= {name: values.copy() for name, values in self._extras.items()}
+        return pd.DataFrame(columns, index=self.index, copy=False)
+
+    @public
+    def conf_int(
+        self, alpha: float = 0.05, kind: Literal["equal-tailed", "hpd"] = "equal-tailed"
+    ) -> pd.DataFrame:
+        """Return credible intervals, as the columns ``lower`` and ``upper``.
+
+        Parameters
+        ----------
+        alpha : float
+            The probability outside the interval.
+        kind : {"equal-tailed", "hpd"}
+            ``"hpd"`` gives the shortest interval.
+        """
+        check_probability("alpha", alpha)
+        check_choice("kind", kind, ["equal-tailed", "hpd"])
+        tails = np.array([[alpha / 2, 1 - alpha / 2]])
+        bounds = self._marginals.shortest(alpha) if kind == "hpd" else self._marginals.quantile(tails)
+        return pd.DataFrame(bounds, index=self.index, columns=["lower", "upper"])
+
+    @public
+    def quantile(self, q: ArrayLike) -> Any:
+        """Return quantiles: a Series for one probability, and a column for each of several."""
+        levels = floats(q)
+        if levels.ndim > 1 or not np.all((levels >= 0) & (levels <= 1)):
+            raise ValueError(f"q must be a probability or a list of them, not {q!r}.")
+        values = self._marginals.quantile(levels.reshape(1, -1))
+        return (
+            pd.DataFrame(values, index=self.index, columns=levels)
+            if levels.ndim
+            else self._series(values[:, 0], q)
+        )
+
+    def _per_row(self, x: ArrayLike) -> Floats:
+        """Return a number, or a Series on the table's labels, as one value for each row."""
+        if isinstance(x, pd.Series) and not x.index.equals(self.index):
+            x = x.reindex(self.index)
+        values = floats(x)
+        if np.isnan(values).any():
+            raise ValueError("Need a number, or a Series with a number for every row of the table.")
+        return np.broadcast_to(values, len(self))
+
+    def _at(self, function: Callable[[Floats], Floats], x: ArrayLike) -> Any:
+        if isinstance(x, pd.Series) or not np.ndim(x):
+            return self._series(function(self._per_row(x)))
+        points = floats(x)
+        values = floats([function(self._per_row(point)) for point in points]).reshape(len(points), len(self))
+        return pd.DataFrame(values.T, index=self.index, columns=np.asarray(x))
+
+    @public
+    def pdf(self, x: ArrayLike) -> Any:
+        """Return the density at ``x``, which is as in `cdf`."""
+        return self._at(self._marginals.pdf, x)
+
+    @public
+    def pmf(self, k: ArrayLike) -> Any:
+        """Return the probability of the count ``k``, which is as in `cdf`. For tables of counts."""
+        if not self._marginals.discrete:
+            raise TypeError("This table is not of counts, so it has a pdf and no pmf.")
+        return self._at(self._marginals.pdf, k)
+
+    @public
+    def cdf(self, x: ArrayLike) -> Any:
+        """Return P(X <= x).
+
+        Parameters
+        ----------
+        x : float, Series or sequence
+            A number gives a Series, as does a Series with a value for each row's label.
+            A sequence gives a DataFrame with a column for each of its values.
+        """
+        return self._at(self._marginals.cdf, x)
+
+    @public
+    def sf(self, x: ArrayLike) -> Any:
+        """Return P(X > x), accurately far into the tail. ``x`` is as in `cdf`."""
+        return self._at(self._marginals.sf, x)
+
+    @public
+    def sample(self, size: int, rng: Seed = None) -> pd.DataFrame:
+        """Return joint draws, with a column for each row of the table.
+
+        Parameters
+        ----------
+        size : int
+            The number of draws.
+        rng : int or numpy.random.Generator, optional
+            As in NumPy: without it, the draws differ from call to call.
+        """
+        if not isinstance(size, int | np.integer) or size < 0:
+            raise ValueError(f"size must be a whole number of draws, not {size!r}.")
+        check_cells(int(size), len(self), "draws", "Draw fewer at a time, or use derive or prob.")
+        draws = self._joint.sample(int(size), np.random.default_rng(rng), np.arange(len(self)))
+        return pd.DataFrame(draws, columns=self.index, copy=False)
+
+    @public
+    def cov_params(self) -> pd.DataFrame:
+        """Return the posterior covariance of the rows; ``nan`` beside a row whose variance is infinite."""
+        check_cells(len(self), len(self), "covariances", "Use contrast for the pairs that matter.")
+        covariance = self._joint.covariance()
+        if covariance is None:
+            covariance = Draws(np.concatenate(list(self._simulate()))).covariance()
+        # The correlations may be simulated, but the sds are known.
+        sd, found = self._moments[1], np.sqrt(np.diag(covariance))
+        ratio = np.where(np.isfinite(sd), sd / np.where(found > 0, found, np.inf), np.nan)
+        covariance = covariance * np.outer(ratio, ratio)
+        np.fill_diagonal(covariance, sd**2)
+        return pd.DataFrame(covariance, index=self.index, columns=self.index)
+
+    def _simulate(self, size: int | None = None, rng: Seed = SEED) -> Iterator[Floats]:
+        """Yield seeded draws of all rows, a bounded block at a time."""
+        if size is None:
+            size = min(max(_SIMULATED_CELLS // max(len(self), 1), 1_000), 100_000)
+        generator, rows = np.random.default_rng(rng), np.arange(len(self))
+        for block in blocks(size, _CELLS_AT_ONCE // max(len(self), 1)):
+            yield self._joint.sample(block.stop - block.start, generator, rows)
+
+    def _apply(self, functions: Mapping[str, DrawFunction]) -> Draws:
+        parts = []
+        for block in self._simulate():
+            draws = pd.DataFrame(block, columns=self.index, copy=False)
+            columns = {name: floats(function(draws)) for name, function in functions.items()}
+            for name, values in columns.items():
+                if values.shape != (len(draws),):
+                    raise ValueError(
+                        f"{name!r} must give one value for each draw (each row), not shape {values.shape}."
+                    )
+                if np.isnan(values).any():
+                    raise ValueError(f"{name!r} is NaN for some draws.")
+            parts.append(np.column_stack(list(columns.values())))
+        values = np.concatenate(parts)
+        return Draws(values, effective_draws=1 / (1 / len(values) + 1 / self._joint.effective_draws))
+
+    @public
+    def derive(self, /, **functions: DrawFunction) -> "Table":
+        """Return the table of any functions of the rows, by seeded simulation.
+
+        Each function takes a DataFrame of draws, as `sample` returns it, and gives one value for each
+        draw. There are 100,000 draws for a table of up to 400 rows, and fewer, down to 1,000, for a
+        larger one. The new table's ``mcse`` is the Monte Carlo error.
+        """
+        if not functions:
+            raise TypeError('Name at least one function, as in derive(lead=lambda d: d["a"] - d["b"]).')
+        draws = self._apply(functions)
+        return Table(draws, draws, pd.Index(list(functions)))
+
+    @public
+    def prob(self, function: DrawFunction) -> Probability:
+        """Return the probability that ``function`` of the draws is true, simulated as in `derive`.
+
+        The result is a float, with the Monte Carlo error as its ``mcse``.
+        """
+        draws = self._apply({"function": function})
+        if not np.isin(draws.values, (0, 1)).all():
+            raise ValueError("The function must give True or False for each draw. For numbers, use derive.")
+        share = float(draws.values.mean())
+        return Probability(
+            share, math.sqrt(max(share * (1 - share), 1 / len(draws.values)) / draws.effective_draws)
+        )
+
+    def _section(self, alpha: float, max_rows: int | None) -> Section:
+        """Format the estimates. Of a long table, only the first and last rows are computed."""
+        digits = 4 if math.isinf(self._joint.effective_draws) else 3
+        if max_rows is None or len(self) <= max_rows:
+            return estimates_section(self.summary_frame(alpha), alpha, digits)
+        head = (max_rows + 1) // 2
+        rows = np.r_[:head, len(self) - (max_rows - head) : len(self)]
+        extras = {name: values[rows] for name, values in self._extras.items()}
+        ends = Table(self._marginals.take(rows), self._joint, self.index[rows], extras)
+        return estimates_section(ends.summary_frame(alpha), alpha, digits, gap_after=head)
+
+    @public
+    def summary(self, alpha: float = 0.05, *, max_rows: int | None = _ROWS_PRINTED) -> Summary:
+        """Return the estimates for print, with ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_csv()``.
+
+        Parameters
+        ----------
+        alpha : float
+            The probability outside the intervals.
+        max_rows : int or None
+            A longer table shows only its first and last rows. None shows them all.
+        """
+        return Summary(
+            f"Posterior of {len(self):,} {'quantity' if len(self) == 1 else 'quantities'}",
+            [self._section(alpha, max_rows)],
+            {},
+        )
+
+    def __repr__(self) -> str:
+        return self.summary().as_text() if len(self) else "Empty table"
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html() if len(self) else "Empty table"
+
+
+def check_cells(rows: int, columns: int, what: str, remedy: str) -> None:
+    """Refuse, before it is allocated, a matrix that is past the size limit."""
+    if rows * columns > MOST_CELLS:
+        raise ValueError(
+            f"{rows:,} by {columns:,} {what} is past the limit of {MOST_CELLS:,} values. {remedy}"
+        )

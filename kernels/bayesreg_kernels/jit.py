@@ -1,0 +1,70 @@
+"""The compilation policy: every kernel is GIL-free, safely cached and compiled for one layout."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, ParamSpec, TypeVar, cast
+
+import numba
+import numpy as np
+from numba.extending import overload, register_jitable
+
+from bayesreg_kernels.arrays import read_only
+
+P = ParamSpec("P")
+R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Reassociation lets sums vectorise. Infinities and NaNs keep their meaning.
+_LOOPS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
+# Scalar formulas are ordered to avoid cancellation, so they are not reassociated.
+_FORMULAS = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
+
+
+@functools.cache
+def _sources_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def kernel(function: Callable[P, R]) -> Callable[P, R]:
+    """Compile ``function``, on its first call, as an entry point from Python.
+
+    Array arguments arrive contiguous and read-only, so one compilation serves every caller.
+    An array passed by keyword is an output: it arrives as it is, and may be written to.
+    """
+    # Numba's cache overlooks a changed callee in another file, but it is keyed on this name.
+    function.__qualname__ += "_" + _sources_digest()
+    try:
+        compiled = numba.njit(function, nogil=True, cache=True, **_LOOPS)
+    except RuntimeError:  # nowhere to write a cache
+        compiled = numba.njit(function, nogil=True, **_LOOPS)
+
+    @functools.wraps(function, assigned=("__module__", "__name__", "__doc__"))
+    def call(*inputs: Any, **outputs: Any) -> Any:
+        return compiled(*[read_only(x) if isinstance(x, np.ndarray) else x for x in inputs], **outputs)
+
+    call.__qualname__ = function.__name__  # so that it pickles by name
+    call.__dict__["compiled"] = compiled
+    return cast(Callable[P, R], call)
+
+
+def subroutine(function: F) -> F:
+    """Make a loop over arrays callable from kernels."""
+    return cast(F, register_jitable(**_LOOPS)(function))
+
+
+def formula(function: F) -> F:
+    """Inline a branch-free scalar formula in kernels. From Python, NumPy runs it on whole arrays."""
+    return cast(F, register_jitable(**_FORMULAS)(function))
+
+
+def in_kernels(replaced: Callable[..., Any]) -> Callable[[F], F]:
+    """Have kernels inline the decorated scalar function wherever they call ``replaced``."""
+
+    def register(function: F) -> F:
+        overload(replaced, jit_options=_FORMULAS, strict=False)(lambda *_: function)
+        return function
+
+    return register

@@ -1,0 +1,142 @@
+"""Special functions, written once.
+
+Called from Python they act on arrays through NumPy. In a kernel they are inlined as
+branch-free polynomials, which LLVM vectorises where a call to the C library would stop it.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from bayesreg_kernels.jit import formula, in_kernels
+
+HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low bits
+_SQRT_HALF_BITS = 0x3FE6A09E667F3BCD
+_ONE_BITS = 0x3FF0000000000000
+_TWO_52_BITS = 0x4330000000000000
+STIRLING_FROM = 8.0
+
+
+def _bit_cast(source: Any, target: Any) -> Any:
+    def typer(_context: Any, _value: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            return builder.bitcast(arguments[0], context.get_value_type(target))
+
+        return target(source), generate
+
+    return intrinsic(typer)
+
+
+_to_bits = _bit_cast(types.float64, types.int64)
+_from_bits = _bit_cast(types.int64, types.float64)
+
+
+def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """Choose between two values."""
+    return np.where(condition, chosen, otherwise)
+
+
+def exp(x: Any) -> Any:
+    """Return e^x. In kernels, x is clamped to [-708, 709], where the result is a normal number."""
+    return np.exp(x)
+
+
+def log(x: Any) -> Any:
+    """Return log x. In kernels, x must be positive and finite."""
+    return np.log(x)
+
+
+def log1p(x: Any) -> Any:
+    """Return log(1 + x). In kernels, x must be above -1 and finite."""
+    return np.log1p(x)
+
+
+@in_kernels(where)
+def _where(condition: bool, chosen: float, otherwise: float) -> float:
+    return chosen if condition else otherwise
+
+
+@in_kernels(exp)
+def _exp(x: float) -> float:
+    x = where(x < -708.0, -708.0, where(x > 709.0, 709.0, x))
+    shifted = x * 1.4426950408889634 + _ROUNDER
+    twos = shifted - _ROUNDER
+    r = (x - twos * _LN2_HIGH) - twos * _LN2_LOW
+    r2 = r * r
+    r4 = r2 * r2
+    # Taylor's series to r^13 in Estrin's order, which keeps the dependency chains short.
+    low = (1 / 2 + r * (1 / 6)) + r2 * (1 / 24 + r * (1 / 120))
+    middle = (1 / 720 + r * (1 / 5040)) + r2 * (1 / 40320 + r * (1 / 362880))
+    high = (1 / 3628800 + r * (1 / 39916800)) + r2 * (1 / 479001600 + r * (1 / 6227020800))
+    series = 1.0 + (r + r2 * (low + r4 * (middle + r4 * high)))
+    power: float = _from_bits((_to_bits(shifted) << 52) + _ONE_BITS)
+    return series * power
+
+
+@in_kernels(log)
+def _log(x: float) -> float:
+    # Split x into 2^twos * m with m in [sqrt(1/2), sqrt(2)); then log m = 2 atanh(s).
+    bits = _to_bits(x) + (_ONE_BITS - _SQRT_HALF_BITS)
+    twos: float = _from_bits(((bits >> 52) & 0x7FF) | _TWO_52_BITS) - (2.0**52 + 1023.0)
+    m: float = _from_bits((bits & 0x000FFFFFFFFFFFFF) + _SQRT_HALF_BITS)
+    s = (m - 1.0) / (m + 1.0)
+    s2 = s * s
+    s4 = s2 * s2
+    s8 = s4 * s4
+    low = (2 / 3 + s2 * (2 / 5)) + s4 * (2 / 7 + s2 * (2 / 9))
+    high = (2 / 11 + s2 * (2 / 13)) + s4 * (2 / 15 + s2 * (2 / 17))
+    series = s * s2 * (low + s8 * (high + s8 * (2 / 19)))
+    return twos * _LN2_HIGH + (2.0 * s + (series + twos * _LN2_LOW))
+
+
+@in_kernels(log1p)
+def _log1p(x: float) -> Any:
+    rounded = 1.0 + x
+    return log(rounded) + (x - (rounded - 1.0)) / rounded
+
+
+@formula
+def softplus(x: Any) -> Any:
+    """Return log(1 + e^x), without overflow."""
+    return where(x > 0.0, x, 0.0) + log1p(exp(-abs(x)))
+
+
+@formula
+def stirling_series(x: Any) -> Any:
+    """Return ``stirling_error(x)`` for x of at least ``STIRLING_FROM``."""
+    r = 1.0 / x
+    s = r * r
+    tail = 1 / 1188 - s * (691 / 360360 - s * (1 / 156))
+    return r * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s * tail))))
+
+
+@formula
+def stirling_error(x: Any) -> Any:
+    """Return log Gamma(x) - (x - 1/2) log x + x - log sqrt(2 pi), for x > 0.
+
+    Log-gammas that would cancel are combined on paper, which leaves only these small terms.
+    """
+    small = x < STIRLING_FROM
+    z = where(small, x, 1.0)
+    rising = (z + 1.0) * (z + 2.0) * (z + 3.0) * (z + 4.0) * (z + 5.0) * (z + 6.0) * (z + 7.0)
+    shift = (z + 7.5) * log(z + 8.0) - (z + 0.5) * log(z) - log(rising) - 8.0
+    return stirling_series(where(small, z + 8.0, x)) + where(small, shift, 0.0)
+
+
+@formula
+def log_poisson(count: Any, mean: Any) -> Any:
+    """Return count log(mean) - mean - log(count!), for any real count >= 0.
+
+    This is Loader's (2000) saddle-point form, which stays accurate for counts in the trillions.
+    The binomial, gamma and beta densities and their compounds are all ratios of such terms.
+    """
+    k = where(count > 0.0, count, 1.0)
+    excess = (mean - k) / k
+    log_ratio = where(excess > -0.5, log1p(excess), log(mean / k))
+    value = k * (log_ratio - excess) - stirling_error(k) - 0.5 * log(k) - HALF_LOG_2PI
+    return where(count > 0.0, value, -mean)
