@@ -3,6 +3,7 @@
 from bayesreg import datasets, priors
 from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperError
 from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.results.comparison import bayes_factor
 from bayesreg.results.results import Results
 from bayesreg.results.table import Table
 from bayesreg_kernels.threads import max_threads
@@ -15,6 +16,7 @@ __all__ = [
     "ImproperError",
     "Results",
     "Table",
+    "bayes_factor",
     "datasets",
     "max_threads",
     "priors",
