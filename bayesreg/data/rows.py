@@ -78,6 +78,10 @@ class Rows:
         """Return a column as the user holds it, for the rows kept."""
         return self._columns[name] if name in self._columns else column(self.frame, name)
 
+    def add_column(self, name: Hashable, values: "pd.Series[Any]") -> None:
+        """Let ``values``, computed for the rows kept, be read and checked like any column."""
+        self._columns[name] = values
+
     def refuse(self, bad: Bools, name: Hashable, problem: str, remedy: str = "") -> None:
         """Raise DataError if any row is ``bad``, naming the column, the first rows and their values."""
         if not bad.any():

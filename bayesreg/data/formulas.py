@@ -1,0 +1,173 @@
+"""Formulas, from their text to a design matrix.
+
+A table in memory is encoded by ``parse(text, frame)``, `Formula.rows` and `Formula.design`. The
+design's `Encoder` then encodes new rows. A Dask frame gets its encoder from `Formula.settle`, and
+the blocks of an iterator are encoded one by one if the encoder is ``stateless``.
+
+Examples
+--------
+>>> frame = pd.DataFrame({"y": [0, 1, 1], "dose": [1, 10, 100], "sex": ["f", "m", "f"]})
+>>> formula = parse("y ~ log10(dose) + sex", frame)
+>>> design = formula.design(formula.rows(frame))
+>>> design.encoder.names
+('Intercept', 'log10(dose)', 'sex[T.m]')
+>>> design.encoder.design(Rows(frame.tail(1), design.encoder.columns)).matrix
+array([[1., 2., 0.]])
+"""
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import pandas as pd
+
+from bayesreg.data.design import Design, Encoder
+from bayesreg.data.expressions import Factor, Memory
+from bayesreg.data.factors import (
+    Learnt,
+    Values,
+    check_finite,
+    evaluate,
+    learn,
+    numeric_columns,
+    one_for_each_row,
+)
+from bayesreg.data.frames import has_column
+from bayesreg.data.partitions import is_dask, reduce_table
+from bayesreg.data.rows import Ledger, Missing, Rows
+from bayesreg.data.syntax import Sides, split
+from bayesreg.errors import DataError
+
+__all__ = ["Design", "Encoder", "Formula", "columns_to_read", "parse"]
+
+
+class Formula:
+    """A parsed formula.
+
+    Attributes
+    ----------
+    outcome : hashable
+        The name under which `rows` holds the outcome: its column, or the text of its expression.
+    covariates : tuple
+        The columns that the right-hand side reads, offsets included.
+    columns : tuple
+        All the columns that are read.
+    intercept_only : bool
+        Whether the right-hand side is the intercept alone, with no offset.
+    """
+
+    def __init__(self, sides: Sides) -> None:
+        self._sides, response = sides, sides.response
+        factors = [factor for term in (*sides.terms, sides.offsets) for factor in term]
+        self._factors = {factor.label: factor for factor in factors}
+        self.outcome = response.columns[0] if response.source is None else response.label
+        self.covariates = tuple(dict.fromkeys(name for factor in factors for name in factor.columns))
+        self.columns = tuple(dict.fromkeys(response.columns + self.covariates))
+        self.intercept_only = not factors
+
+    def rows(self, frame: pd.DataFrame, others: Iterable[Hashable] = (), missing: Missing = "raise") -> Rows:
+        """Return the rows that have the formula's columns and ``others``, with the `outcome` to read."""
+        rows = Rows(frame, [*self.columns, *others], missing)
+        if self._sides.response.source is not None:
+            rows.add_column(self.outcome, self._compute_outcome(rows, {}))
+        return rows
+
+    def _compute_outcome(self, rows: Rows, memory: Memory) -> "pd.Series[Any]":
+        response = self._sides.response
+        if not len(rows):
+            return pd.Series(index=rows.index, dtype=float)
+        value = evaluate(response, rows, numeric_columns(response, rows), memory)
+        values = one_for_each_row(value, response, rows)
+        if values.dtype.kind == "f":
+            check_finite(values.to_numpy(), response, rows)
+        return values
+
+    def _outcome_learns(self, rows: Rows) -> bool:
+        memory: Memory = {}
+        if self._sides.response.source is not None:
+            self._compute_outcome(rows, memory)
+        return bool(memory)
+
+    def _learn(self, rows: Rows) -> tuple[dict[str, Learnt], dict[str, Values]]:
+        learnt, values = {}, {}
+        for label, factor in self._factors.items():
+            learnt[label], values[label] = learn(factor, rows)
+        for offset in self._sides.offsets:
+            if learnt[offset.label].fields != ("",):
+                raise DataError(f"The term {offset.label} must give one number for each row.")
+        return learnt, values
+
+    def _encoder(self, learnt: Mapping[str, Learnt], outcome_learns: bool) -> Encoder:
+        unsettled = [label for label, one in learnt.items() if not one.stateless]
+        return Encoder(self._sides, learnt, unsettled + [str(self.outcome)] * outcome_learns)
+
+    def design(self, rows: Rows) -> Design:
+        """Learn the categories and transforms from these rows (at least one), and encode them."""
+        learnt, values = self._learn(rows)
+        return self._encoder(learnt, self._outcome_learns(rows)).assemble(values, rows)
+
+    def settle(self, data: Any, others: Sequence[Hashable] = (), missing: Missing = "raise") -> Encoder:
+        """Learn the categories and transforms from all the partitions of a Dask DataFrame, in one pass.
+
+        Raises DataError for a term, such as a spline with knots at quantiles, that needs all the rows
+        at once.
+        """
+        survey = reduce_table(data, [*self.columns, *others], partial(self._survey, others, missing))
+        if survey.learnt is None:
+            raise DataError("The table has no rows to fit.")
+        return self._encoder(survey.learnt, False)
+
+    def _survey(self, others: Sequence[Hashable], missing: Missing, frame: pd.DataFrame) -> "_Survey":
+        rows = Rows(frame, [*self.columns, *others], missing)
+        if not len(rows):
+            return _Survey(None, rows.ledger())
+        learnt, _ = self._learn(rows)
+        refused = [label for label, one in learnt.items() if not one.mergeable]
+        for label in refused + [str(self.outcome)] * self._outcome_learns(rows):
+            raise DataError(
+                f"The term {label} needs all the rows at once, and they are in partitions. Write out what it "
+                "would learn, as in bs(x, knots=[...], lower_bound=0, upper_bound=9), "
+                "poly(x, 2, raw=True) or I(x - 50), or make it a column first."
+            )
+        return _Survey(learnt, rows.ledger())
+
+
+@dataclass(frozen=True)
+class _Survey:
+    """What some partitions teach about each factor; None if they have no rows."""
+
+    learnt: Mapping[str, Learnt] | None
+    ledger: Ledger
+
+    @staticmethod
+    def merge(parts: Sequence["_Survey"]) -> "_Survey":
+        ledger = Ledger.merge([part.ledger for part in parts])
+        if not (taught := [part.learnt for part in parts if part.learnt is not None]):
+            return _Survey(None, ledger)
+        return _Survey({label: Learnt.merge([one[label] for one in taught]) for label in taught[0]}, ledger)
+
+
+def parse(formula: Hashable, table: Any = None) -> Formula:
+    """Return the parsed formula. A bare column name is that outcome with an intercept alone.
+
+    Parameters
+    ----------
+    formula : hashable
+        The text of a formula, or the name of a column.
+    table : pandas or Dask DataFrame, optional
+        Text with a ``~`` is a column's name if this table has such a column.
+    """
+    table = table._meta if is_dask(table) else table
+    is_text = isinstance(formula, str) and "~" in formula
+    return _parse(formula, is_text and not (table is not None and has_column(table, formula)))
+
+
+@lru_cache(maxsize=256, typed=True)
+def _parse(formula: Hashable, is_text: bool) -> Formula:
+    return Formula(split(str(formula)) if is_text else Sides(Factor.of_column(formula)))
+
+
+def columns_to_read(formula: Hashable, data: Any) -> tuple[Hashable, ...]:
+    """Return the formula's columns for `reduce_table`, which selects them only from a Dask DataFrame."""
+    return parse(formula, data).columns if is_dask(data) else ()

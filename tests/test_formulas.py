@@ -1,0 +1,291 @@
+"""Formulas: designs against formulaic's own on clean data, and every trap on data that are not."""
+
+import pickle
+import subprocess
+import sys
+import tracemalloc
+
+import formulaic
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from bayesreg import DataError
+from bayesreg.data.formulas import parse
+from bayesreg.data.kept import KeptRows
+from bayesreg.data.rows import Rows
+
+_rng = np.random.default_rng(0)
+DATA = pd.DataFrame(
+    {
+        "y": _rng.normal(size=60),
+        "x": _rng.uniform(1, 9, 60),
+        "z": _rng.normal(size=60),
+        "k": _rng.integers(1, 4, 60),
+        "a": _rng.choice(["low", "mid", "high"], 60),
+        "b": _rng.choice(["f", "m"], 60),
+        "odd name": _rng.normal(size=60),
+    }
+)
+
+
+def design(text, frame=DATA):
+    formula = parse(text, frame)
+    return formula.design(formula.rows(frame))
+
+
+def encode(encoder, frame):
+    return encoder.design(Rows(frame, encoder.columns)).matrix
+
+
+def assert_as_formulaic(right):
+    ours, theirs = design(f"y ~ {right}"), formulaic.model_matrix(right, DATA, context={})
+    assert list(ours.encoder.names) == list(theirs.columns)
+    assert_allclose(ours.matrix, theirs.to_numpy(dtype=float), atol=1e-12)
+    assert ours.matrix.flags.f_contiguous
+    again = encode(pickle.loads(pickle.dumps(ours.encoder)), DATA.iloc[[7, 3]])
+    assert_allclose(again, ours.matrix[[7, 3]], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "right",
+    [
+        "1",
+        "x + z + a",
+        "0 + a + b",
+        "a * b * x",
+        "a / x - 1",
+        "(x + z + b)**2",
+        "np.log(x) + log(x):b + I(x**2) + {x * z}",
+        "scale(x) + center(z) + standardize(k) + scale(z, center=False)",
+        "C(k) + C(a, Treatment('mid')) + C(b, Sum)",
+        "C(a, contr.poly) + C(k, levels=[3, 2, 1])",
+        "bs(x, df=5) + cr(z, df=3) + poly(k, 2)",
+        "bs(x, df=4, include_intercept=True) + poly(z, 2, raw=True)",
+        "`odd name` + np.exp(`odd name`) + Q('odd name'):x",
+        "I(a == 'low') + I(x - x.mean())",
+    ],
+)
+def test_designs_are_formulaics(right):
+    assert_as_formulaic(right)
+
+
+@given(
+    st.lists(
+        st.lists(st.sampled_from(["a", "b", "C(k)", "x"]), min_size=1, unique=True), min_size=1, max_size=4
+    ),
+    st.sampled_from(["0", "1"]),
+)
+def test_any_interactions_are_coded_as_formulaic_does(terms, intercept):
+    assert_as_formulaic(" + ".join([intercept, *map(":".join, terms)]))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.astype(object),
+        lambda d: d.convert_dtypes(),
+        lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
+        lambda d: d.astype({"a": "category", "k": "int8", "x": str}),
+        lambda d: d.astype({"a": pd.CategoricalDtype(["unused", "high", "low", "mid"])}),
+        lambda d: d.set_axis([0] * len(d)),
+        lambda d: d.set_index("a"),
+    ],
+)
+def test_the_way_columns_are_held_does_not_matter(change):
+    text = "y ~ x + a * center(z) + C(k) + I(k * 100) + I((z > 0) + (x > 5))"
+    expected, got = design(text), design(text, change(DATA))
+    assert got.encoder.names == expected.encoder.names
+    assert_allclose(got.matrix, expected.matrix)
+    assert_allclose(encode(expected.encoder, change(DATA)), expected.matrix)
+    assert got.matrix[:, got.encoder.names.index("I((z > 0) + (x > 5))")].max() == 2
+
+
+def test_a_categorical_keeps_its_order():
+    frame = DATA.astype({"a": pd.CategoricalDtype(["low", "mid", "high"])})
+    assert design("y ~ a", frame).encoder.names == ("Intercept", "a[T.mid]", "a[T.high]")
+
+
+@pytest.mark.parametrize("name", ["a ~ b", "~", "log(y)", "1/0", 3, ("a", 1), "`"])
+def test_any_column_name_is_an_outcome(name):
+    frame = pd.DataFrame({"other": [0, 0], name: [1.0, 2.0]})
+    formula = parse(name, frame)
+    assert formula.intercept_only
+    assert formula.rows(frame).numbers(formula.outcome).tolist() == [1, 2]
+
+
+def test_names_and_cells_are_never_evaluated():
+    frame = pd.DataFrame({"y": 0, "1/0": [1.0, 2.0], "C": ["{1/0}", "1/0"], "scale": [3, 5], "it's": [7, 9]})
+    got = design("y ~ log2(`1/0`) + C(C) + center(scale) + I(`it's`)", frame)
+    assert got.matrix.tolist() == [[1, 0, 1, -1, 7], [1, 1, 0, 1, 9]]
+
+
+def test_outcomes_and_offsets():
+    formula = parse("I(y > 0) ~ z + offset(log(x)) + offset(k)")
+    rows = formula.rows(DATA)
+    assert_array_equal(rows.numbers(formula.outcome), DATA["y"] > 0)
+    assert formula.design(rows).encoder.names == ("Intercept", "z")
+    assert_allclose(formula.design(rows).offset, np.log(DATA["x"]) + DATA["k"])
+    assert formula.covariates == ("z", "x", "k")
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("y ~ x + (1|a)", "group="),
+        ("y ~ x + 1|a", "group="),
+        ("y ~ (1 + x || a)", "group="),
+        ("cbind(y, k - y) ~ x", "trials="),
+        ("y + (k - y) ~ x", "trials="),
+        ("y / k ~ x", "trials="),
+        ("~ x", "one outcome"),
+        ("y ~ x ~ z", "one outcome"),
+        ("y ~ x + x^2", r"I\(x\*\*2\)"),
+        ("y ~ .", "list them"),
+        ("y ~ 0", "no coefficients"),
+        ("y ~ factor(a)", "Did you mean 'C'"),
+        ("y ~ design(x)", "do not see your variables"),
+        ("y ~ x - offset(z)", "offset"),
+        ("y ~ x:offset(z)", "offset"),
+        ("y ~ x +", "Cannot read"),
+        ("y ~ log(x", "Cannot read"),
+        ("y ~ log(x x)", "Cannot read"),
+        ("y ~ odd name", "Cannot read"),
+    ],
+)
+def test_other_spellings_are_told_ours(text, advice):
+    with pytest.raises(ValueError, match=advice):
+        parse(text)
+
+
+def with_cell(name, value):
+    frame = DATA.astype({name: object if isinstance(value, str) else float})
+    frame.loc[41, name] = value
+    return frame
+
+
+@pytest.mark.parametrize(
+    ("text", "frame", "message"),
+    [
+        ("y ~ log(x)", with_cell("x", 0), r"'x' makes the term log\(x\).*0.0 in row 41\."),
+        ("y ~ scale(log(x))", with_cell("x", -1), r"undefined: -1.0 in row 41\."),
+        ("log(x) ~ z", with_cell("x", 0), "row 41"),
+        ("y ~ offset(log(x))", with_cell("x", 0), "row 41"),
+        ("y ~ x", with_cell("x", np.inf), "'x' must be finite: inf in row 41"),
+        ("y ~ center(x)", with_cell("x", np.nan), "'x' has missing.*row 41"),
+        ("y ~ x", with_cell("x", "<5"), "'<5' in row 41"),
+        ("y ~ x", DATA.assign(x=DATA["x"].astype(str).str.replace(".", ",")), "decimal=','"),
+        ("y ~ k", DATA.astype({"k": str}), "amounts or codes"),
+        ("y ~ a", with_cell("a", "Low "), "differ only in case"),
+        ("y ~ x", DATA.assign(x=pd.Timestamp("2020-01-01")), "dates"),
+        ("y ~ log(a)", DATA, "cannot be computed from 'a'"),
+        ("y ~ I(x * DATA)", DATA, "no column 'DATA'"),
+        ("y ~ I(x.rank())", DATA, "other rows"),
+        ("y ~ np.cumsum(x)", DATA, "other rows"),
+        ("y ~ pd.qcut(x, 3)", DATA, "other rows"),
+        ("y ~ np.mean(x)", DATA, "one value for each row"),
+        ("y ~ offset(a)", DATA, "one number for each row"),
+        ("y ~ C(a, Treatment('none'))", DATA, "contrasts"),
+        ("y ~ C(k, levels=[1, 2])", DATA, "levels given"),
+        ("y ~ C(x) * C(z)", DATA, "limit is 512"),
+        ("y ~ bs(x, df=100000)", DATA, "limit is 512"),
+        ("y ~ Intercept", DATA.assign(Intercept=1), "Two coefficients"),
+    ],
+)
+def test_bad_data_are_named(text, frame, message):
+    with pytest.raises(DataError, match=message):
+        design(text, frame)
+
+
+def test_new_rows_are_checked_against_the_fitted_ones():
+    encoder = design("y ~ a + x").encoder
+    with pytest.raises(DataError, match=r"'hihg' in row 5.*Did you mean 'high'"):
+        encode(encoder, pd.DataFrame({"a": ["low", "hihg"], "x": 1}, index=[4, 5]))
+    with pytest.raises(DataError, match="must hold numbers"):
+        encode(encoder, pd.DataFrame({"a": ["low"], "x": "many"}))
+    assert encode(encoder, DATA.head(0)).shape == (0, 4)
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_an_id_column_is_refused_before_allocating():
+    frame = pd.DataFrame({"y": 0.0, "id": np.char.add("p", np.arange(100_000).astype(str))})
+
+    def refused():
+        with pytest.raises(DataError, match="group="):
+            design("y ~ id", frame)
+
+    assert peak_bytes(refused) < 5e6
+
+
+def test_plain_columns_are_copied_once():
+    frame = pd.DataFrame(np.ones((50_000, 11)), columns=list("yabcdefghij"))
+    assert peak_bytes(lambda: design("y ~ " + " + ".join("abcdefghij"), frame)) < 1.1 * 8 * frame.size
+
+
+def test_a_sum_of_columns_does_not_import_formulaic():
+    script = (
+        "import sys; from bayesreg.data.formulas import parse; parse('y'); parse('y ~ a + b');"
+        "sys.exit('formulaic' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "stateless"),
+    [
+        ("log(x) ~ z + I(z**2) + C(k, levels=[1, 2, 3])", True),
+        ("y ~ bs(x, knots=[5], lower_bound=0, upper_bound=9) + poly(z, 2, raw=True)", True),
+        ("y ~ a", False),
+        ("y ~ center(x)", False),
+        ("y ~ I(x / x.max())", False),
+        ("y ~ bs(x, df=4)", False),
+        ("scale(y) ~ x", False),
+    ],
+)
+def test_stateless_formulas_encode_blocks_alone(text, stateless):
+    whole = design(text)
+    assert whole.encoder.stateless == stateless
+    if stateless:
+        assert_allclose(design(text, DATA.head(2)).matrix, whole.matrix[:2])
+    else:
+        with pytest.raises(DataError, match="iterator"):
+            whole.encoder.require_stateless()
+
+
+def test_partitions_settle_as_the_whole_table_does():
+    dd = pytest.importorskip("dask.dataframe")
+    frame = DATA.assign(x=DATA["x"] + 1e6).sort_values("a", ascending=False, ignore_index=True)
+    parts = dd.from_pandas(frame, npartitions=11)
+    parts, frame = parts[parts["a"] != "low"], frame[frame["a"] != "low"]
+    text = "y ~ a * scale(x) + C(k, Sum) + I(center(z)**2)"
+    encoder, whole = parse(text).settle(parts), design(text, frame)
+    assert encoder.names == whole.encoder.names
+    assert_allclose(encode(encoder, frame), whole.matrix, atol=1e-8)
+    for text in ("y ~ bs(z, df=4)", "y ~ I(z - z.mean())", "y ~ scale(center(z)**2)", "center(y) ~ z"):
+        with pytest.raises(DataError, match="all the rows at once"):
+            parse(text).settle(parts)
+
+
+def test_kept_rows_merge_into_the_whole_table():
+    frame = DATA.sort_values("a")
+    formula = parse("y ~ a + center(x)")
+    blocks = [frame.iloc[:5].astype({"a": "category"}), frame.iloc[:0], frame.iloc[5:].copy()]
+    parts = [KeptRows.of(rows, formula.columns, rows.ledger()) for rows in map(formula.rows, blocks)]
+    blocks[2].loc[:, "x"] = 0.0
+    merged = KeptRows.merge(parts)
+    assert merged.ledger.used == len(frame)
+    assert merged.frame().index.equals(frame.index)
+    assert_allclose(
+        design("y ~ a + center(x)", merged.frame()).matrix, design("y ~ a + center(x)", frame).matrix
+    )
