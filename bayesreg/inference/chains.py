@@ -1,0 +1,32 @@
+"""How well Markov chains have mixed. Draws are iterations by chains by parameters."""
+
+import numpy as np
+
+from bayesreg_kernels.arrays import Floats, floats
+
+
+def mixing(draws: Floats) -> tuple[Floats, Floats]:
+    """Return each parameter's effective draws and split R-hat (Gelman et al. 2014, section 11.5).
+
+    If any chain never moved in a parameter, that has no effective draws and an infinite R-hat.
+    """
+    length = len(draws) // 2
+    halves = np.concatenate([draws[:length], draws[length : 2 * length]], axis=1)
+    stuck = (halves == halves[0]).all(axis=0).any(axis=0)
+    means = halves.mean(axis=0)
+    halves -= means
+    count = length * halves.shape[1]
+
+    def autocovariance(lag: int) -> Floats:
+        return floats(np.einsum("tcp,tcp->p", halves[lag:], halves[: length - lag]) / count)
+
+    within = autocovariance(0) * length / (length - 1)
+    total = within * (length - 1) / length + means.var(axis=0, ddof=1)
+    # Geyer's (1992) rule: sum pairs of autocorrelations while they are positive and falling.
+    time, pair = np.full(len(total), -1.0), np.where(stuck, 0.0, 2.0)
+    for lag in range(0, length - 1, 2):
+        pair = np.clip(2 - (2 * within - autocovariance(lag) - autocovariance(lag + 1)) / total, 0, pair)
+        time += 2 * pair
+        if not (pair > 0).any():
+            break
+    return np.where(stuck, 0.0, count / np.maximum(time, 1)), np.where(stuck, np.inf, np.sqrt(total / within))

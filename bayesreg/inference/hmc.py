@@ -1,0 +1,213 @@
+"""Hamiltonian Monte Carlo that tunes itself, with many chains in step so that gradients come in batches."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.inference.bridge import bridge
+from bayesreg.inference.chains import mixing
+from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
+from bayesreg.inference.importance import MOST_VALUES, Parameters, Sampled, importance_sample
+from bayesreg.inference.mode import LogDensity, Mode
+from bayesreg.inference.progress import Progress
+from bayesreg.inference.proposals import Ellipse
+from bayesreg_kernels.arrays import Floats, floats
+
+#: Takes points by coordinates; returns the log density at each, and its gradient, points by coordinates.
+Gradient = Callable[[Floats], tuple[Floats, Floats]]
+
+_CHAINS = 32
+_ACCEPTANCE = 0.8
+_MOST_LEAPS = 200
+_MOST_WINDOWS = 12
+_MOST_R_HAT = 1.01
+_EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
+_MOST_DRAWS_PER_EFFECTIVE = 40
+
+
+def sample_posterior(
+    log_density: LogDensity,
+    mode: Mode,
+    rng: np.random.Generator,
+    effective_draws: int = EFFECTIVE_DRAWS,
+    *,
+    gradient: Gradient | None = None,
+    parameters: Parameters | None = None,
+    evidence: bool = True,
+) -> Sampled:
+    """Use `importance_sample` where its checks pass, and otherwise, given a ``gradient``, `hmc_sample`."""
+    sampled = importance_sample(
+        log_density, mode, rng, effective_draws, parameters=parameters, patient=gradient is None
+    )
+    if gradient is None or sampled.diagnostics.shortfall is None:
+        return sampled
+    return hmc_sample(
+        log_density, gradient, mode, rng, effective_draws, parameters=parameters, evidence=evidence
+    )
+
+
+def hmc_sample(
+    log_density: LogDensity,
+    gradient: Gradient,
+    mode: Mode,
+    rng: np.random.Generator,
+    effective_draws: int = EFFECTIVE_DRAWS,
+    *,
+    parameters: Parameters | None = None,
+    evidence: bool = True,
+) -> Sampled:
+    """Run chains until they agree and every parameter has ``effective_draws``.
+
+    The arguments are those of `importance_sample`. With ``evidence``, the chains also run until
+    bridge sampling has the log integral to a standard error of 0.02; without, it is ``nan``.
+    """
+    size = len(mode.point)
+    most = min(_MOST_DRAWS_PER_EFFECTIVE * max(effective_draws, EFFECTIVE_DRAWS), MOST_VALUES // 4 // size)
+    most = max(most, 2 * effective_draws) // _CHAINS
+    with Progress("Hamiltonian Monte Carlo") as progress:
+        chains = _Chains(gradient, mode, rng, progress)
+        chains.warm_up()
+        length, (log_integral, error) = max(int(1.7 * effective_draws / _CHAINS), 100), (math.nan, 0.0)
+        while True:
+            draws, heights, slopes = chains.run(length)
+            points = draws.reshape(-1, size)
+            values = points if parameters is None else parameters(points)
+            effective, r_hat = _least_mixed(values.reshape(length, _CHAINS, -1))
+            wanting = max(effective_draws / max(effective, 1), (r_hat - 1) / (_MOST_R_HAT - 1))
+            if evidence and (wanting <= 1 or length >= most):
+                third = length // 3
+                proposal = _matched(chains.shape, draws[:third], slopes[:third])
+                log_integral, error = bridge(
+                    log_density, draws[third:], heights[third:], proposal, len(points), rng
+                )
+                wanting = max(wanting, (error / _EVIDENCE_ERROR) ** 2)
+            if wanting <= 1 or length >= most:
+                break
+            length = min(int(length * min(1.1 * wanting, 4)), most)
+    diagnostics = Diagnostics(
+        method="HMC",
+        error=max(effective, 1) ** -0.5,
+        evidence_error=error,
+        effective_draws=max(effective, 1),
+        nodes=len(points),
+        r_hat=r_hat,
+        divergences=chains.divergences,
+    )
+    diagnostics = replace(diagnostics, shortfall=_shortfall(diagnostics, effective_draws))
+    return Sampled(points, np.full(len(points), 1 / len(points)), diagnostics, log_integral)
+
+
+def _least_mixed(values: Floats) -> tuple[float, float]:
+    """Return the least effective draws and the greatest R-hat, over locations and spreads."""
+    effective, r_hat = np.hstack([mixing(values), mixing(np.abs(values - values.mean(axis=(0, 1))))])
+    return float(effective.min()), float(r_hat.max())
+
+
+def _shortfall(found: Diagnostics, target: int) -> str | None:
+    remedy = "The posterior is far from normal; more informative priors help."
+    if found.effective_draws < target or (found.r_hat or 0) > _MOST_R_HAT:
+        return (
+            f"The chains did not mix: {found.effective_draws:,.0f} effective draws of the {target:,} wanted, "
+            f"with R-hat {found.r_hat:.3f}. {remedy}"
+        )
+    if found.evidence_error > 1.25 * _EVIDENCE_ERROR:
+        return (
+            f"The log evidence has a standard error of {found.evidence_error:.2g}; the estimates are sound."
+        )
+    return None
+
+
+def _matched(shape: Ellipse, draws: Floats, slopes: Floats) -> Ellipse:
+    """Return the normal shape whose gradients best match the ``slopes`` at the ``draws``.
+
+    Its covariance C solves C cov(slopes) C = cov(draws). That is exact for a normal target from as
+    few draws as coordinates, where their covariance alone would take many times more.
+    """
+    size = draws.shape[-1]
+    scores, slopes = shape.scores(draws.reshape(-1, size)), slopes.reshape(-1, size) @ shape.root
+    centre, ridge = scores.mean(axis=0), np.eye(size) / len(scores)
+    scores, slopes = scores - centre, slopes - slopes.mean(axis=0)
+    root = np.linalg.cholesky(scores.T @ scores / len(scores) + ridge)
+    values, vectors = np.linalg.eigh(root.T @ (slopes.T @ slopes / len(scores) + ridge) @ root)
+    # These are near 1 for a normal, and huge beside a wall, which must not shrink the shape to nothing.
+    factor = root @ vectors * np.clip(values, 1e-4, 1e2) ** -0.25
+    return Ellipse(shape.at(centre), shape.root @ np.linalg.cholesky(factor @ factor.T), 50.0 * size)
+
+
+class _Chains:
+    """Chains that move in coordinates where the posterior is about as round as ``shape`` can make it."""
+
+    def __init__(self, gradient: Gradient, mode: Mode, rng: np.random.Generator, progress: Progress) -> None:
+        self._gradient, self._rng, self._progress = gradient, rng, progress
+        self.shape = Ellipse.like_normal(mode.point, mode.covariance)
+        size = len(mode.point)
+        self._step, self._duration, self.divergences = size**-0.25, math.pi / 2, 0
+        self._kept: list[tuple[Floats, Floats, Floats]] = []
+        scores = rng.standard_normal((_CHAINS, size))
+        for _ in range(40):  # a chain that started far down a cliff would never leave it
+            points = self.shape.at(scores)
+            self._state = points, *gradient(points)
+            if not (far := ~(self._state[1] > mode.height - 10 - 2 * size)).any():
+                break
+            scores[far] /= 2
+
+    def _move(self) -> float:
+        """Make one transition of every chain, and return their mean chance of acceptance."""
+        rng, root, (points, heights, slopes) = self._rng, self.shape.root, self._state
+        leaps = min(math.ceil(self._duration / self._step), _MOST_LEAPS)
+        # Varied steps break cycles, and the rare short one frees a chain from a tight corner.
+        step = min(self._step, self._duration / leaps) * 1.25 * rng.random((_CHAINS, 1)) ** 0.25
+        momentum = rng.standard_normal(points.shape)
+        energy = np.einsum("ij,ij->i", momentum, momentum) / 2 - heights
+        momentum += step / 2 * (slopes @ root)
+        for leap in range(leaps, 0, -1):
+            points = points + (step * momentum) @ root.T
+            heights, slopes = self._gradient(points)
+            momentum += (step if leap > 1 else step / 2) * (slopes @ root)
+        excess = np.einsum("ij,ij->i", momentum, momentum) / 2 - heights - energy
+        excess[~np.isfinite(excess)] = np.inf
+        self.divergences += int(np.count_nonzero(excess > 1000))
+        chance = np.exp(-np.maximum(excess, 0))
+        stays = rng.random(_CHAINS) >= chance
+        for new, old in zip((points, heights, slopes), self._state, strict=True):
+            new[stays] = old[stays]
+        self._state = points, heights, slopes
+        return float(chance.mean())
+
+    def _tune(self, moves: int) -> tuple[Floats, Floats]:
+        """Steer the step toward the acceptance wanted; return the draws and their slopes."""
+        states = []
+        for move in range(moves):
+            gain = 2 / math.sqrt(1 + move / 2)
+            self._step = min(self._step * math.exp(gain * (self._move() - _ACCEPTANCE)), self._duration)
+            states.append(self._state)
+            self._progress.reach(0)
+        return floats([state[0] for state in states]), floats([state[2] for state in states])
+
+    def warm_up(self) -> None:
+        """Refit the shape in growing windows, until the draws' spread stops changing."""
+        size = len(self.shape.centre)
+        self._tune(6)
+        spread = np.sqrt(np.sum(self.shape.root**2, axis=1))
+        for window in range(_MOST_WINDOWS):
+            draws, slopes = self._tune(10 + 5 * window + size // 8)
+            self.shape = _matched(self.shape, draws, slopes)
+            # A quarter turn along the widest direction gives nearly independent draws.
+            widest = self.shape.scores(draws.reshape(-1, size)).std(axis=0).max()
+            self._duration = math.pi / 2 * float(np.clip(widest, 1, 4))
+            before, spread = spread, draws.std(axis=(0, 1))
+            if window and (spread < 1.35 * before).all():
+                break
+        self._tune(8)
+        self.divergences = 0
+
+    def run(self, length: int) -> tuple[Floats, Floats, Floats]:
+        """Extend the chains to ``length``; return their draws, log densities and slopes."""
+        while len(self._kept) < length:
+            self._move()
+            self._kept.append(self._state)
+            self._progress.reach(len(self._kept) / length)
+        draws, heights, slopes = map(floats, zip(*self._kept, strict=True))
+        return draws, heights, slopes
