@@ -4,6 +4,7 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -113,7 +114,7 @@ def learn(factor: Factor, rows: Rows) -> tuple[Learnt, Values]:
         return learnt, matrix
     marked = value if isinstance(value, Marked) else Marked(value)
     values = _categories(value, factor, rows)
-    given = marked.levels
+    given: Any = marked.levels
     levels = _ordered(values.distinct) if given is None else _few(pd.Index(given).unique(), factor)
     learnt = Learnt(factor, numeric, memory, (), True, levels, given is not None, marked.contrasts)
     _check_row_by_row(learnt, values, rows)
@@ -178,7 +179,7 @@ def _operand(rows: Rows, name: Hashable, is_numeric: bool) -> "pd.Series[Any]":
 def check_finite(values: Floats, factor: Factor, rows: Rows) -> None:
     """Refuse the rows on which a factor is not a finite number."""
     if values.shape[:1] == (len(rows),) and not np.abs(values).max(initial=0) <= MOST_MAGNITUDE:
-        bad = ~(np.abs(values) <= MOST_MAGNITUDE).reshape(len(rows), -1).all(axis=1)
+        bad = np.count_nonzero(~(np.abs(values) <= MOST_MAGNITUDE).reshape(len(rows), -1), axis=1) > 0
         others = "".join(f", with {name!r}," for name in factor.columns[1:])
         problem = f"{others} makes the term {factor.label} infinite or undefined".lstrip(", ")
         rows.refuse(bad, factor.columns[0], problem, "Change the term, or leave those rows out.")
@@ -210,8 +211,8 @@ def _matrix(value: Any, factor: Factor, rows: Rows) -> tuple[Floats, tuple[str, 
         raise DataError(f"The term {factor.label} must give one value for each row.")
     if (array := np.asarray(value)).dtype.kind not in "biuf":
         problem = f"gives the term {factor.label} values that are not plain numbers"
-        plain = np.array([isinstance(cell, int | float) for cell in array.astype(object).flat], dtype=bool)
-        bad = ~plain.reshape(len(rows), -1).all(axis=1) | (array.dtype.kind in "mM")
+        bad = np.array([not all(isinstance(cell, Real) for cell in np.ravel(row)) for row in array])
+        bad |= array.dtype.kind in "mM"
         remedy = f"Turn dates into a number of days or years. {_AS_CATEGORIES}"
         rows.refuse(bad, factor.columns[0], problem, remedy)
     matrix = array.astype(np.float64, copy=False)
@@ -230,7 +231,7 @@ def _categories(value: Any, factor: Factor, rows: Rows) -> Categories:
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"The term {factor.label} has cells that cannot serve as labels: {error}.") from error
     rows.refuse(codes < 0, factor.columns[0], f"falls in no category of {factor.label}")
-    return Categories(codes, _few(distinct.rename(factor.columns[0]), factor))
+    return Categories(codes, _few(pd.Index(distinct, name=factor.columns[0]), factor))
 
 
 def _few(levels: Labels, factor: Factor) -> Labels:

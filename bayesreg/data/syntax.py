@@ -60,7 +60,7 @@ def _split_in_full(text: str) -> Sides:
             tuple(_factor(f.expr, f.eval_method.value, quoted) for f in term.factors if f.expr != "1")
             for term in side
         ]
-        for side in (parsed.lhs, parsed.rhs)  # type: ignore[attr-defined]
+        for side in (parsed.lhs, parsed.rhs)
     )
     offsets = [term for term in right if any(factor.label.startswith("offset(") for factor in term)]
     if any(len(term) > 1 for term in offsets):
