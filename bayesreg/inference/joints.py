@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesreg.inference.contrasts import independent_contrast
 from bayesreg.inference.mixing import Conditionals
 from bayesreg.inference.rules import Rule
 from bayesreg.posteriors.base import Contrast, Joint, Marginals
@@ -30,6 +31,13 @@ class Independent(Joint):
         return draw_in_blocks(
             size, len(rows), rng, lambda at, rng: self.conditionals(points[at])(rows).sample(rng).T
         )
+
+    @property
+    def independent(self) -> bool:
+        return len(self.rule) == 1
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        return independent_contrast(self.rule, self.conditionals, np.array([first, second]), kind)
 
     def covariance(self) -> Floats:
         weights = self.rule.weights

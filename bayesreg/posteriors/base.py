@@ -102,6 +102,11 @@ class Joint(ABC):
         """The information behind the draws: infinite where each is fresh from the exact posterior."""
         return math.inf
 
+    @property
+    def independent(self) -> bool:
+        """Whether the rows are known to be independent."""
+        return False
+
     @abstractmethod
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         """Return size-by-rows joint draws.

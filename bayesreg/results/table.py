@@ -1,7 +1,7 @@
 """The one table interface for parameters, groups, predictions and derived quantities."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
@@ -12,9 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 from bayesreg.data.groups import Labels
 from bayesreg.errors import check_choice, check_probability, public
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.posteriors.base import Joint, Marginals
+from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.draws import Draws
+from bayesreg.posteriors.transformed import Elementwise, Mapped, Transformed, apply
+from bayesreg.report import text
 from bayesreg.report.summary import Section, Summary, estimates_section
+from bayesreg.results import contrasts, decisions
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks
 
@@ -276,6 +279,70 @@ class Table:
         return Probability(
             share, math.sqrt(max(share * (1 - share), 1 / len(draws.values)) / draws.effective_draws)
         )
+
+    @public
+    def contrast(self, a: Hashable, b: Hashable, kind: Contrast = "difference") -> "Table":
+        """Return the table of row ``a`` minus row ``b``, or with ``kind="ratio"`` of ``a / b``.
+
+        It is exact where the joint posterior allows, and otherwise simulated, with an ``mcse``.
+        """
+        check_choice("kind", kind, ["difference", "ratio"])
+        pair = np.array([contrasts.position(self.index, label) for label in (a, b)])
+        if pair[0] == pair[1]:
+            raise ValueError(f"A contrast needs two different rows, not {a!r} twice.")
+        name = f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"
+        return Table(*contrasts.contrast(self._marginals, self._joint, pair, kind), pd.Index([name]))
+
+    @public
+    def transform(self, function: Elementwise) -> "Table":
+        """Return the table under an increasing or a decreasing function of arrays, such as ``np.exp``."""
+        marginals = Transformed.of(self._marginals, function)
+        extras = {name: values for name, values in self._extras.items() if values.dtype == bool}
+        if "raw" in self._extras:
+            extras["raw"] = apply(function, self._extras["raw"])
+        return Table(marginals, Mapped(self._joint, function), self.index, extras)
+
+    @public
+    def ranks(self, alpha: float = 0.05, top: int = 1) -> pd.DataFrame:
+        """Return the posterior of each row's rank, where 1 is the largest. Ties are broken by lot.
+
+        The columns are the rank's ``mean, lower, median, upper``; ``prob_top``, the probability of a
+        rank of ``top`` or better; and ``expected_loss``, the mean shortfall from the largest row.
+        To rank from the smallest, use ``transform(np.negative).ranks()``.
+        """
+        check_probability("alpha", alpha)
+        if not isinstance(top, int | np.integer) or not 1 <= top <= len(self):
+            raise ValueError(f"top must be a whole number from 1 to the {len(self):,} rows, not {top!r}.")
+        check_cells(decisions.rank_draws(len(self)), len(self), "ranks", "Use discoveries.")
+        return pd.DataFrame(decisions.ranks(self._marginals, self._joint, alpha, int(top)), index=self.index)
+
+    @public
+    def discoveries(
+        self, threshold: ArrayLike, side: decisions.Side = "above", fdr: float = 0.05
+    ) -> "pd.Series[bool]":
+        """Flag the largest set of rows whose expected share of false flags is within ``fdr``.
+
+        Parameters
+        ----------
+        threshold : float or Series
+            The benchmark, for all rows or for each by its label.
+        side : {"above", "below", "either"}
+            What a flag claims. ``"either"`` claims each row's likelier side, so that at a threshold
+            of 0 it holds the false sign rate, the mean of the flagged rows' `lfsr`, within ``fdr``.
+        fdr : float
+            The false discovery rate. If it has room for only some of several equal rows, they are the first.
+        """
+        check_choice("side", side, ["above", "below", "either"])
+        check_probability("fdr", fdr)
+        false = decisions.false_flag_probability(self._marginals, self._per_row(threshold), side)
+        return pd.Series(decisions.largest_set(false, fdr), index=self.index, name="discovery")
+
+    @property
+    @public
+    def lfsr(self) -> Series:
+        """The local false sign rates: the lesser of P(X <= 0) and P(X >= 0)."""
+        rates = decisions.false_flag_probability(self._marginals, self._per_row(0), "either")
+        return self._series(rates, "lfsr")
 
     def _section(self, alpha: float, max_rows: int | None) -> Section:
         """Format the estimates. Of a long table, only the first and last rows are computed."""

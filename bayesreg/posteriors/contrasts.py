@@ -1,0 +1,157 @@
+"""Differences and ratios of two quantities that are independent at each node of a mixture."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from bayesreg.posteriors.base import Contrast, Marginals
+from bayesreg.posteriors.families import Beta, Continuous, Gamma
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+# The tanh-sinh rule on (0, 1), which is not troubled by singular ends.
+_STEPS = np.arange(-21, 22) / 7
+_LEVELS = special.expit(math.pi * np.sinh(_STEPS))
+_WEIGHTS = math.pi / 7 * np.cosh(_STEPS) * _LEVELS * _LEVELS[::-1]
+
+
+def contrast_of(first: Floats, second: Floats, kind: Contrast) -> Floats:
+    """Return the difference or the ratio."""
+    return first - second if kind == "difference" else first / second
+
+
+def contrast_moments(first: Continuous, second: Continuous, kind: Contrast) -> tuple[Floats, Floats]:
+    """Return the mean and variance of a contrast of independent betas or gammas; ``inf`` if there is none."""
+    (mean, variance), (other_mean, other_variance) = first.moments(), second.moments()
+    if kind == "difference":
+        return mean - other_mean, variance + other_variance
+    # The mean of 1 / second, and its variance over that mean squared.
+    a, b = second.parameters
+    inverse, relative = (b, 1.0) if isinstance(second, Gamma) else (a + b - 1, b / (a + b - 1))
+    inverse, relative = np.where(a > 1, inverse / (a - 1), np.inf), relative / (a - 2)
+    spread = inverse**2 * (variance + (variance + mean**2) * relative)
+    return mean * inverse, np.where(a > 2, spread, np.inf)
+
+
+@dataclass(frozen=True)
+class Convolution(Marginals):
+    """The contrast of ``first`` and ``second``, betas or gammas with an element for each of ``weights``.
+
+    A probability is the wider one's distribution function, averaged over the narrower one's quantiles.
+    There is one row, or as many ``copies`` as were taken.
+    """
+
+    weights: Floats
+    first: Continuous
+    second: Continuous
+    kind: Contrast
+    mean: float
+    sd: float
+    copies: int = 1
+
+    def __len__(self) -> int:
+        return self.copies
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, copies=len(rows))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return np.full(self.copies, self.mean), np.full(self.copies, self.sd)
+
+    @cached_property
+    def _widths(self) -> tuple[Floats, Floats]:
+        """The two variances at each node; for a ratio, those of the logarithms."""
+        if self.kind == "difference":
+            return self.first.moments()[1], self.second.moments()[1]
+        return _log_variance(self.first), _log_variance(self.second)
+
+    @property
+    def _support(self) -> tuple[float, float]:
+        return (-self.first.support[1], self.first.support[1]) if self.kind == "difference" else (0, math.inf)
+
+    def _averaged(self, wide: Continuous, narrow: Continuous, x: float, what: str) -> Floats:
+        """Return the ``cdf``, ``sf`` or ``pdf`` at ``x`` of the contrast of ``wide`` with ``narrow``."""
+        if self.kind == "ratio" and isinstance(wide, Gamma) and isinstance(narrow, Gamma):
+            return _beta_prime(wide, narrow, x, what)
+        # The integral stops where the wide one's support does, since the integrand has a kink there.
+        least, most = contrast_of(floats(wide.support), floats(x), self.kind)
+        start, stop = narrow.cdf(least), narrow.cdf(most)
+        values = narrow[:, None].quantile(start[:, None] + (stop - start)[:, None] * _LEVELS)
+        bound = values + x if self.kind == "difference" else values * x
+        if what == "pdf":
+            density = np.exp(wide[:, None].log_pdf(bound)) * (1 if self.kind == "difference" else values)
+            return floats(np.nan_to_num(density, posinf=0.0) @ _WEIGHTS * (stop - start))
+        inside = np.nan_to_num(getattr(wide[:, None], what)(bound)) @ _WEIGHTS * (stop - start)
+        return floats(inside + (start if what == "sf" else narrow.sf(most)))
+
+    def _mixed(self, x: float, what: str) -> float:
+        if not self._support[0] < x < self._support[1]:
+            return float(what == ("sf" if x <= self._support[0] else "cdf"))
+        direct = np.greater_equal(*self._widths)
+        mirror, slope = (-x, 1.0) if self.kind == "difference" else (1 / x, 1 / x / x)
+        opposite = {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}[what]
+        here = self._averaged(self.first[direct], self.second[direct], x, what)
+        there = self._averaged(self.second[~direct], self.first[~direct], mirror, opposite)
+        total = self.weights[direct] @ here + self.weights[~direct] @ there * (slope if what == "pdf" else 1)
+        return float(total) if what == "pdf" else min(float(total), 1.0)
+
+    def pdf(self, x: Floats) -> Floats:
+        return floats([self._mixed(value, "pdf") for value in x])
+
+    def cdf(self, x: Floats) -> Floats:
+        return floats([self._mixed(value, "cdf") for value in x])
+
+    def sf(self, x: Floats) -> Floats:
+        return floats([self._mixed(value, "sf") for value in x])
+
+    def quantile(self, q: Floats) -> Floats:
+        found = floats([self._solve(level) for level in q.ravel()]).reshape(q.shape)
+        return np.array(np.broadcast_to(found, (self.copies, q.shape[1])))
+
+    def _solve(self, q: float) -> float:
+        """Match normal scores, in which the contrast (or the ratio's logarithm) is nearly linear."""
+        if q in (0, 1):
+            return self._support[int(q)]
+        centre = self.weights @ contrast_of(self.first.moments()[0], self.second.moments()[0], self.kind)
+        width, target = math.sqrt(self.weights @ np.add(*self._widths)), float(special.ndtri(q))
+
+        def value(score: float) -> float:
+            step = width * score
+            return float(centre + step if self.kind == "difference" else centre * np.exp(step))
+
+        def excess(score: float) -> float:
+            tail = self._mixed(value(score), "cdf" if q < 0.5 else "sf")
+            return float(np.clip(special.ndtri(tail), -40, 40)) * (1 if q < 0.5 else -1) - target
+
+        return value(_root(excess, target))
+
+
+def _log_variance(family: Continuous) -> Floats:
+    a, b = family.parameters
+    return floats(special.polygamma(1, a) - (special.polygamma(1, a + b) if isinstance(family, Beta) else 0))
+
+
+def _beta_prime(top: Gamma, bottom: Gamma, x: float, what: str) -> Floats:
+    """Return the closed form for a ratio of gammas: odds / (1 + odds) is a beta."""
+    odds = x * top.rate / bottom.rate
+    if what == "sf":
+        return Beta(bottom.shape, top.shape).cdf(1 / (1 + odds))
+    share = Beta(top.shape, bottom.shape)
+    if what == "cdf":
+        return share.cdf(1 / (1 + 1 / odds))
+    return floats(np.exp(share.log_pdf(odds / (1 + odds))) * odds / x / (1 + odds) ** 2)
+
+
+def _root(increasing: Callable[[float], float], start: float) -> float:
+    """Bracket the root of a function whose slope is about 1, then close in on it."""
+    from scipy.optimize import brentq
+
+    function = cache(increasing)
+    step = -math.copysign(min(1.2 * abs(function(start)), 1.0) + 1e-9, function(start))
+    while function(start) * function(start + step) > 0:
+        start, step = start + step, 2 * step
+    return float(brentq(function, start, start + step, xtol=1e-9, disp=False))

@@ -1,0 +1,106 @@
+"""League tables and flags: which rows are the largest, and which are past a threshold."""
+
+from typing import Literal
+
+import numpy as np
+from scipy import special
+
+from bayesreg.inference.diagnostics import SEED
+from bayesreg.posteriors.base import Joint, Marginals
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+from bayesreg_kernels.threads import blocks, in_threads
+
+Side = Literal["above", "below", "either"]
+
+_CELLS_AT_ONCE = 2**21
+_CELLS_PER_THREAD = 2**17
+_MOST_EXACT_ROWS = 20
+_SCORES = np.linspace(-7, 7, 561)
+
+
+def false_flag_probability(marginals: Marginals, threshold: Floats, side: Side) -> Floats:
+    """Return the probability that each row is not strictly on that side (or its likelier side)."""
+    if side == "above":
+        return marginals.cdf(threshold)
+    at_least = marginals.sf(np.nextafter(threshold, -np.inf))  # with any mass on the threshold itself
+    return at_least if side == "below" else np.minimum(at_least, marginals.cdf(threshold))
+
+
+def largest_set(false: Floats, fdr: float) -> Bools:
+    """Flag as many rows as keep the mean of their ``false`` probabilities within ``fdr``."""
+    ordered = np.sort(false)
+    count = np.count_nonzero(np.cumsum(ordered - fdr) <= 0)
+    if not count:
+        return np.zeros(len(false), dtype=bool)
+    flags: Bools = false < ordered[count - 1]
+    flags[np.flatnonzero(false == ordered[count - 1])[: count - np.count_nonzero(flags)]] = True
+    return flags
+
+
+def rank_draws(rows: int) -> int:
+    """Return how many draws to rank: 100,000 of a small table, 1,000 of 10,000 rows, and at least 200."""
+    return int(min(np.clip(4_000_000 // rows, 1_000, 100_000), max(50_000_000 // rows, 200)))
+
+
+def ranks(marginals: Marginals, joint: Joint, alpha: float, top: int) -> dict[str, Floats | Ints]:
+    """Return the columns of `Table.ranks`."""
+    size, rng = len(marginals), np.random.default_rng(SEED)
+    draws = rank_draws(size)
+    places, loss = np.empty((size, draws), dtype=np.uint16 if size < 2**16 else np.uint32), np.zeros(size)
+    for block in blocks(draws, _CELLS_AT_ONCE // size):
+        values = joint.sample(block.stop - block.start, rng, np.arange(size))
+        parts = blocks(len(values), _CELLS_PER_THREAD // size)
+        jobs = [(values[part], child) for part, child in zip(parts, rng.spawn(len(parts)), strict=True)]
+        places[:, block] = np.concatenate(in_threads(lambda job: _places(*job), jobs), dtype=places.dtype).T
+        loss += (values.max(axis=1, keepdims=True) - values).sum(axis=0) / draws
+    places.sort(axis=1)
+    at = np.ceil(floats([alpha / 2, 0.5, 1 - alpha / 2]) * draws).astype(np.intp) - 1
+    lower, median, upper = places[:, at].astype(np.intp).T
+    mean, prob_top = places.mean(axis=1), np.count_nonzero(places <= top, axis=1) / draws
+    if joint.independent and not marginals.discrete and size <= _MOST_EXACT_ROWS:
+        mean, prob_top, loss = _integrated(marginals, top) or (mean, prob_top, loss)
+    columns = {"mean": mean, "lower": lower, "median": median, "upper": upper}
+    return columns | {"prob_top": prob_top, "expected_loss": loss}
+
+
+def _places(values: Floats, rng: np.random.Generator) -> "np.typing.NDArray[np.uint16 | np.uint32]":
+    """Rank each draw's values from the largest down, breaking ties by lot."""
+    size = values.shape[1]
+    order = np.argsort(values, axis=1)
+    ordered = np.take_along_axis(values, order, axis=1)
+    if (tied := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).any():
+        lots = rng.permuted(order[tied], axis=1)
+        shuffled = np.take_along_axis(values[tied], lots, axis=1)
+        order[tied] = np.take_along_axis(lots, np.argsort(shuffled, axis=1), axis=1)
+    places = np.empty(values.shape, dtype=np.uint16 if size < 2**16 else np.uint32)
+    np.put_along_axis(places, order, np.arange(size, 0, -1), axis=1)
+    return places
+
+
+def _integrated(marginals: Marginals, top: int) -> tuple[Floats, Floats, Floats] | None:
+    """Return independent rows' mean ranks, chances and losses by quadrature; None if a row has an atom."""
+    size = len(marginals)
+    knots = np.unique(marginals.quantile(special.ndtr(_SCORES)[None]))
+    x = np.interp(np.arange(2 * len(knots) - 1) / 2, np.arange(len(knots)), knots)  # and their midpoints
+    below = marginals.take(np.repeat(np.arange(size), len(x))).cdf(np.tile(x, size)).reshape(size, -1)
+    if not np.diff(below, prepend=0, append=1).max() < 0.02:
+        return None
+
+    def integral(height: Floats, measure: Floats) -> float:
+        """Sum trapezoids with and without the midpoints, and extrapolate."""
+        return float(4 * np.trapezoid(height, measure) - np.trapezoid(height[::2], measure[::2])) / 3
+
+    found = []
+    for row, own in enumerate(below):
+        others = np.delete(below, row, axis=0)
+        beaten_by = np.zeros((top, len(x)))  # the probabilities that 0, 1, ... of the others exceed x
+        beaten_by[0] = 1
+        for other in others:
+            beaten_by[1:] = beaten_by[1:] * other + beaten_by[:-1] * (1 - other)
+            beaten_by[0] *= other
+        chance = min(max(integral(beaten_by.sum(axis=0), own), 0), 1)
+        found.append(
+            [1 + integral((1 - others).sum(axis=0), own), chance, integral(own * (1 - beaten_by[0]), x)]
+        )
+    mean, prob_top, loss = floats(found).T
+    return mean, prob_top, loss
