@@ -3,6 +3,8 @@
 from bayesreg import datasets, priors
 from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperError
 from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.models.hier_beta_binomial import HierBetaBinomial
+from bayesreg.models.poisson_gamma import PoissonGamma
 from bayesreg.results.comparison import bayes_factor
 from bayesreg.results.results import Results
 from bayesreg.results.table import Table
@@ -13,7 +15,9 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Diagnostics",
+    "HierBetaBinomial",
     "ImproperError",
+    "PoissonGamma",
     "Results",
     "Table",
     "bayes_factor",

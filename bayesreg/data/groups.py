@@ -1,7 +1,7 @@
 """Group labels, and sums by group that merge across blocks of rows."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,7 +11,7 @@ from pandas.api import types
 from bayesreg.data.frames import has_column
 from bayesreg.data.rows import Ledger, Rows, is_blank
 from bayesreg.errors import DataError, DataWarning, warn
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Bools, Floats, Ints
 
 Labels: TypeAlias = "pd.Index[Any]"
 #: A column, a list of columns that key the groups together, or None for one group per row.
@@ -160,13 +160,15 @@ def _refuse_near_misses(known: Labels, rows: Rows, name: Hashable, positions: In
 class GroupSums:
     """Columns summed within groups: ``sums`` has a row for each column, and a column for each group.
 
-    Where the groups are not ``keyed`` by a column, each row of the data is its own group.
+    Where the groups are not ``keyed`` by a column, each row of the data is its own group, unless
+    rows were ``collapsed`` into their total.
     """
 
     labels: Labels
     sums: Sequence[Floats]
     keyed: bool
     ledger: Ledger
+    collapsed: bool = False
 
     @staticmethod
     def of(rows: Rows, key: Key, columns: Sequence[Floats], ledger: Ledger) -> "GroupSums":
@@ -178,7 +180,18 @@ class GroupSums:
         """Return the sums of all the parts' rows together."""
         columns = [np.concatenate(column) for column in zip(*(part.sums for part in parts), strict=True)]
         labels, ledger = concatenate([part.labels for part in parts]), Ledger.merge([p.ledger for p in parts])
-        return GroupSums._summed(labels, columns, all(part.keyed for part in parts), ledger)
+        merged = GroupSums._summed(labels, columns, all(part.keyed for part in parts), ledger)
+        return replace(merged, collapsed=any(part.collapsed for part in parts))
+
+    @staticmethod
+    def empty(columns: int) -> "GroupSums":
+        """Return the sums of no rows."""
+        return GroupSums(pd.RangeIndex(0), [np.zeros(0)] * columns, True, Ledger())
+
+    def total(self) -> "GroupSums":
+        """Add all the rows into one, so that a table larger than memory leaves little behind."""
+        sums = [column.sum(keepdims=True) for column in self.sums]
+        return GroupSums(pd.RangeIndex(1), sums, False, self.ledger, collapsed=True)
 
     @staticmethod
     def _summed(labels: Labels, columns: Sequence[Floats], keyed: bool, ledger: Ledger) -> "GroupSums":
@@ -198,3 +211,24 @@ def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
         within, distinct = _factorize_integers(whole) if (whole == values).all() else pd.factorize(values)
         codes, _ = _factorize_integers(codes * len(distinct) + within) if codes.any() else (within, distinct)
     return codes, first_rows(codes)
+
+
+def assign_groups(known: Labels, rows: Rows, key: Key) -> tuple[Ints, Bools]:
+    """Number the groups of new rows: the ``known`` as they are, and the unseen after them.
+
+    Rows that share an unseen label share a new group. A row without a label has one to itself.
+    """
+    groups = locate(known, rows, key)
+    unseen, names = groups < 0, key_columns(key)
+    fresh = np.arange(len(rows))
+    if unseen.any() and names and all(has_column(rows.frame, name) for name in names):
+        labelled = ~np.any([is_blank(rows.column(name)) for name in names], axis=0)
+        fresh[labelled] = len(rows) + factorize(row_labels(rows, key)[labelled])[0]
+    return np.where(unseen, len(known) + fresh, groups), unseen
+
+
+def listed(labels: Labels) -> str:
+    """Return the first few labels, for a message."""
+    return ", ".join(map(repr, labels[:5].tolist())) + (
+        f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
+    )

@@ -1,4 +1,4 @@
-"""Exact leave-one-out over a quadrature rule."""
+"""Leave-one-out with few refits: over a quadrature rule, or from a maximum-likelihood estimate."""
 
 from collections.abc import Callable
 from itertools import islice
@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 from scipy import special
 
+from bayesreg.inference.mode import Mode
 from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Floats, Ints
@@ -48,4 +49,25 @@ def held_out(
     if isinstance(rule, Grid):
         for unit in unsettled[~(fringe < 10 * _AGREEMENT)].tolist():
             values[unit] = refit(unit)
+    return values
+
+
+def held_out_of_maximum(
+    mode: Mode, log_likelihood: Callable[[Floats, Ints], Floats], size: int, refit: Callable[[int], float]
+) -> Floats:
+    """Return each unit's log probability at the maximum-likelihood estimate from the others.
+
+    One Newton step from the ``mode`` gives that for a unit that hardly moves it. For the rest,
+    ``refit(unit)`` must.
+    """
+    steps = 0.01 * np.linalg.cholesky(mode.covariance).T
+    points = mode.point + np.vstack([np.zeros(len(steps)), steps, -steps])
+    parts = in_threads(
+        lambda block: log_likelihood(points, np.arange(size)[block]), blocks(size, 2**15 // len(points))
+    )
+    values, up, down = np.split(np.concatenate(parts), [1, 1 + len(steps)], axis=1)
+    optimism = np.sum(((up - down) / 0.02) ** 2, axis=1)
+    values = values[:, 0] - optimism
+    for unit in np.flatnonzero(optimism > 0.02).tolist():
+        values[unit] = refit(unit)
     return values

@@ -1,6 +1,6 @@
 """Whether a default prior, rather than the data, drives an estimate."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -19,7 +19,12 @@ def influence_notes(names: Sequence[str], values: Floats, weights: Floats, log_r
     """
     centred = values - weights @ values
     shifts = np.abs(normalise(np.log(weights) + log_ratio)[0] @ centred) / np.sqrt(weights @ centred**2)
-    moved = [str(name) for name, shift in zip(names, shifts, strict=True) if shift > MOST_SHIFT]
+    return shift_notes(names, shifts)
+
+
+def shift_notes(names: Sequence[Hashable], shifts: Floats) -> list[str]:
+    """Return that note, given each parameter's shift in posterior sds."""
+    moved = [str(names[at]) for at in np.flatnonzero(shifts > MOST_SHIFT)[:7].tolist()]
     if not moved:
         return []
     listed = ", ".join(moved[:6]) + (", ..." if len(moved) > 6 else "")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from bayesreg.inference.mixing import Conditionals
 from bayesreg.inference.rules import Rule
 from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.draws import Draws
+from bayesreg.posteriors.families import Family
+from bayesreg.posteriors.mixture import Components
 from bayesreg.posteriors.variates import draw_in_blocks
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -82,3 +85,39 @@ class Shared(Joint):
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         first, second = int(self.codes[first]), int(self.codes[second])
         return None if first == second else self.distinct.contrast(first, second, kind)
+
+
+@dataclass(frozen=True)
+class Unconditional:
+    """The conditionals of rows that have no hyperparameters: one element of ``family`` each."""
+
+    family: Family
+
+    def joint(self) -> Independent:
+        """Return the rows' joint distribution."""
+        return Independent(Rule.at(np.zeros(0)), self, len(self.family.parameters[0]))
+
+    def __call__(self, points: Floats) -> Components:
+        return partial(self._components, len(points))
+
+    def _components(self, nodes: int, rows: Ints) -> Family:
+        return self.family[np.broadcast_to(rows[:, None], (len(rows), nodes))]
+
+
+@dataclass(frozen=True)
+class NewCounts(Joint):
+    """New counts, drawn from ``sampling(size, parameter)`` at each joint draw of their parameters."""
+
+    parameters: Joint
+    sampling: Callable[[Floats, Floats], Family]
+    sizes: Floats
+
+    @property
+    def effective_draws(self) -> float:
+        return self.parameters.effective_draws
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        drawn, sizes = self.parameters.sample(size, rng, rows), self.sizes[rows]
+        return draw_in_blocks(
+            size, len(rows), rng, lambda at, rng: self.sampling(sizes, drawn[at]).sample(rng)
+        )

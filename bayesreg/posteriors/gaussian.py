@@ -1,5 +1,6 @@
 """The multivariate normal: normal approximations, and estimates with their standard errors."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,6 +8,8 @@ import numpy as np
 from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.families import Normal
 from bayesreg.posteriors.mixture import Mixture
+from bayesreg.posteriors.scales import Scale
+from bayesreg.posteriors.views import OnScale, Stacked
 from bayesreg_kernels.arrays import Floats, Ints
 
 
@@ -36,3 +39,33 @@ class Gaussian(Joint):
             return None
         variance = self.matrix[first, first] + self.matrix[second, second] - 2 * self.matrix[first, second]
         return Mixture.exact(Normal(self.mean[[first]] - self.mean[second], np.sqrt([max(variance, 0.0)])))
+
+
+@dataclass(frozen=True)
+class GaussianOnScales(Joint):
+    """Point estimates, whose errors are jointly normal on their unbounded ``scales``."""
+
+    unbounded: Gaussian
+    scales: Sequence[Scale]
+
+    def marginals(self) -> Marginals:
+        """Return each estimate with its Wald interval."""
+        normal = self.unbounded.marginals()
+        return Stacked(
+            [OnScale(normal.take(np.array([row])), scale) for row, scale in enumerate(self.scales)]
+        )
+
+    def delta_method(self) -> Gaussian:
+        """Return the normal approximation on the estimates' own scales."""
+        pairs = list(zip(self.scales, self.unbounded.mean, strict=True))
+        slopes = np.exp([scale.log_slope(u) for scale, u in pairs])
+        return Gaussian(
+            np.array([scale.value(u) for scale, u in pairs]), self.unbounded.matrix * np.outer(slopes, slopes)
+        )
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        draws = self.unbounded.sample(size, rng, rows)
+        return np.column_stack([self.scales[row].value(u) for row, u in zip(rows, draws.T, strict=True)])
+
+    def covariance(self) -> Floats:
+        return self.delta_method().matrix

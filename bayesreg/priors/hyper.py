@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from bayesreg.priors.base import Prior, Univariate
 from bayesreg.priors.conjugate import Dirichlet
+from bayesreg.priors.location_scale import Flat
 from bayesreg_kernels.arrays import Floats, floats
 
 #: The most (a, b) pairs that a discrete hyperprior may have.
@@ -119,6 +120,11 @@ class MeanSpread(Prior):
             mean=self.mean and self.mean.widened(factor),
             spread=self.spread and self.spread.widened(factor),
         )
+
+    @property
+    def proper(self) -> bool:
+        """Whether neither part is flat."""
+        return not any(isinstance(part, Flat) for part in (self.mean, self.spread))
 
     def __str__(self) -> str:
         return ", ".join(f"{name} ~ {prior or 'the default'}" for name, prior in vars(self).items())

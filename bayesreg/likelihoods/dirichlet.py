@@ -1,0 +1,62 @@
+"""Multinomial counts with Dirichlet shares; with two categories, the beta-binomial."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from bayesreg.likelihoods.condense import tally
+from bayesreg.likelihoods.pair import without_cancellation
+from bayesreg.posteriors.counts import log_dirichlet_multinomial
+from bayesreg.priors import Univariate
+from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.marginal import log_multichoose_sums
+
+
+class Tallies:
+    """The groups' counts in each category, tallied so that a node costs little however many they are.
+
+    A group's probability is the product over categories of Gamma(alpha + y) / (Gamma(alpha) y!),
+    over the same expression in their totals; so its logarithm splits into one sum for each.
+    """
+
+    def __init__(self, counts: Sequence[Floats]) -> None:
+        self.counts = counts
+        self.by_category = [tally(column) for column in counts]
+        self.by_total = tally(floats(sum(counts)))
+
+    def log_marginal(self, concentration: Floats) -> Floats:
+        """Return the log probability of all the groups, for categories-by-nodes concentrations."""
+        magnitude = log_multichoose_sums(concentration.sum(axis=0), *self.by_total)
+        terms = (
+            log_multichoose_sums(alpha, *counts)
+            for alpha, counts in zip(concentration, self.by_category, strict=True)
+        )
+        return without_cancellation(
+            floats(sum(terms)) - magnitude,
+            magnitude,
+            len(self.counts[0]),
+            lambda nodes, block: log_dirichlet_multinomial(
+                [column[block, None] for column in self.counts], list(concentration[:, nodes])
+            ),
+        )
+
+
+def spread(concentration: Floats) -> Floats:
+    """Return roughly the sd of the log odds between two categories: sqrt(1/a + 1/b), averaged over pairs."""
+    return floats(np.sqrt(2 * np.mean(1 / concentration, axis=0)))
+
+
+def log_hyperprior(mean_counts: Floats, spread_prior: Univariate, concentration: Floats) -> Floats:
+    """Return the log density of the log concentrations.
+
+    The mean shares are Dirichlet(``mean_counts``), and independent of the `spread`.
+    """
+    constant = (
+        special.gammaln(mean_counts.sum())
+        - special.gammaln(mean_counts).sum()
+        - spread_prior.log_positive_mass()
+    )
+    s = spread(concentration)
+    log_shares = np.log(concentration / concentration.sum(axis=0))
+    return floats(mean_counts @ log_shares + spread_prior.log_density(s) + np.log(s / 2) + constant)
