@@ -123,6 +123,11 @@ def test_names_and_cells_are_never_evaluated():
     assert got.matrix.tolist() == [[1, 0, 1, -1, 7], [1, 1, 0, 1, 9]]
 
 
+def test_names_that_python_would_respell_or_that_look_like_terms():
+    frame = pd.DataFrame({"y": 0, "\N{MICRO SIGN}g": [1.0, 4.0], "offset(x)": [3, 5]})
+    assert design("y ~ sqrt(\N{MICRO SIGN}g) + `offset(x)`", frame).matrix.tolist() == [[1, 1, 3], [1, 2, 5]]
+
+
 def test_outcomes_and_offsets():
     formula = parse("I(y > 0) ~ z + offset(log(x)) + offset(k)")
     rows = formula.rows(DATA)
@@ -153,7 +158,8 @@ def test_outcomes_and_offsets():
         ("y ~ x +", "Cannot read"),
         ("y ~ log(x", "Cannot read"),
         ("y ~ log(x x)", "Cannot read"),
-        ("y ~ odd name", "Cannot read"),
+        ("y ~ odd name", "backticks"),
+        ("y ~ C(class)", "backticks"),
     ],
 )
 def test_other_spellings_are_told_ours(text, advice):
@@ -181,6 +187,8 @@ def with_cell(name, value):
         ("y ~ k", DATA.astype({"k": str}), "amounts or codes"),
         ("y ~ a", with_cell("a", "Low "), "differ only in case"),
         ("y ~ x", DATA.assign(x=pd.Timestamp("2020-01-01")), "dates"),
+        ("y ~ scale(x)", DATA.assign(x=0.1), "undefined"),
+        ("y ~ a", DATA.assign(a=[(1, 2), (3, 4)] * 30), "cannot serve as labels"),
         ("y ~ log(a)", DATA, "cannot be computed from 'a'"),
         ("y ~ I(x * DATA)", DATA, "no column 'DATA'"),
         ("y ~ I(x.rank())", DATA, "other rows"),

@@ -45,7 +45,7 @@ class Spread:
     @staticmethod
     def of(values: Floats) -> "Spread":
         """Summarise some numbers."""
-        mean = values.sum() / len(values)
+        mean = values[0] + (values - values[0]).sum() / len(values)  # exact for a constant
         return Spread(len(values), mean, np.square(values - mean).sum())
 
     @staticmethod

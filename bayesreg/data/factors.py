@@ -227,11 +227,12 @@ def _categories(value: Any, factor: Factor, rows: Rows) -> Categories:
     try:
         if len(cells) > 10 * _CELLS_SAMPLED:  # an ID column shows itself long before its end
             _few(pd.Index(cells.iloc[:_CELLS_SAMPLED].unique()), factor)
-        codes, distinct = cells.factorize()
+        codes, found = cells.factorize()
+        distinct = pd.Index(found, name=factor.columns[0])
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"The term {factor.label} has cells that cannot serve as labels: {error}.") from error
     rows.refuse(codes < 0, factor.columns[0], f"falls in no category of {factor.label}")
-    return Categories(codes, _few(pd.Index(distinct, name=factor.columns[0]), factor))
+    return Categories(codes, _few(distinct, factor))
 
 
 def _few(levels: Labels, factor: Factor) -> Labels:

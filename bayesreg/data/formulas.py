@@ -61,6 +61,10 @@ class Formula:
         self._sides, response = sides, sides.response
         factors = [factor for term in (*sides.terms, sides.offsets) for factor in term]
         self._factors = {factor.label: factor for factor in factors}
+        if len(self._factors) < len(set(factors)):
+            raise ValueError(
+                "A column of the formula has the same name as one of its expressions. Rename it."
+            )
         self.outcome = response.columns[0] if response.source is None else response.label
         self.covariates = tuple(dict.fromkeys(name for factor in factors for name in factor.columns))
         self.columns = tuple(dict.fromkeys(response.columns + self.covariates))

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,8 +11,9 @@ from bayesreg.data.expressions import Factor
 
 _NAME = r"\s*[^\W\d]\w*\s*"
 _SUM_OF_NAMES = re.compile(rf"{_NAME}~(\s*1\s*|{_NAME})(\+{_NAME})*")
-_STRING_OR_BACKTICKS = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+_STRING_OR_NAME = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`|(\w+)""")
 _COUNTS = 'For counts, write "successes ~ x" with trials="n".'
+_QUOTING = "Put a name in `backticks` if it has spaces or symbols, or is a Python keyword."
 
 #: The factors that are multiplied together; none for the intercept.
 Term = tuple[Factor, ...]
@@ -36,9 +38,11 @@ def split(text: str) -> Sides:
 
     try:
         return _split_in_full(text)
-    except (FormulaicError, SyntaxError, ValueError) as error:
-        problem = str(error).split("\n")[0]
-        raise ValueError(f"Cannot read the formula {text!r}. {problem}") from None
+    except (FormulaicError, SyntaxError) as error:
+        problem = f"{str(error).splitlines()[0].rstrip('.')}. {_QUOTING}"
+    except ValueError as error:
+        problem = str(error)
+    raise ValueError(f"Cannot read the formula {text!r}. {problem}")
 
 
 def _split_in_full(text: str) -> Sides:
@@ -48,10 +52,13 @@ def _split_in_full(text: str) -> Sides:
     aliases: dict[Hashable, str] = {}
 
     def alias(match: re.Match[str]) -> str:
-        return match[1] or aliases.setdefault(match[2], f"_quoted_{len(aliases)}_")
+        string, name, word = match.groups()
+        if string or (word and unicodedata.is_normalized("NFKC", word)):  # Python would respell any other
+            return match[0]
+        return aliases.setdefault(word or name, f"_quoted_{len(aliases)}_")
 
     # Quoted names are set aside, so that no parser ever sees them.
-    masked = _STRING_OR_BACKTICKS.sub(alias, text).strip()
+    masked = _STRING_OR_NAME.sub(alias, text).strip()
     quoted = {placeholder: name for name, placeholder in aliases.items()}
     _check_tokens([token.token for token in tokenize(masked)])
     parsed = Formula(masked)
@@ -62,7 +69,7 @@ def _split_in_full(text: str) -> Sides:
         ]
         for side in (parsed.lhs, parsed.rhs)
     )
-    offsets = [term for term in right if any(factor.label.startswith("offset(") for factor in term)]
+    offsets = [term for term in right if any(f.source and f.label.startswith("offset(") for f in term)]
     if any(len(term) > 1 for term in offsets):
         raise ValueError("An offset cannot be part of an interaction; multiply inside it: offset(a * b).")
     if not (terms := tuple(term for term in right if term not in offsets)):
@@ -81,7 +88,7 @@ def _check_tokens(tokens: Sequence[str]) -> None:
     if [position for position, token in enumerate(tokens) if token.startswith("~")] != [1]:
         raise ValueError(
             f"It needs one outcome to the left of one ~: a column, or an expression in I(...). {_COUNTS} "
-            "Put a name with spaces or symbols in `backticks`."
+            + _QUOTING
         )
     if "." in tokens:
         raise ValueError('"." does not stand for the other columns here; list them.')
