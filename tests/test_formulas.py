@@ -104,6 +104,10 @@ def test_the_way_columns_are_held_does_not_matter(change):
     assert got.matrix[:, got.encoder.names.index("I((z > 0) + (x > 5))")].max() == 2
 
 
+def test_tuples_are_labels():
+    assert design("y ~ a", DATA.assign(a=[(1, 2), (3, 4)] * 30)).encoder.names[1:] == ("a[T.(3, 4)]",)
+
+
 def test_a_categorical_keeps_its_order():
     frame = DATA.astype({"a": pd.CategoricalDtype(["low", "mid", "high"])})
     assert design("y ~ a", frame).encoder.names == ("Intercept", "a[T.mid]", "a[T.high]")
@@ -188,7 +192,7 @@ def with_cell(name, value):
         ("y ~ a", with_cell("a", "Low "), "differ only in case"),
         ("y ~ x", DATA.assign(x=pd.Timestamp("2020-01-01")), "dates"),
         ("y ~ scale(x)", DATA.assign(x=0.1), "undefined"),
-        ("y ~ a", DATA.assign(a=[(1, 2), (3, 4)] * 30), "cannot serve as labels"),
+        ("y ~ a", DATA.assign(a=[[1, 2], [3, 4]] * 30), "cannot serve as labels"),
         ("y ~ log(a)", DATA, "cannot be computed from 'a'"),
         ("y ~ I(x * DATA)", DATA, "no column 'DATA'"),
         ("y ~ I(x.rank())", DATA, "other rows"),

@@ -228,7 +228,7 @@ def _categories(value: Any, factor: Factor, rows: Rows) -> Categories:
         if len(cells) > 10 * _CELLS_SAMPLED:  # an ID column shows itself long before its end
             _few(pd.Index(cells.iloc[:_CELLS_SAMPLED].unique()), factor)
         codes, found = cells.factorize()
-        distinct = pd.Index(found, name=factor.columns[0])
+        distinct = pd.Index(found, name=factor.columns[0], tupleize_cols=False)
     except (TypeError, NotImplementedError) as error:
         raise DataError(f"The term {factor.label} has cells that cannot serve as labels: {error}.") from error
     rows.refuse(codes < 0, factor.columns[0], f"falls in no category of {factor.label}")

@@ -92,7 +92,7 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
 def _spellings(labels: Labels) -> Labels:
     """Return labels as text without case or outer spaces, with 7.0 spelt as 7."""
     if labels.dtype == object and labels.inferred_type != "string":
-        labels = labels.map(lambda x: int(x) if isinstance(x, float) and x.is_integer() else x)
+        labels = labels.map(lambda x: int(x) if isinstance(x, float) and x.is_integer() else str(x))
     elif labels.dtype.kind == "f" and (labels.to_numpy(dtype=float) % 1 == 0).all():
         labels = labels.astype(np.int64)
     return labels.astype(str).str.strip().str.lower()
