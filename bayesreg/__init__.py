@@ -5,7 +5,7 @@ from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperErr
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.models.hier_beta_binomial import HierBetaBinomial
 from bayesreg.models.poisson_gamma import PoissonGamma
-from bayesreg.results.comparison import bayes_factor
+from bayesreg.results.comparison import bayes_factor, compare
 from bayesreg.results.results import Results
 from bayesreg.results.table import Table
 from bayesreg_kernels.threads import max_threads
@@ -21,6 +21,7 @@ __all__ = [
     "Results",
     "Table",
     "bayes_factor",
+    "compare",
     "datasets",
     "max_threads",
     "priors",

@@ -2,11 +2,12 @@
 
 import difflib
 import functools
+import importlib
 import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable
 from inspect import currentframe, signature
 from itertools import islice
-from typing import ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 from bayesreg_kernels.threads import numerical
 
@@ -38,6 +39,15 @@ def warn(message: str, category: type[Warning] = AccuracyWarning) -> None:
     while frame is not None and frame.f_globals.get("__name__", "").startswith(("bayesreg", "functools")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def optional_import(module: str, *, extra: str) -> Any:
+    """Import an optional dependency, or say which extra installs it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        package = module.partition(".")[0]
+        raise ImportError(f'This needs {package}. Install it, or the extra "bayesreg[{extra}]".') from error
 
 
 def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:

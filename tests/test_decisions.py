@@ -75,9 +75,12 @@ def test_contrasts_of_betas_match_adaptive_quadrature(a, b, c, d, kind):
             second = special.betaincinv(c, d, u)
             return special.betainc(a, b, np.clip(second + x if kind == "difference" else second * x, 0, 1))
 
-        steps = stats.beta.ppf([0, 1e-6, 0.5, 1 - 1e-6, 1], a, b)
+        ends = np.geomspace(1e-9, 0.1, 9)
+        steps = stats.beta.ppf(special.ndtr(np.linspace(-9, 9, 37)), a, b)
         breaks = stats.beta.cdf(steps - x if kind == "difference" else steps / x, c, d)
-        assert integrate.quad(below, 0, 1, points=breaks, full_output=1)[0] == approx(level, abs=3e-6)
+        assert integrate.quad(below, 0, 1, points=np.r_[breaks, ends, 1 - ends], limit=200, full_output=1)[
+            0
+        ] == approx(level, abs=3e-6)
 
 
 def test_moments_of_a_ratio_of_betas():

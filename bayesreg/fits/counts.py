@@ -149,6 +149,11 @@ class CountResults(Results):
     def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
         return super()._log_likelihood(points, units) + self._allocation[units, None]
 
+    def _quantity(self) -> str:
+        unit = self.model._unit
+        name = "rate" if self.model._pair.family is Gamma else "proportion"
+        return f"{name} of {self.model._columns[0]}" + (f" per {unit:,g}" if unit != 1 else "")
+
     def _group_table(self) -> Table | None:
         if self.model.pooling == "complete" or not self.nobs:
             return None

@@ -131,6 +131,10 @@ class HierarchyResults(_PartialResults):
             raise ImproperError("A flat hyperprior is improper, so there is no evidence. Use a proper one.")
         return self._log_integral + float(self._allocation.sum())
 
+    def _log_posterior(self, points: Floats) -> Floats | None:
+        rule = self._groups.rule
+        return rule.log_pdf(points) if isinstance(rule, Grid) else None
+
     def _held_out(self) -> Series:
         population = self._population
         codes, first = distinct_rows(population.events, population.size)

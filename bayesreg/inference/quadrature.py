@@ -83,6 +83,12 @@ class Grid(Rule):
         ends = np.array(self._open_ends[index], dtype=np.intp)
         return Tabulated(self.axes[index], np.log(_margin(np.exp(self.log_mass), index)), ends)
 
+    def log_pdf(self, values: Floats) -> Floats:
+        """Return the log posterior density at points-by-parameters values, on the parameters' own scales."""
+        u = [axis.scale.coordinate(column) for axis, column in zip(self.axes, values.T, strict=True)]
+        log_slope = sum(axis.scale.log_slope(column) for axis, column in zip(self.axes, u, strict=True))
+        return self.log_density(np.column_stack(u)) - log_slope - self.log_integral
+
     @cached_property
     def _cells(self) -> tuple[Floats, list[Floats]]:
         """The running probability of small cells, and the positions of their centres along each axis."""

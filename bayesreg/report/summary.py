@@ -14,7 +14,6 @@ import pandas as pd
 from bayesreg.report import text
 
 _WIDTH = 78
-_LONGEST_LABEL = 48
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,8 @@ class Section:
 
     def as_latex(self) -> str:
         """Return the table as a LaTeX tabular, which needs the booktabs package."""
-        formats = {"replacements": {}, "data_aligns": "r" if self.header else "lr", "header_align": "r"}
+        aligns = "r" if self.header else "lr"
+        formats: dict[str, Any] = {"replacements": {}, "data_aligns": aligns, "header_align": "r"}
         return str(self._table(text.for_latex, ltx_fmt=formats).as_latex_tabular())
 
     __str__ = as_text
@@ -72,7 +72,7 @@ class Section:
 
 def facts_section(facts: Mapping[str, str]) -> Section:
     """Lay out short facts in two columns, as statsmodels does."""
-    cells = [(f"{text.label(name)}:", _shortened(text.label(value))) for name, value in facts.items()]
+    cells = [(f"{text.label(name)}:", text.shortened(text.label(value))) for name, value in facts.items()]
     half = (len(cells) + 1) // 2
     return Section(
         [[*left, *right] for left, right in zip_longest(cells[:half], cells[half:], fillvalue=("", ""))]
@@ -87,7 +87,7 @@ def estimates_section(
     header = [text.label(tuple(name for name in frame.index.names if name is not None))]
     header += [names.get(name, name) for name in frame.columns]
     units = ((frame["upper"] - frame["lower"]) / 4).tolist()
-    columns = [[_shortened(text.label(name)) for name in frame.index]]
+    columns = [[text.shortened(text.label(name)) for name in frame.index]]
     for position, (_, values) in enumerate(frame.items()):
         if position < 5:
             columns.append(
@@ -102,12 +102,6 @@ def estimates_section(
     if gap_after is not None:
         rows.insert(gap_after, ["..."] * len(header))
     return Section(rows, header)
-
-
-def _shortened(name: str) -> str:
-    """Cut a long name in the middle, since names that begin alike often differ at the end."""
-    half = _LONGEST_LABEL // 2
-    return name if len(name) <= _LONGEST_LABEL else f"{name[: half - 1]}...{name[2 - half :]}"
 
 
 @dataclass(frozen=True, repr=False)

@@ -30,6 +30,12 @@ def label(name: Hashable) -> str:
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(name))
 
 
+def shortened(name: str, longest: int = 48) -> str:
+    """Cut a long name in the middle, since names that begin alike often differ at the end."""
+    half = longest // 2
+    return name if len(name) <= longest else f"{name[: half - 1]}...{name[2 - half :]}"
+
+
 def number(value: float, digits: int = 4, unit: float = math.nan) -> str:
     """Return ``digits`` significant digits, or more where needed to resolve a tenth of ``unit``."""
     if not math.isfinite(value) or value == 0:

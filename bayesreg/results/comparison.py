@@ -1,11 +1,17 @@
 """Models of the same data, side by side."""
 
+import contextlib
 from collections.abc import Hashable, Mapping
 
 import numpy as np
+import pandas as pd
+from scipy import special
 
-from bayesreg.errors import DataError, public
+from bayesreg.errors import DataError, ImproperError, public
+from bayesreg.results.loo import error_of_sum
 from bayesreg.results.results import Results
+from bayesreg.results.table import Series
+from bayesreg_kernels.arrays import Floats, floats
 
 
 def _check_same_data(fits: Mapping[Hashable, Results]) -> None:
@@ -56,3 +62,66 @@ def bayes_factor(a: Results, b: Results, log: bool = False) -> float:
     _check_same_data({"a": a, "b": b})
     difference = a.log_evidence - b.log_evidence
     return float(difference if log else np.exp(difference))
+
+
+@public
+def compare(fits: Mapping[Hashable, Results]) -> pd.DataFrame:
+    """Return models of the same data in a table, the best predictor first.
+
+    Parameters
+    ----------
+    fits : dict
+        Results by name. They must be of the same rows, in the same groups.
+
+    Returns
+    -------
+    DataFrame
+        ``elpd`` and ``se`` as in `Results.loo`; ``elpd_diff`` from the best, with its paired standard
+        error ``diff_se``; and ``log_evidence`` and the posterior ``probability`` of each model, from
+        equal odds. What a model does not define is ``nan``; the probabilities need every evidence.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> models = {p: br.HierBetaBinomial("tumors", trials="rats", pooling=p) for p in ("none", "partial")}
+    >>> br.compare({name: model.fit(br.datasets.rat_tumors()) for name, model in models.items()}).index[0]
+    'partial'
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise TypeError('compare takes a dict of results by name, as in {"pooled": a, "partial": b}.')
+    _check_same_data(fits)
+    pointwise, evidence, refusals = {}, np.full(len(fits), np.nan), []
+    for row, (name, fit) in enumerate(fits.items()):
+        with contextlib.suppress(ImproperError):
+            evidence[row] = fit.log_evidence
+        try:
+            pointwise[name] = fit.loo().pointwise
+        except ImproperError as refusal:
+            refusals.append(refusal)
+    if not pointwise and np.isnan(evidence).all():
+        raise refusals[0]
+    scores = np.full((len(fits), 4), np.nan)
+    for row, name in enumerate(fits):
+        if name in pointwise:
+            best = max(pointwise, key=lambda other: pointwise[other].sum())
+            values = _paired(pointwise, name, best)
+            gaps = values - pointwise[best].to_numpy()
+            scores[row] = values.sum(), error_of_sum(values), gaps.sum(), error_of_sum(gaps)
+    index = pd.Index(list(fits), name="model", tupleize_cols=False)
+    table = pd.DataFrame(scores, index=index, columns=["elpd", "se", "elpd_diff", "diff_se"])
+    table = table.assign(log_evidence=evidence, probability=special.softmax(evidence))
+    return table.sort_values(["elpd", "log_evidence"], ascending=False)
+
+
+def _paired(pointwise: Mapping[Hashable, Series], name: Hashable, best: Hashable) -> Floats:
+    """Return one model's values in the order of another's units."""
+    values, units = pointwise[name], pointwise[best].index
+    if values.index.equals(units):
+        return floats(values)
+    alike = len(values) == len(units) and values.index.is_unique and units.is_unique
+    if alike and ((order := values.index.get_indexer(units)) >= 0).all():
+        return floats(values)[order]
+    raise DataError(
+        f"{name!r} and {best!r} leave out different units ({len(values):,}, such as {values.index[0]!r}, and "
+        f"{len(units):,}, such as {units[0]!r}). Give both the same group=, or use bayes_factor."
+    )

@@ -2,20 +2,31 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.data.partitions import Statistics
-from bayesreg.errors import ImproperError, public, warn
-from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.errors import DataError, ImproperError, check_probability, public, warn
+from bayesreg.inference.diagnostics import SEED, Diagnostics
 from bayesreg.posteriors.families import Family
+from bayesreg.posteriors.transformed import Elementwise
 from bayesreg.report.summary import Summary, facts_section
+from bayesreg.results.checks import Check, check
+from bayesreg.results.density_plots import Names
 from bayesreg.results.estimator import Estimator, Options
-from bayesreg.results.table import Series, Table
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg.results.export import to_datatree
+from bayesreg.results.loo import LeaveOneOut, leave_one_out
+from bayesreg.results.plotting import default_kind, plot
+from bayesreg.results.sensitivity import sensitivity
+from bayesreg.results.table import Seed, Series, Table
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 #: The label of the one row of ``new_group``.
 NEW_GROUP = "new group"
@@ -129,11 +140,27 @@ class Results(Table, ABC):
     def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
         """Return the units-by-points log probability of each unit's rows, as `Outcomes` has them."""
         outcomes = self._outcomes()
-        return outcomes.given(points, units).log_pdf(outcomes.observed.to_numpy()[units, None])
+        return outcomes.given(points, units).log_pdf(floats(outcomes.observed)[units, None])
 
     def _held_out(self) -> "Series | None":
         """Return each unit's exact log probability given the others, or None to estimate it from draws."""
         return None
+
+    def _log_posterior(self, points: Floats) -> Floats | None:
+        """Return the unnormalised log density of two parameters, or None to have it estimated from draws."""
+        return None
+
+    def _dose_response(self, dose: Hashable | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Return the curve's ``summary_frame``, and the data's ``raw`` and ``size``, both indexed by dose."""
+        raise ValueError('A dose-response plot needs a BayesLogit with a numeric predictor. Try "forest".')
+
+    def _quantity(self) -> str:
+        """Return what a group's parameter is called on an axis."""
+        return self._describe().outcome
+
+    def _default_plot(self) -> str:
+        """Return the kind of plot that the estimator's field expects."""
+        return default_kind(self)
 
     @public
     def predict(self, new: Any) -> Any:
@@ -146,6 +173,95 @@ class Results(Table, ABC):
         parts = [self._statistics, self.model._reduce(more, self._options.missing)]
         results: Self = self.model._infer(type(self._statistics).merge(parts), self._options)
         return results
+
+    def _need_data(self, call: str) -> None:
+        if not self.nobs:
+            raise DataError(f"{call} needs data, and these results are of the prior alone.")
+
+    @public
+    def loo(self) -> LeaveOneOut:
+        """Return how well each group (a row, where there are no groups) is predicted from the others.
+
+        The group's own parameter is integrated out. The answer has ``elpd``, ``se`` and ``pointwise``.
+        It is exact for closed forms and quadrature; from draws it is Pareto-smoothed, with ``pareto_k``.
+        """
+        self._need_data("loo")
+        return leave_one_out(self)
+
+    @public
+    def check(self, alpha: float = 0.05) -> Check:
+        """Return posterior predictive checks for overdispersion, lack of fit and outlying groups.
+
+        Print the answer, or read its ``passed``, ``tests``, ``outliers`` and ``units``.
+
+        Parameters
+        ----------
+        alpha : float
+            The rate of false alarms allowed for the tests together, and for the outliers together.
+        """
+        check_probability("alpha", alpha)
+        self._need_data("check")
+        return check(self, alpha)
+
+    @public
+    def sensitivity(self, of: Callable[[Any], Table] | None = None, /, **priors: Any) -> pd.DataFrame:
+        """Return the estimates under the ``fitted`` prior and under each named one, side by side.
+
+        Parameters
+        ----------
+        of : callable, optional
+            Picks the table to compare from each fit, as ``lambda results: results.groups`` does.
+        **priors
+            Each value is a prior, or a dict of the model's options such as ``{"tau": ..., "prior": ...}``.
+            A name that is itself an option, as in ``tau=...``, sets that option. With none, the priors
+            in force are tried at twice (``weaker``) and at half (``stronger``) their spread.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``mean, sd, lower, median, upper``, with a row for each parameter under each
+            prior. For a column to each prior, use ``["mean"].unstack()``.
+        """
+        return sensitivity(self, of, priors)
+
+    @public
+    def plot(
+        self,
+        kind: str | None = None,
+        ax: "Axes | None" = None,
+        *,
+        rows: Names = None,
+        transform: Elementwise | None = None,
+        dose: Hashable | None = None,
+    ) -> "Axes":
+        """Draw a Matplotlib plot, and return its axes.
+
+        Parameters
+        ----------
+        kind : str, optional
+            ``"posterior"`` (with the prior and the normal approximation), ``"joint"`` (contours),
+            ``"hyperposterior"``, ``"forest"``, ``"caterpillar"``, ``"shrinkage"``, ``"funnel"``,
+            ``"dose-response"`` or ``"check"``. The default is the one that the estimator's field expects.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, in a new figure.
+        rows : label or list, optional
+            The parameters or groups to show, in a posterior, joint, forest or caterpillar plot.
+        transform : callable, optional
+            A monotone function for a forest or caterpillar plot, such as ``np.exp`` for odds ratios.
+        dose : str, optional
+            The column along a dose-response plot.
+        """
+        options = {"rows": rows, "transform": transform, "dose": dose}
+        return plot(self, self._default_plot() if kind is None else kind, ax, options)
+
+    @public
+    def to_datatree(self, draws: int = 1_000, rng: Seed = SEED) -> Any:
+        """Return an ``xarray.DataTree`` for ArviZ, with four chains of ``draws`` independent draws each.
+
+        ``posterior`` has the parameters and ``groups``. ``log_likelihood``, ``posterior_predictive`` and
+        ``observed_data`` are by the units of `loo`, with each group's own parameter integrated out.
+        """
+        return to_datatree(self, draws, rng)
 
     @public
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = 20) -> Summary:

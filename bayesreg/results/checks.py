@@ -1,0 +1,251 @@
+"""Posterior predictive checks. Replicates draw each unit's parameter afresh, to test the population too."""
+
+import contextlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.errors import ImproperError
+from bayesreg.inference.diagnostics import SEED
+from bayesreg.posteriors.counts import Count
+from bayesreg.posteriors.families import Family
+from bayesreg.report import text
+from bayesreg.report.summary import Section, Summary
+from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks, in_threads
+
+if TYPE_CHECKING:
+    from bayesreg.results.results import Outcomes, Results
+
+_CELLS_AT_ONCE = 2**17
+_BINS = 10
+_OUTLIERS_SHOWN = 10
+_FINDINGS = {
+    "dispersion": "The outcomes vary more than the model allows: overdispersion, or lack of fit.",
+    "lack of fit": "The residuals follow the expected values: the mean is misshapen, or depends on size.",
+    "zeros": "There are more zeros than the model allows.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Check:
+    """A fit's posterior predictive checks.
+
+    Attributes
+    ----------
+    tests : DataFrame
+        Each statistic's mean for the ``observed`` and the ``replicated`` data, and the ``p_value`` that
+        a replicate's is as large. ``dispersion`` is the mean squared Pearson residual, ``lack of fit``
+        the same after summing within tenths of the expected values, relative to the dispersion,
+        and ``zeros`` their number. A test that cannot tell anything of these data is left out.
+    units : DataFrame
+        Each group's (or row's) ``observed`` and ``expected`` outcome, and its predictive ``sd``; the
+        two-sided ``p_value`` of that outcome given all the other units; and whether it is an ``outlier``.
+    alpha : float
+        Of data that the model did generate, at most about this share fails a test, and at most about
+        this share has an outlier.
+    """
+
+    tests: pd.DataFrame
+    units: pd.DataFrame
+    alpha: float
+
+    @property
+    def failed(self) -> list[str]:
+        """The names of the tests that the model fails."""
+        return list(self.tests.index[self.tests["p_value"] < self.alpha / len(self.tests)])
+
+    @property
+    def outliers(self) -> pd.DataFrame:
+        """The outlying rows of ``units``, the most surprising first."""
+        return self.units[self.units["outlier"].to_numpy()].drop(columns="outlier").sort_values("p_value")
+
+    @property
+    def passed(self) -> bool:
+        """Whether no test failed and no unit is an outlier."""
+        return not self.failed and not self.units["outlier"].any()
+
+    def summary(self) -> Summary:
+        """Return the checks for print, with ``as_text()``, ``as_html()`` and ``as_latex()``."""
+        outliers, findings = self.outliers, [_FINDINGS[name] for name in self.failed]
+        tables = [_section(self.tests, "test")]
+        if len(outliers):
+            tables.append(_section(outliers.head(_OUTLIERS_SHOWN), "outlier"))
+            findings.append(f"Outlying, allowing for their number: {len(outliers):,} of {len(self.units):,}.")
+        return Summary(
+            f"Posterior predictive checks of {len(self.units):,} units",
+            tables,
+            {"Findings": findings or ["No sign of overdispersion, lack of fit or outliers."]},
+        )
+
+    def __repr__(self) -> str:
+        return self.summary().as_text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().as_html()
+
+
+def _section(frame: pd.DataFrame, title: str) -> Section:
+    rows = [[text.label(name), *map(text.number, values)] for name, *values in frame.itertuples()]
+    return Section(rows, [title, *frame.columns])
+
+
+def _draws(units: int, cells: int, fewest: int, most: int) -> int:
+    """The more units there are, the less the shared parameters vary, and the fewer draws are needed."""
+    return int(np.clip(cells // units, fewest, most))
+
+
+def _unit_blocks(units: int, draws: int) -> list[Ints]:
+    return [np.arange(block.start, block.stop) for block in blocks(units, _CELLS_AT_ONCE // draws)]
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """Each unit's predictive ``mean`` and ``sd``, and whether all are counts, or even ``binary``."""
+
+    mean: Floats
+    sd: Floats
+    counts: bool
+    binary: bool
+
+    @staticmethod
+    def of(outcomes: "Outcomes", rng: np.random.Generator) -> "Expectations":
+        """Average the outcomes' moments over the posterior."""
+        size = len(outcomes.observed)
+        points = outcomes.draw(_draws(size, 2_000_000, 20, 4_000), rng)
+
+        def moments(units: Ints) -> Floats:
+            family = outcomes.given(points, units)
+            mean, variance = np.broadcast_arrays(*family.moments())
+            most = np.broadcast_to(family.most if isinstance(family, Count) else np.nan, mean.shape)
+            return np.stack([mean.mean(1), np.sqrt(variance.mean(1) + mean.var(1)), most[:, 0]])
+
+        mean, sd, most = np.hstack(in_threads(moments, _unit_blocks(size, len(points))))
+        return Expectations(mean, sd, not np.isnan(most[0]), bool(most.max() <= 1))
+
+    def bins(self, count: int) -> Ints:
+        """Cut the units, by mean and then sd, into at most ``count`` bins. Like units share a bin."""
+        order = np.lexsort([self.sd, self.mean])
+        new = np.r_[True, (np.diff(self.mean[order]) != 0) | (self.sd[order][1:] != self.sd[order][:-1])]
+        first_alike = np.maximum.accumulate(np.where(new, np.arange(len(order)), 0))
+        bins = np.empty_like(order)
+        bins[order] = first_alike * count // len(order)
+        return bins
+
+
+def _tests(outcomes: "Outcomes", expected: Expectations, rng: np.random.Generator) -> pd.DataFrame:
+    """Compare each statistic of the data with that of a replicate, at each draw of the shared parameters."""
+    observed, bins = floats(outcomes.observed), expected.bins(_BINS)
+    points = outcomes.draw(_draws(len(observed), 2_000_000, 200, 4_000), rng)
+
+    def sums(job: tuple[Ints, np.random.Generator]) -> Floats:
+        """Return data-and-replicate by bins by draws sums of residuals, squares, zeros and units."""
+        units, rng = job
+        family = outcomes.given(points, units)
+        mean, variance = family.moments()
+        both = np.stack(np.broadcast_arrays(observed[units, None], family.sample(rng)))
+        varies = np.broadcast_to((variance > 0) & np.isfinite(variance), both.shape)
+        residuals = np.where(varies, (both - mean) / np.sqrt(variance), 0.0)
+        # A single trial's Pearson residual is very skewed, so those are summed before they are scaled.
+        weight = np.sqrt(variance) * varies if expected.binary else varies * 1.0
+        member = (bins[units] == np.arange(_BINS)[:, None]) * 1.0
+        terms = residuals * weight, weight**2, residuals**2, varies * 1.0, (both == 0) * 1.0
+        return np.stack([member @ term for term in terms])
+
+    parts = _unit_blocks(len(observed), len(points))
+    jobs = list(zip(parts, rng.spawn(len(parts)), strict=True))
+    total, spread, squares, count, zeros = sum(
+        (np.sum(in_threads(sums, jobs[batch]), axis=0) for batch in blocks(len(jobs), 16)), np.zeros(1)
+    )
+    dispersion = squares.sum(1) / np.maximum(count.sum(1), 1)
+    binned = (total**2 / np.where(spread > 0, spread, 1)).sum(1) / np.maximum((spread > 0).sum(1), 1)
+    if expected.binary:  # such outcomes cannot be overdispersed, and their zeros are fitted
+        statistics = {"lack of fit": binned}
+    else:
+        statistics = {"dispersion": dispersion}
+        if len(observed) >= 2 * _BINS and bins.any():  # or the bins would say no more than the units
+            statistics["lack of fit"] = binned / np.where(dispersion > 0, dispersion, 1)
+        if expected.counts and zeros.any():
+            statistics["zeros"] = zeros.sum(1)
+    rows = [
+        [data.mean(), again.mean(), (1 + np.count_nonzero(again >= data * (1 - 1e-12))) / (1 + len(points))]
+        for data, again in statistics.values()
+    ]
+    return pd.DataFrame(rows, index=list(statistics), columns=["observed", "replicated", "p_value"])
+
+
+def _log_tails(family: Family, observed: Floats) -> Floats:
+    """Return the log of P(Y <= observed) and of P(Y >= observed)."""
+    return np.log([family.cdf(observed), family.sf(observed - family.discrete)])
+
+
+def _surprises(results: "Results", outcomes: "Outcomes", rng: np.random.Generator) -> Floats:
+    """Return each unit's two-sided tail probability, under the posterior that the other units give."""
+    observed = floats(outcomes.observed)
+    points = outcomes.draw(_draws(len(observed), 100_000, 8, 2_000), rng)
+
+    def reweighted(units: Ints) -> Floats:
+        """Weight each draw by one over the unit's probability, which takes the unit out."""
+        family = outcomes.given(points, units)
+        log_weights = special.log_softmax(-np.maximum(family.log_pdf(observed[units, None]), -1e300), axis=1)
+        tails = special.logsumexp(_log_tails(family, observed[units, None]) + log_weights, axis=2)
+        return np.stack([tails.min(axis=0), np.exp(2 * log_weights).sum(axis=1) * len(points)])
+
+    log_tail, unevenness = np.hstack(in_threads(reweighted, _unit_blocks(len(observed), len(points))))
+    # A gross outlier moves the posterior too far for weights to move it back. But a tail over its own
+    # density is tame, so its posterior mean times the exact held-out probability is still accurate.
+    (units,) = np.nonzero((unevenness > 4) & (log_tail < np.log(0.05)))
+    with contextlib.suppress(ImproperError):
+        exact = results._held_out() if len(units) else None
+        if exact is not None and exact.index.equals(outcomes.observed.index):
+            ratios = _log_tails(outcomes.given(points, units), observed[units, None])
+            ratios = np.nan_to_num(ratios - results._log_likelihood(points, units), nan=-np.inf)
+            means = special.logsumexp(ratios, axis=2).min(axis=0) - np.log(len(points))
+            log_tail[units] = means + floats(exact)[units]
+    return floats(np.minimum(2 * np.exp(np.nan_to_num(log_tail)), 1))
+
+
+def check(results: "Results", alpha: float) -> Check:
+    """Return the answer of `Results.check`."""
+    outcomes, rng = results._outcomes(), np.random.default_rng(SEED)
+    expected, p_values = Expectations.of(outcomes, rng), _surprises(results, outcomes, rng)
+    # Benjamini and Hochberg's rule: where no unit is an outlier, any is flagged with probability alpha.
+    ordered = np.sort(p_values)
+    cutoff = ordered[ordered <= alpha * np.arange(1, len(ordered) + 1) / len(ordered)].max(initial=-1)
+    columns = {
+        "observed": floats(outcomes.observed),
+        "expected": expected.mean,
+        "sd": expected.sd,
+    }
+    units = pd.DataFrame(columns | {"p_value": p_values}, index=outcomes.observed.index)
+    return Check(_tests(outcomes, expected, rng), units.assign(outlier=p_values <= cutoff), alpha)
+
+
+def ordered_residuals(outcomes: "Outcomes") -> tuple[Floats, Floats]:
+    """Return the data's ordered residuals, and the 2.5%, 50% and 97.5% points of replicates' at each place.
+
+    Binary outcomes are first summed in bins of like expectation.
+    """
+    rng, size = np.random.default_rng(SEED), len(outcomes.observed)
+    expected = Expectations.of(outcomes, rng)
+    (units,) = np.nonzero((expected.sd > 0) & np.isfinite(expected.sd))
+    bins = expected.bins(min(max(size // 20, 3), 40)) if expected.binary else np.arange(size)
+    bins = np.unique(bins[units], return_inverse=True)[1]
+    sd = np.sqrt(np.bincount(bins, expected.sd[units] ** 2))
+    # Of very many residuals, the plot keeps more of the extreme ones than of the middle.
+    places = special.ndtr(np.linspace(-5, 5, 600)) * len(sd) if len(sd) > 200 else np.arange(len(sd))
+    places = np.unique(places.astype(np.intp))
+
+    def ordered(values: Floats) -> Floats:
+        return np.sort(np.bincount(bins, values - expected.mean[units]) / sd)[places]
+
+    points = outcomes.draw(_draws(size, 2_000_000, 40, 1_000), rng)
+    replicates = [
+        ordered(values)
+        for block in blocks(len(points), _CELLS_AT_ONCE // size)
+        for values in outcomes.given(points[block], units).sample(rng).T
+    ]
+    return ordered(floats(outcomes.observed)[units]), np.quantile(replicates, [0.025, 0.5, 0.975], axis=0)

@@ -1,0 +1,172 @@
+"""What the plots of densities show: one parameter's curves, or two parameters' contours."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.errors import ImproperError
+from bayesreg.inference.diagnostics import SEED
+from bayesreg.priors import Univariate
+from bayesreg.report import plots
+from bayesreg.results.contrasts import position
+from bayesreg.results.table import Table
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+    from bayesreg.results.results import Results
+
+#: A plot whose data are chosen, and the number of labelled rows for which it needs room.
+Drawing = tuple[Callable[["Axes"], None], int]
+Names = Hashable | Sequence[Hashable] | None
+
+_MOST_CURVES = 6
+_CELLS = 120
+
+
+def chosen_rows(results: "Results", rows: Names, default: Table) -> tuple[Table, Ints]:
+    """Return the table, of parameters or else of groups, that has the ``rows`` named, and their positions."""
+    if rows is None:
+        return default, np.arange(len(default))
+    names = list(rows) if isinstance(rows, list | pd.Index | np.ndarray) else [rows]
+    if not names:
+        raise ValueError("rows must name at least one parameter or group.")
+    groups = results._group_table()
+    table = results if groups is None or names[0] in results.index else groups
+    if names[0] not in table.index:  # suggest the nearest of both kinds
+        position(pd.Index([*results.index[:1_000], *table.index[:1_000]], tupleize_cols=False), names[0])
+    return table, np.array([position(table.index, name) for name in names])
+
+
+def _at(table: Table, row: int, method: str, x: Floats) -> Floats:
+    return floats(getattr(table._marginals.take(np.full(len(x), row)), method)(x))
+
+
+def _approximation(results: "Results") -> Table | None:
+    with contextlib.suppress(ImproperError):
+        return results.normal_approximation() if results.nobs else None
+    return None
+
+
+def _prior_density(results: "Results", table: Table, row: int, x: Floats) -> Floats | None:
+    """Return a row's prior density; None if it is improper, or was estimated."""
+    with contextlib.suppress(ValueError):
+        model, name = results._widened(1.0), table.index[row]  # with its defaults spelt out
+        if name in ("tau", "sigma") and isinstance(prior := getattr(model, str(name), None), Univariate):
+            lower, upper = prior.support
+            density = np.exp(prior.log_density(x) - prior.log_positive_mass())
+            return np.where((lower <= x) & (x <= upper), density, 0.0)
+        alone = model.prior_only()
+        if table is results and name in alone.index:
+            return _at(alone, position(alone.index, name), "pdf", x)
+        if table is results._group_table():
+            new = alone.new_group
+            return _at(new, position(new.index, name[-1]) if len(new) > 1 else 0, "pdf", x)
+    return None
+
+
+def _points(table: Table, row: int, count: int) -> Floats:
+    """Return the centres of cells that show a row's bulk, however heavy its tails, within its support."""
+    levels = np.array([[0, 0.001, 0.1, 0.9, 0.999, 1]])
+    least, low, first, last, high, most = table._marginals.take(np.array([row])).quantile(levels)[0]
+    if not first < last:
+        raise ValueError(f"{table.index[row]!r} has no spread, so it has no density. Try a forest plot.")
+    low, high = max(low, first - 2 * (last - first)), min(high, last + 2 * (last - first))
+    low, high = max(low - (high - low) / 8, least), min(high + (high - low) / 8, most)
+    return floats(low + (high - low) * (np.arange(count) + 0.5) / count)
+
+
+def posterior(results: "Results", *, rows: Names = None) -> Drawing:
+    table, chosen = chosen_rows(results, rows, results)
+    if rows is None and (results._group_table() is not results or len(chosen) > _MOST_CURVES):
+        chosen = chosen[:1]  # parameters have units of their own
+    if len(chosen) > _MOST_CURVES:
+        raise ValueError(f"More than {_MOST_CURVES} densities cannot be told apart. Try a forest plot.")
+    normal, curves = _approximation(results) if table is results else None, {}
+    for row in chosen.tolist():
+        x, name = _points(table, row, 300), table.index[row]
+        heights = {"posterior": _at(table, row, "pdf", x)}
+        prior = _prior_density(results, table, row, x) if results.nobs else None
+        if prior is not None and prior.max() > 1e-4 * np.median(heights["posterior"]):
+            heights["prior"] = prior
+        if normal is not None and name in normal.index:
+            heights["normal approximation"] = _at(normal, position(normal.index, name), "pdf", x)
+        curves[name] = x, heights
+    return partial(plots.densities, curves=curves), 0
+
+
+def _smoothed(shown: Floats) -> Floats:
+    """Return y-by-x masses from draws' cell positions, smoothed along their own axes to keep a ridge thin."""
+    from scipy.signal import fftconvolve
+
+    cells = np.rint(shown).astype(np.intp) @ [1, _CELLS]
+    counts = floats(np.bincount(cells, minlength=_CELLS**2)).reshape(_CELLS, _CELLS)
+    offsets = np.stack(np.meshgrid(*[np.arange(-25, 26)] * 2), axis=-1)
+    distance = np.sum(offsets @ np.linalg.inv(np.cov(shown.T) + 10 * np.eye(2)) * offsets, axis=-1)
+
+    def smoothed(width: float) -> Floats:
+        """Divide by the part of the window that is on the plot, which keeps the density up at a bound."""
+        window = np.exp(-0.5 * distance / width**2)
+        total, cover = (fftconvolve(values, window, "same") for values in (counts, np.ones_like(counts)))
+        return floats(np.maximum(total / cover, 0))
+
+    # Where draws are few, a wider window steadies the contours.
+    sharp, broad = smoothed(0.12), smoothed(0.25)
+    return floats(broad + (sharp - broad) * broad / (broad + 20))
+
+
+def _contours(results: "Results", table: Table, pair: Ints, normal: Table | None) -> Drawing:
+    names, (x, y) = table.index[pair].tolist(), (_points(table, row, _CELLS) for row in pair.tolist())
+    points = np.stack(np.meshgrid(x, y), axis=-1)
+    draws = table._joint.sample(300_000, np.random.default_rng(SEED), pair)
+    cells = (draws - points[0, 0]) / (points[1, 1] - points[0, 0])
+    shown = cells[((cells > -0.5) & (cells < _CELLS - 0.5)).all(axis=1)]
+    whole = table is results and len(results) == 2
+    exact = results._log_posterior(points.reshape(-1, 2)[:, np.argsort(pair)]) if whole else None
+    mass = _smoothed(shown) if exact is None else special.softmax(exact).reshape(_CELLS, _CELLS)
+    mass *= len(shown) / len(draws) / mass.sum()
+    ordered = np.sort(mass, axis=None)[::-1]
+    at = np.searchsorted(np.cumsum(ordered), plots.CONTOURS)
+    surfaces = {"posterior": (mass, ordered[at[at < len(ordered)]])}
+    if normal is not None and all(name in normal.index for name in names):
+        at = np.array([position(normal.index, name) for name in names])
+        covariance = _pair_covariance(normal, at)
+        if np.linalg.det(covariance) > 1e-12 * np.diag(covariance).prod():
+            offsets = points - normal.params.to_numpy()[at]
+            distance = np.sum(offsets @ np.linalg.inv(covariance) * offsets, axis=-1)
+            surfaces["normal approximation"] = distance, -2 * np.log1p(-plots.CONTOURS)
+    return partial(plots.contours, x=x, y=y, surfaces=surfaces, names=names), 0
+
+
+def _pair_covariance(normal: Table, pair: Ints) -> Floats:
+    if len(normal) <= 1_000:
+        return floats(normal.cov_params().to_numpy()[np.ix_(pair, pair)])
+    return floats(np.cov(normal._joint.sample(100_000, np.random.default_rng(SEED), pair).T))
+
+
+def joint(results: "Results", *, rows: Names = None) -> Drawing:
+    table, pair = chosen_rows(results, rows, results)
+    if len(set(pair := pair[:2] if rows is None else pair)) != 2 or len(pair) != 2:
+        raise ValueError('A joint plot needs two parameters or two groups. For one, use "posterior".')
+    return _contours(results, table, pair, _approximation(results) if table is results else None)
+
+
+def hyperposterior(results: "Results") -> Drawing:
+    if (table := getattr(results, "hyperposterior", None)) is not None:
+        return partial(plots.heat_map, table=table), 0
+    groups = results._group_table()
+    if groups is None or groups is results or not len(groups):
+        raise ValueError(
+            'This fit learns no population of groups, so it has no hyperparameters. Try "posterior".'
+        )
+    # The population's centre comes first, and its spread after any coefficients.
+    spreads = [row for row, name in enumerate(results.index) if str(name).startswith(("tau", "rho", "cv"))]
+    if len(results) == 1:
+        return posterior(results)
+    return _contours(results, results, np.array([0, max(spreads[0], 1) if spreads else 1]), None)

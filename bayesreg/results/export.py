@@ -1,0 +1,87 @@
+"""Draws, log likelihood and data, laid out as ArviZ takes them."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.groups import Labels
+from bayesreg.errors import ImproperError, optional_import
+from bayesreg.report import text
+from bayesreg.results.table import Seed, check_cells
+from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.threads import blocks
+
+if TYPE_CHECKING:
+    from bayesreg.results.results import Results
+
+_CHAINS = 4
+_CELLS_AT_ONCE = 2**18
+_RESERVED = ("chain", "draw", "group", "unit", "groups")
+
+
+def _names(labels: Labels, taken: tuple[str, ...] = ()) -> list[str]:
+    """Return labels as distinct names that a tree of files can hold, which rules out a slash."""
+    seen, names = Counter(taken), []
+    for name in (text.label(label).replace("/", "|") for label in labels):
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return names
+
+
+def _coordinate(labels: Labels) -> Any:
+    plain = labels.is_unique and isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM"
+    return labels.to_numpy() if plain else np.array(_names(labels), dtype=object)
+
+
+def to_datatree(results: "Results", draws: int, rng: Seed) -> Any:
+    """Return the answer of `Results.to_datatree`."""
+    xarray = optional_import("xarray", extra="xarray")
+    if not isinstance(draws, int | np.integer) or draws < 1:
+        raise ValueError(f"draws must be a whole number, at least 1, not {draws!r}.")
+    # Equal seeds give draws that belong together, since each table draws what they share first.
+    size, seed = _CHAINS * int(draws), int(np.random.default_rng(rng).integers(2**63))
+    groups = results._group_table()
+    try:
+        outcomes = results._outcomes() if results.nobs else None
+    except ImproperError:  # an unpooled group under an improper prior has no predictive distribution
+        outcomes = None
+    width = (len(results) if groups is None else len(groups)) + (
+        2 * len(outcomes.observed) if outcomes else 0
+    )
+    check_cells(size, width, "values", "Ask for fewer draws.")
+
+    def dataset(variables: dict[str, tuple[Floats, list[str]]], **coordinates: Any) -> Any:
+        """Deal independent draws into chains, which ArviZ's diagnostics need."""
+        dealt = {
+            name: (["chain", "draw", *dims], values.reshape(_CHAINS, draws, *values.shape[1:]))
+            for name, (values, dims) in variables.items()
+        }
+        attributes = {"inference_library": "bayesreg", "method": results.diagnostics.method}
+        return xarray.Dataset(
+            dealt, {"chain": range(_CHAINS), "draw": range(draws), **coordinates}, attributes
+        )
+
+    variables: dict[str, tuple[Floats, list[str]]] = {}
+    coordinates = {}
+    if groups is not results:
+        columns = results.sample(size, seed).to_numpy().T
+        variables = {name: (x, []) for name, x in zip(_names(results.index, _RESERVED), columns, strict=True)}
+    if groups is not None and len(groups):
+        variables["groups"] = groups.sample(size, seed).to_numpy(), ["group"]
+        coordinates["group"] = _coordinate(groups.index)
+    tree = {"posterior" if results.nobs else "prior": dataset(variables, **coordinates)}
+    if outcomes:
+        generator, observed = np.random.default_rng(seed), outcomes.observed
+        points, unit = outcomes.draw(size, generator), _coordinate(observed.index)
+        log_likelihood, replicates = np.empty((2, size, len(observed)))
+        for block in blocks(len(observed), _CELLS_AT_ONCE // size):
+            units = np.arange(block.start, block.stop)
+            log_likelihood[:, block] = results._log_likelihood(points, units).T
+            replicates[:, block] = outcomes.given(points, units).sample(generator).T
+        (name,) = _names(pd.Index([results._describe().outcome]), _RESERVED)
+        tree["log_likelihood"] = dataset({name: (log_likelihood, ["unit"])}, unit=unit)
+        tree["posterior_predictive"] = dataset({name: (replicates, ["unit"])}, unit=unit)
+        tree["observed_data"] = xarray.Dataset({name: ("unit", observed.to_numpy(copy=True))}, {"unit": unit})
+    return xarray.DataTree.from_dict(tree)

@@ -1,0 +1,102 @@
+"""Leave-one-out cross-validation: exact where the fit knows how, and else Pareto-smoothed."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.errors import warn
+from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
+from bayesreg.inference.psis import MOST_PARETO_K, pareto_smooth
+from bayesreg.report import text
+from bayesreg.results.table import Series
+from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks, in_threads
+
+if TYPE_CHECKING:
+    from bayesreg.results.results import Results
+
+_CELLS_AT_ONCE = 2**18
+_AFFORDABLE_CELLS = 20_000_000
+_FEWEST_DRAWS = 200
+_EVEN_WEIGHTS = 0.1  # log weights with a smaller sd need no more than the fewest draws
+
+
+@dataclass(frozen=True, repr=False)
+class LeaveOneOut:
+    """How well a model predicts each unit (a group, or a row where there are none) from all the others.
+
+    Attributes
+    ----------
+    pointwise : Series
+        Each unit's log probability given the others, with its own parameter integrated out.
+    pareto_k : Series or None
+        For an estimate from draws, each unit's Pareto k: above 0.7, its estimate cannot be trusted.
+        None where the values are exact.
+    """
+
+    pointwise: Series
+    pareto_k: "Series | None" = None
+
+    @property
+    def elpd(self) -> float:
+        """The expected log predictive density: the sum of ``pointwise``. Higher is better."""
+        return float(floats(self.pointwise).sum())
+
+    @property
+    def se(self) -> float:
+        """The standard error of ``elpd``, from the spread among units."""
+        return error_of_sum(floats(self.pointwise))
+
+    def __repr__(self) -> str:
+        how = "exact" if self.pareto_k is None else f"Pareto-smoothed, largest k {self.pareto_k.max():.2f}"
+        worst = self.pointwise.nsmallest(3).items()
+        return (
+            f"Leave-one-out over {len(self.pointwise):,} units ({how})\n"
+            f"elpd {self.elpd:.2f}, standard error {self.se:.2f}\n"
+            f"Worst predicted: {', '.join(f'{text.label(name)} ({value:.2f})' for name, value in worst)}"
+        )
+
+
+def error_of_sum(terms: Floats) -> float:
+    """Return the standard error of a sum of independent terms; ``nan`` for a single one."""
+    return math.sqrt(len(terms) * np.var(terms, ddof=1)) if len(terms) > 1 else math.nan
+
+
+def leave_one_out(results: "Results") -> LeaveOneOut:
+    """Return the answer of `Results.loo`."""
+    if (exact := results._held_out()) is not None:
+        return LeaveOneOut(exact.rename("elpd"))
+    outcomes = results._outcomes()
+    labels, rng = outcomes.observed.index, np.random.default_rng(SEED)
+
+    def estimate(units: Ints, draws: int) -> Floats:
+        """Return each unit's log probability, its Pareto k, and the sd of its log weights."""
+        points = outcomes.draw(draws, rng)
+
+        def solve(block: slice) -> Floats:
+            log_likelihood = results._log_likelihood(points, units[block])
+            log_weights, k = pareto_smooth(-log_likelihood)
+            total = special.logsumexp(log_weights, axis=1)
+            values = special.logsumexp(log_weights + log_likelihood, axis=1) - total
+            return np.stack([values, k, log_likelihood.std(axis=1)])
+
+        return np.hstack(in_threads(solve, blocks(len(units), _CELLS_AT_ONCE // draws)))
+
+    # Among many units few move the posterior, so only those few get every draw.
+    draws = int(np.clip(_AFFORDABLE_CELLS // len(labels), _FEWEST_DRAWS, EFFECTIVE_DRAWS))
+    found = estimate(np.arange(len(labels)), draws)
+    if draws < EFFECTIVE_DRAWS:
+        (doubtful,) = np.nonzero((found[1] > 0.5) | (found[2] > _EVEN_WEIGHTS))
+        if len(doubtful):
+            found[:, doubtful] = estimate(doubtful, EFFECTIVE_DRAWS)
+    if len(bad := labels[(found[1] > MOST_PARETO_K) & (found[2] > _EVEN_WEIGHTS)]):
+        warn(
+            f"Pareto k is above {MOST_PARETO_K} for {len(bad):,} of {len(labels):,} units, first "
+            f"{bad[:5].tolist()}. They move the posterior too far to be left out by reweighting, so their "
+            "values are too high: refit without each, and use predictive."
+        )
+    return LeaveOneOut(pd.Series(found[0], labels, name="elpd"), pd.Series(found[1], labels, name="pareto_k"))
