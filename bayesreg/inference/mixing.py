@@ -29,7 +29,7 @@ def mix(rule: Rule, conditionals: Conditionals, size: int) -> Marginals:
     """Return the marginals of ``size`` rows, with the hyperparameters integrated out over ``rule``."""
     whole = Mixture(rule.weights, _Deferred(conditionals, rule.points), np.arange(size), rule.edge)
     if math.isfinite(rule.diagnostics.effective_draws):  # no use solving far below the Monte Carlo error
-        return Mixture(whole.weights, whole.components, whole.rows, tolerance=3e-4)
+        return Mixture(whole.weights, whole.components, whole.rows, whole.edge, tolerance=3e-4)
     if type(rule) is Rule or not size or (rule.resolves_groups and size * len(rule) <= _CHEAP_CELLS):
         return whole
     return _Compacted(rule, conditionals, whole)
