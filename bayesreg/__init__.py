@@ -4,6 +4,7 @@ from bayesreg import datasets, priors
 from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperError
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.models.hier_beta_binomial import HierBetaBinomial
+from bayesreg.models.hier_normal import HierNormal
 from bayesreg.models.poisson_gamma import PoissonGamma
 from bayesreg.results.comparison import bayes_factor, compare
 from bayesreg.results.results import Results
@@ -16,6 +17,7 @@ __all__ = [
     "DataWarning",
     "Diagnostics",
     "HierBetaBinomial",
+    "HierNormal",
     "ImproperError",
     "PoissonGamma",
     "Results",

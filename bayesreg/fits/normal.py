@@ -1,0 +1,238 @@
+"""What a normal hierarchy answers, whether its sds were integrated over or plugged in."""
+
+from abc import ABC
+from collections.abc import Hashable
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.frames import as_frame, has_column
+from bayesreg.data.groups import Key, Labels, factorize, key_columns, locate, row_labels
+from bayesreg.data.measurements import Columns, Measurements
+from bayesreg.data.rows import Rows, is_blank
+from bayesreg.errors import DataError, ImproperError, public, suggestion
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.held_out import held_out
+from bayesreg.likelihoods.normal.approximation import at_the_mode, likelihood_of
+from bayesreg.likelihoods.normal.posterior import Posterior, Targets
+from bayesreg.likelihoods.normal.units import Units
+from bayesreg.results.estimator import Estimator, Options
+from bayesreg.results.results import NEW_GROUP, Outcomes, Results
+from bayesreg.results.table import Series, Table
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+
+def coefficient_names(statistics: Measurements) -> list[str]:
+    """Return the terms' names; an intercept alone is ``mu``."""
+    assert statistics.encoder is not None
+    encoder = statistics.encoder
+    names = ["mu"] if encoder.intercept and len(encoder.names) == 1 else list(encoder.names)
+    for name in {"tau", "sigma"}.intersection(names):
+        raise DataError(f"The covariate {name!r} has the name of one of the model's sds. Rename the column.")
+    return names
+
+
+class NormalResults(Results, ABC):
+    """The groups, levels and predictions of a normal hierarchy."""
+
+    _statistics: Measurements
+
+    def __init__(
+        self,
+        model: Estimator[Any, Any],
+        columns: Columns,
+        statistics: Measurements,
+        options: Options,
+        posterior: Posterior,
+        params: Table | None = None,
+        diagnostics: Diagnostics | None = None,
+    ) -> None:
+        self._columns, self._posterior, self._tree = columns, posterior, posterior.tree
+        if params is None:
+            sds = [list(posterior.model.unknown)[at] for at in posterior.model.reported]
+            params = Table(*posterior.parameters(), pd.Index([*posterior.model.coefficients, *sds]))
+        super().__init__(model, statistics, options, params, diagnostics or posterior.rule.diagnostics)
+
+    def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
+        return Table(*self._posterior.targets(targets), index, extras)
+
+    @cached_property
+    def _average(self) -> Floats:
+        """The covariates' means over all rows; with no rows, those of the intercept alone."""
+        sums, encoder = self._tree.sums, self._statistics.encoder
+        if not self.nobs:
+            return floats(np.eye(self._tree.width)[0] * bool(encoder and encoder.intercept))
+        first = sums.covariates[:, np.argmax(sums.size)]
+        return floats(first + (sums.covariates - first[:, None]) @ sums.size / self.nobs)
+
+    def _level_table(self, level: int) -> Table:
+        sums, labels = self._tree.sums, self._statistics.labels
+        if level:
+            labels, codes = vars(self._statistics.levels[level - 1]).values()
+            # The raw estimate of a higher group is the plain mean of its rows.
+            sizes = floats(np.bincount(codes + 1, sums.size, len(labels) + 1)[1:])
+            rows = sums.informative * (sums.means[-1] + sums.covariates[-1]), sums.informative
+            total, count, *totals = (
+                np.bincount(codes + 1, values, len(labels) + 1)[1:]
+                for values in (*rows, *(sums.covariates * sums.size))
+            )
+            covariates, extras = np.array(totals) / sizes, {"raw": total / count, "n": sizes}
+        else:
+            raw = np.where(sums.variance < np.inf, sums.means[-1] + sums.covariates[-1], np.nan)
+            sizes, covariates = sums.size, sums.covariates
+            extras = {"raw": raw} | (
+                {"se": np.sqrt(sums.variance)} if self._columns.known_errors else {"n": sizes}
+            )
+        if not sizes.all():
+            covariates = np.where(sizes > 0, covariates, self._average[:, None])
+        return self._table(
+            Targets(covariates, self._tree.paths(level, np.arange(len(labels)))), labels, extras
+        )
+
+    @cached_property
+    @public
+    def groups(self) -> Table:
+        """The table of each group's mean at its own average covariates, beside the ``raw`` estimate."""
+        return self._level_table(0)
+
+    @cached_property
+    @public
+    def new_group(self) -> Table:
+        """The table of a group that is new at every level, at the average covariates of all rows."""
+        paths = self._tree.paths(0, np.array([-1]))
+        return self._table(Targets(self._average[:, None], paths), pd.Index([NEW_GROUP]))
+
+    @public
+    def level(self, column: Key) -> Table:
+        """Return the table of one level's groups, each at the average covariates of its rows.
+
+        Parameters
+        ----------
+        column : str or list
+            The model's ``group``, or one of its ``nested_in``.
+        """
+        keys = [self._columns.group, *self._columns.nested_in]
+        for level, key in enumerate(keys):
+            if key_columns(key) == key_columns(column):
+                return self._level_table(level) if level else self.groups
+        known: list[Any] = [str(key) if isinstance(key, list) else key for key in keys if key is not None]
+        raise ValueError(f"The model has no level {column!r}. {suggestion(str(column), known)}")
+
+    def _paths(self, rows: Rows) -> Ints:
+        """Return each row's group at every level. A known group brings its own ancestors."""
+        keys, statistics = [self._columns.group, *self._columns.nested_in], self._statistics
+        paths: list[Ints] = []
+        for key, labels in zip(
+            keys, [statistics.labels, *(up.labels for up in statistics.levels)], strict=True
+        ):
+            groups, fresh = locate(labels, rows, key), -1 - np.arange(len(rows))
+            labelled = _has_label(rows, key)
+            if (
+                unseen := labelled & (groups < 0)
+            ).any():  # rows with the same unseen label share one new group
+                fresh[unseen] = -1 - len(rows) - factorize(row_labels(rows, key)[unseen])[0]
+            if paths:
+                parents = np.append(self._tree.parents[len(paths) - 1], -1)[np.maximum(paths[-1], -1)]
+                problem = "disagrees with the fitted data about where a known group lies"
+                rows.refuse(labelled & (parents >= 0) & (groups != parents), key_columns(key)[0], problem)
+                inherited = np.where(paths[-1] < 0, 2 * paths[-1], -1 - 2 * paths[-1]) - 2 * len(rows)
+                groups, fresh = np.where(parents >= 0, parents, groups), np.where(labelled, fresh, inherited)
+            paths.append(np.where(groups >= 0, groups, fresh))
+        return np.array(paths)
+
+    def _predicted(self, new: Any, outcomes: bool) -> Table:
+        encoder = self._statistics.encoder
+        assert encoder is not None
+        frame = as_frame(new)
+        rows = Rows(frame, [*encoder.columns, *(self._columns.error_columns if outcomes else [])])
+        design, paths = encoder.design(rows), self._paths(rows)
+        covariates = np.vstack(
+            [design.matrix.T, np.zeros(len(rows)) if design.offset is None else design.offset]
+        )
+        noise = self._columns.variances(rows, infinite=False) if outcomes else None
+        return self._table(Targets(covariates, paths, noise), rows.index, {"new_group": paths[0] < 0})
+
+    @public
+    def get_prediction(self, new: Any) -> Table:
+        return self._predicted(new, outcomes=False)
+
+    @public
+    def predictive(self, new: Any) -> Table:
+        return self._predicted(new, outcomes=True)
+
+    @public
+    def update(self, more: Any) -> Self:
+        statistics = self._columns.extended(self._statistics, more, self._options.missing)
+        results: Self = self.model._infer(statistics, self._options)
+        return results
+
+    @public
+    def normal_approximation(self, use_prior: bool = True) -> Table:
+        model = self._posterior.model
+        gaussian = at_the_mode(model if use_prior else likelihood_of(model))
+        names = [*model.coefficients, *(list(model.unknown)[at] for at in model.reported)]
+        return Table(gaussian.marginals(), gaussian, pd.Index(names))
+
+    def _group_table(self) -> Table | None:
+        return self.groups
+
+    def _facts(self) -> dict[str, str]:
+        """Return the summary's counts of groups."""
+        facts = {"No. Groups": f"{len(self._statistics.labels):,}"}
+        return facts | {
+            f"No. {level_name(up.labels.names)}": f"{len(up.labels):,}" for up in self._statistics.levels
+        }
+
+    def _data_notes(self) -> list[str]:
+        """Return the summary's notes on rows whose standard errors are 0 or infinite."""
+        sums = self._tree.sums
+        counts = {
+            "infinite standard error, and so no weight": self.nobs - int(sums.informative.sum()),
+            "standard error of 0, taken as exact": int(np.sum(sums.variance == 0)),
+        }
+        return [
+            f"Rows with {'an' if text[0] == 'i' else 'a'} {text}: {n:,}." for text, n in counts.items() if n
+        ]
+
+    @cached_property
+    def _units(self) -> Units:
+        return Units(self._posterior)
+
+    def _outcomes(self) -> Outcomes:
+        units = self._units
+        return Outcomes(
+            pd.Series(units.observed, self._statistics.labels[units.groups]), units.draw, units.given
+        )
+
+    def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
+        return self._units.log_likelihood(points, units)
+
+    def _held_out_given(self, log_integral: float) -> Series:
+        """Return exact leave-one-out densities, for a posterior with this log normalising constant."""
+        units, refit = self._units, partial(self._refit, log_integral)
+        values = held_out(self._posterior.rule, units.log_predictive, len(units.groups), refit)
+        for unit in np.flatnonzero(np.isnan(values)).tolist():
+            values[unit] = refit(unit)
+        return pd.Series(values, self._statistics.labels[units.groups])
+
+    def _refit(self, log_integral: float, unit: int) -> float:
+        try:
+            return log_integral - self._units.log_evidence_without(unit)
+        except ImproperError as error:
+            label = self._statistics.labels[self._units.groups[[unit]]].tolist()[0]
+            raise ImproperError(f"Group {label!r} cannot be left out. Without it: {error}") from None
+
+
+def level_name(key: Key) -> str:
+    """Return a level's name as it stands in ``tau[name]``; where each row is a group, that is ``row``."""
+    return ":".join(map(str, key_columns(key))) or "row"
+
+
+def _has_label(rows: Rows, key: Key) -> Any:
+    """Flag the rows that have a label in every column of ``key``."""
+    names: list[Hashable] = key_columns(key)
+    if not names or not all(has_column(rows.frame, name) for name in names):
+        return np.zeros(len(rows), dtype=bool)
+    return ~np.any([is_blank(rows.column(name)) for name in names], axis=0)
