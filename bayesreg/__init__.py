@@ -3,6 +3,7 @@
 from bayesreg import datasets, priors
 from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperError
 from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.models.bayes_logit import BayesLogit
 from bayesreg.models.hier_beta_binomial import HierBetaBinomial
 from bayesreg.models.hier_normal import HierNormal
 from bayesreg.models.poisson_gamma import PoissonGamma
@@ -13,6 +14,7 @@ from bayesreg_kernels.threads import max_threads
 
 __all__ = [
     "AccuracyWarning",
+    "BayesLogit",
     "DataError",
     "DataWarning",
     "Diagnostics",

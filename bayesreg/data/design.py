@@ -47,6 +47,8 @@ class Encoder:
         The names of the design matrix's columns.
     terms : tuple of str
         For each of those, the term that it belongs to.
+    sources : tuple of frozenset
+        For each of those, the columns of data that it reads.
     intercept : bool
         Whether the first of them is the intercept.
     columns : tuple
@@ -61,6 +63,7 @@ class Encoder:
         layout = _lay_out(sides.terms, learnt)
         self._products = [columns for _, columns in layout]
         self.terms = tuple(":".join(factor.label for factor in term) or INTERCEPT for term, _ in layout)
+        self.sources = tuple(frozenset(name for f in term for name in f.columns) for term, _ in layout)
         self.names = tuple(":".join(c.name for c in columns) or INTERCEPT for columns in self._products)
         if len(set(self.names)) < len(self.names):
             name = Counter(self.names).most_common(1)[0][0]

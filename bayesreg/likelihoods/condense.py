@@ -26,14 +26,20 @@ def condense(x: Floats, weights: Floats) -> tuple[Floats, Floats]:
         return x[:1], weights.sum(axis=1, keepdims=True)
     span = np.log(most / least) * (1 + 1e-9)
     panels = int(span) + 1
+    position, weights = on_panels(np.log(x / least) * (panels / span), weights, panels)
+    return least * np.exp(position * (span / panels)), weights
+
+
+def on_panels(position: Floats, weights: Floats, panels: int) -> tuple[Floats, Floats]:
+    """Move ``weights`` from positions in [0, panels) to the Chebyshev nodes of their unit panels."""
 
     def moments_of(block: slice) -> Floats:
-        return chebyshev_moments(np.log(x[block] / least) * (panels / span), weights[:, block], panels)
+        return chebyshev_moments(position[block], weights[:, block], panels)
 
-    moments = np.sum(in_threads(moments_of, blocks(len(x), 2**16)), axis=0)
+    moments = np.sum(in_threads(moments_of, blocks(len(position), max(2**16, 64 * panels))), axis=0)
     (used,) = np.nonzero(moments.any(axis=(1, 2)))
-    points = least * np.exp((used[:, None] + (1 + np.cos(_ANGLES)) / 2) * (span / panels))
-    return points.ravel(), (moments[used] @ _TO_WEIGHTS).transpose(1, 0, 2).reshape(len(weights), -1)
+    nodes = used[:, None] + (1 + np.cos(_ANGLES)) / 2
+    return nodes.ravel(), (moments[used] @ _TO_WEIGHTS).transpose(1, 0, 2).reshape(len(weights), -1)
 
 
 def tally(counts: Floats) -> tuple[Floats, Floats]:

@@ -4,6 +4,7 @@ from bayesreg.priors.base import Prior, Univariate
 from bayesreg.priors.conjugate import Beta, Dirichlet, Gamma
 from bayesreg.priors.hyper import Discrete, MeanSpread
 from bayesreg.priors.location_scale import Flat, HalfCauchy, HalfNormal, LogNormal, Normal, StudentT, Uniform
+from bayesreg.priors.unit_free import UnitFree
 
 __all__ = [
     "Beta",
@@ -19,5 +20,6 @@ __all__ = [
     "Prior",
     "StudentT",
     "Uniform",
+    "UnitFree",
     "Univariate",
 ]

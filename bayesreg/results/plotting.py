@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.errors import check_choice
 from bayesreg.inference.diagnostics import SEED
@@ -108,7 +109,10 @@ def _funnel(results: "Results") -> Drawing:
     units = frame["row"].to_numpy()
     predicted = Mixture(np.full(len(points), 1 / len(points)), partial(outcomes.given, points), units[first])
     limits = predicted.quantile(_FUNNEL_LEVELS)
-    if predicted.discrete:
+    if predicted.discrete and by == "se":  # the raw estimates are not the counts' own rates, but log odds
+        sd = np.hypot(frame[by].to_numpy()[first, None], results.new_group.bse.iloc[0])
+        limits, quantity = sd * special.ndtri(_FUNNEL_LEVELS), f"raw {results._quantity()}"
+    elif predicted.discrete:
         # Interpolating within each count's step turns a sawtooth into a curve (Spiegelhalter 2005).
         steps = [
             (predicted.cdf(k) - q) / predicted.pdf(k)

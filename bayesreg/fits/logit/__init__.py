@@ -1,0 +1,1 @@
+"""The fit of `BayesLogit`: its routes to the posterior, and its answers."""

@@ -1,0 +1,92 @@
+"""The mode of a log density whose derivatives are known, and the normal approximation there."""
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.mode import LogDensity, Mode
+from bayesreg.inference.rules import Rule, normalise
+from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.special import HALF_LOG_2PI
+
+#: A log density, its gradient, and its negated Hessian.
+Derivatives: TypeAlias = tuple[float, Floats, Floats]
+
+_LAPLACE_DRAWS = 4_000
+_PROBES = 32
+
+
+def _inverse(information: Floats) -> Floats:
+    """Invert at unit scale. A direction that curves the wrong way is turned round, so steps still climb."""
+    unit = 1 / np.sqrt(np.maximum(np.abs(information.diagonal()), 1e-280))
+    values, vectors = np.linalg.eigh(information * np.outer(unit, unit))
+    root = unit[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 2e-15 * len(unit)))
+    inverse: Floats = root @ root.T
+    return inverse
+
+
+def newton(
+    derivatives: Callable[[Floats], Derivatives],
+    start: Floats,
+    *,
+    longest: Floats | float = math.inf,
+    tolerance: float = 1e-7,
+) -> Mode:
+    """Climb until a step is below ``tolerance`` sds. No step moves a coordinate more than ``longest``."""
+    point = start
+    height, slope, information = derivatives(point)
+    for _ in range(200):
+        covariance = _inverse(information)
+        step = covariance @ slope
+        if (gain := float(step @ slope)) < tolerance**2:
+            return Mode(point + step, height, covariance)
+        step /= max(1.0, float(np.max(np.abs(step) / longest)))
+        # So near the top, rounding may hide a rise, and then no shorter step would show one.
+        slack = 1e-13 * abs(height)
+        for shrink in 0.25 ** np.arange(1 if gain < 1e-4 else 60):
+            found = derivatives(point + shrink * step)
+            if found[0] >= height - slack and np.isfinite(found[2]).all():
+                break
+        else:
+            break
+        point, stalled = point + shrink * step, found[0] <= height and gain < slack
+        height, slope, information = found
+        if stalled:
+            break
+    return Mode(point, height, _inverse(information))
+
+
+class Laplace(Rule):
+    """The normal approximation at a mode, as draws that have exactly its mean and covariance.
+
+    Attributes
+    ----------
+    log_integral : float
+        The approximation to the log of the density's integral.
+    """
+
+    def __init__(self, mode: Mode, rng: np.random.Generator, evidence_error: float = math.nan) -> None:
+        self._centre, self._root = mode.point, np.linalg.cholesky(mode.covariance)
+        half = rng.standard_normal((_LAPLACE_DRAWS // 2, len(mode.point)))
+        half = half @ (self._root @ np.linalg.inv(np.linalg.cholesky(half.T @ half / len(half)))).T
+        diagnostics = Diagnostics(method="Laplace", error=math.nan, evidence_error=evidence_error)
+        super().__init__(
+            mode.point + np.vstack([half, -half]), np.full(_LAPLACE_DRAWS, 1 / _LAPLACE_DRAWS), diagnostics
+        )
+        volume = len(mode.point) * HALF_LOG_2PI + np.log(self._root.diagonal()).sum()
+        self.log_integral = mode.height + float(volume)
+
+    def sample(self, size: int, rng: np.random.Generator) -> Floats:
+        return self._centre + rng.standard_normal((size, len(self._centre))) @ self._root.T
+
+
+def laplace_error(log_density: LogDensity, mode: Mode, rng: np.random.Generator) -> float:
+    """Gauge the error of Laplace's log integral, by how far the density strays from the normal's."""
+    scores = rng.standard_normal((_PROBES, len(mode.point)))
+    scores = np.vstack([scores, -scores])
+    heights = log_density(mode.point + scores @ np.linalg.cholesky(mode.covariance).T)
+    strays = heights - mode.height + np.sum(scores**2, axis=1) / 2
+    return abs(normalise(strays)[1] - math.log(len(strays))) + float(strays.std()) / 2
