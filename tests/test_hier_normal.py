@@ -328,3 +328,11 @@ def test_known_sds_are_generalised_least_squares(seed, groups, tau, nested):
     assert results.groups.bse[0] ** 2 == pytest.approx(variance, rel=1e-5)
     left_out = dense.log_evidence - dense.without(first).log_evidence
     assert results.loo().pointwise[0] == pytest.approx(left_out, abs=1e-6)
+
+
+def test_data_far_out_in_the_tail_of_a_student_t_prior():
+    """So far out, the prior is all but flat. Explaining the gap by tau instead is a much lesser mode."""
+    data, tau = SCHOOLS.eval("effect = effect + 1e7"), priors.HalfCauchy(scale=5)
+    results = br.HierNormal("effect", se="se", tau=tau, prior=priors.StudentT(df=1, scale=1)).fit(data)
+    flat = br.HierNormal("effect", se="se", tau=tau).fit(data)
+    assert results.conf_int().to_numpy() == pytest.approx(flat.conf_int().to_numpy(), abs=5e-4, rel=0)

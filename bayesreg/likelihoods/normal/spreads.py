@@ -16,13 +16,14 @@ from bayesreg.inference.rules import Rule
 from bayesreg.likelihoods.normal.model import NormalModel, Sd, is_proper
 from bayesreg.likelihoods.normal.tree import Tree
 from bayesreg.likelihoods.normal.triangles import echelon
-from bayesreg.priors import Flat, Univariate
+from bayesreg.priors import Flat, StudentT, Univariate
 from bayesreg_kernels.arrays import Floats, floats
 
 #: With two or more unknown sds there are thousands of nodes, each with a coefficient covariance.
 MOST_COEFFICIENTS_WITH_MANY_NODES = 200
 _FAR = 100.0  # on the log scale, where every density here has become a power law
 _PATH_STEP = 0.5
+_BEYOND = 40  # a path goes on for this many steps past the typical size of the data
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,29 @@ class Yardsticks:
 
 
 def search_path(model: NormalModel, yardsticks: Yardsticks) -> Floats:
-    """Return points that sweep the levels' sds together over every size that the data could ask for."""
+    """Return points that sweep the levels' sds together over every size that the data could ask for.
+
+    Data that conflict with a Student-t prior may instead be explained by its tail, so such a model is
+    swept again with that prior's sd as large as the conflict.
+    """
+    path = _sweep(model, yardsticks)
+    tailed = [
+        (at, prior) for at, prior in enumerate(model.coefficients.values()) if isinstance(prior, StudentT)
+    ]
+    if not tailed:
+        return path
+    again, freed = path.copy(), path[None, -_BEYOND].copy()
+    freed[:, : len(tailed)] += 30
+    estimates = model.at(freed).mean[0]
+    again[:, : len(tailed)] = np.log([math.hypot(estimates[at] - t.mean, t.scale) for at, t in tailed])
+    return np.vstack([path, again])
+
+
+def _sweep(model: NormalModel, yardsticks: Yardsticks) -> Floats:
     typical = math.log(yardsticks.total or yardsticks.within or 1.0)
-    sweep = np.arange(min(math.log(yardsticks.floor), typical) - 6, typical + 20, _PATH_STEP)
+    sweep = np.arange(
+        min(math.log(yardsticks.floor), typical) - 6, typical + _BEYOND * _PATH_STEP, _PATH_STEP
+    )
     swept = [name for name in model.scales if name in model.taus] or list(model.scales)
     columns = []
     for name, scale in model.scales.items():
@@ -180,7 +201,7 @@ def integrate_sds(
         check_identified(model, rule.points[0])
         return rule, float(model.log_density(rule.points)[0])
     path = search_path(model, yardsticks)
-    typical = path[max(len(path) - int(20 / _PATH_STEP), 0)]
+    typical = path[-_BEYOND]
     check_identified(model, typical)
     _check_proper(model, typical)
     modes = find_modes(model.log_density, path, np.full(count, 1.5), tolerance=1e-2)
