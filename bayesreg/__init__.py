@@ -4,6 +4,7 @@ from bayesreg import datasets, priors
 from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperError
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.models.bayes_logit import BayesLogit
+from bayesreg.models.dirichlet_multinomial import DirichletMultinomial
 from bayesreg.models.hier_beta_binomial import HierBetaBinomial
 from bayesreg.models.hier_normal import HierNormal
 from bayesreg.models.poisson_gamma import PoissonGamma
@@ -18,6 +19,7 @@ __all__ = [
     "DataError",
     "DataWarning",
     "Diagnostics",
+    "DirichletMultinomial",
     "HierBetaBinomial",
     "HierNormal",
     "ImproperError",

@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.data.groups import GroupSums, Key, key_columns
 from bayesreg.data.rows import Ledger, Missing, Rows
-from bayesreg.fits.pooling import METHODS, Pooling, check_type, reduce_counts, resolve_pooling
+from bayesreg.fits.pooling import METHODS, Pooling, check_type, prior_option, reduce_counts, resolve_pooling
 from bayesreg.likelihoods.pair import Pair
 from bayesreg.likelihoods.population import Hyperprior
 from bayesreg.priors import Discrete, MeanSpread, Univariate
@@ -85,6 +85,4 @@ class CountModel(Estimator[GroupSums, R]):
         return GroupSums.empty(3)
 
     def _with_prior(self, prior: Any) -> Self:
-        if self.pooling != "partial":
-            return replace(self, prior=prior)
-        return replace(self, hyperprior=MeanSpread(spread=prior) if isinstance(prior, Univariate) else prior)
+        return replace(self, **prior_option(self.pooling, prior))

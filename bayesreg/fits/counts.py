@@ -13,6 +13,7 @@ from bayesreg.data.groups import GroupSums, Labels, assign_groups, check_spellin
 from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError, public
 from bayesreg.fits.count_model import CountModel
+from bayesreg.fits.pooling import COLLAPSED, group_table
 from bayesreg.inference.joints import Independent, NewCounts, Shared
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
@@ -141,9 +142,7 @@ class CountResults(Results):
 
     def _observed(self) -> Series:
         if self._statistics.collapsed:
-            raise DataError(
-                "Rows that came in blocks were added up, not kept. To check them, fit with group=."
-            )
+            raise DataError(COLLAPSED)
         return pd.Series(self._groups.events, index=self._statistics.labels, name=self.model._columns[0])
 
     def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
@@ -155,9 +154,7 @@ class CountResults(Results):
         return f"{name} of {self.model._columns[0]}" + (f" per {unit:,g}" if unit != 1 else "")
 
     def _group_table(self) -> Table | None:
-        if self.model.pooling == "complete" or not self.nobs:
-            return None
-        return self if self.model.pooling == "none" else self.groups
+        return group_table(self, self.model.pooling)
 
     @abstractmethod
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:

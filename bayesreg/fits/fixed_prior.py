@@ -11,6 +11,7 @@ from bayesreg.data.groups import GroupSums, distinct_rows, listed
 from bayesreg.errors import ImproperError, public
 from bayesreg.fits.count_model import CountModel
 from bayesreg.fits.counts import CountResults, Groups
+from bayesreg.fits.pooling import ON_BOUNDARY
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.influence import WIDENING, shift_notes
 from bayesreg.inference.joints import Unconditional
@@ -61,7 +62,7 @@ class FixedPriorResults(CountResults):
     def _check_new_group(self) -> None:
         if self._b == 0 and not self._groups.pooled:
             raise ImproperError(
-                f'A new group has only Jeffreys\' improper prior. {_REMEDY} Or use pooling="partial".'
+                f'A new group has only the improper default prior. {_REMEDY} Or use pooling="partial".'
             )
 
     @property
@@ -89,10 +90,7 @@ class FixedPriorResults(CountResults):
         a, b = (self._a, self._b) if use_prior else pair.flat
         mode, variance = pair.mode(*pair.updated(floats(a), floats(b), *self._data))
         if not (inside := (variance > 0) & np.isfinite(variance)).all():
-            raise ImproperError(
-                f"The mode of {listed(self.index[~inside])} is on the boundary, where no normal matches it. "
-                "Use the exact posterior."
-            )
+            raise ImproperError(ON_BOUNDARY.format(listed(self.index[~inside])))
         normal = Normal(mode, np.sqrt(variance))
         return Table(Mixture.exact(normal), Unconditional(normal).joint(), self.index)
 

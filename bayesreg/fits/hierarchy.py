@@ -12,14 +12,7 @@ from bayesreg.errors import ImproperError, public
 from bayesreg.fits.count_model import CountModel
 from bayesreg.fits.counts import CountResults, Groups
 from bayesreg.fits.fixed_prior import FixedPriorResults, fixed_rule, pooled_outcomes
-from bayesreg.fits.pooling import (
-    NO_SPREAD,
-    PLUG_IN,
-    PLUG_IN_HAS_NO_EVIDENCE,
-    PLUG_IN_HAS_NO_PRIOR,
-    check_method,
-    without_spread,
-)
+from bayesreg.fits import pooling
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out, held_out_of_maximum
 from bayesreg.inference.influence import WIDENING, influence_notes
@@ -80,9 +73,7 @@ class _PartialResults(CountResults):
         else:
             mode = population.maximum_likelihood()
         if mode is None:
-            raise ImproperError(
-                "The likelihood peaks at no spread, where no normal matches it. Use the full posterior."
-            )
+            raise ImproperError(pooling.ON_BOUNDARY.format(repr(self.index[1])))
         normal = _estimates(population.pair, mode).delta_method()
         return Table(normal.marginals(), normal, self.index)
 
@@ -128,7 +119,7 @@ class HierarchyResults(_PartialResults):
                 "A hyperprior given as a function is unnormalised. For the evidence, use priors.MeanSpread."
             )
         if isinstance(prior := self._population.hyperprior, MeanSpread) and not prior.proper:
-            raise ImproperError("A flat hyperprior is improper, so there is no evidence. Use a proper one.")
+            raise ImproperError(pooling.FLAT_HAS_NO_EVIDENCE)
         return self._log_integral + float(self._allocation.sum())
 
     def _log_posterior(self, points: Floats) -> Floats | None:
@@ -169,12 +160,10 @@ class HierarchyResults(_PartialResults):
         if not isinstance(prior, MeanSpread):
             return [*lines, "(a, b) ~ the log density given, unnormalised"], []
         given = given if isinstance(given, MeanSpread) else MeanSpread()
-        for name, part in (("mean", "mean"), (self.model._spread_name, "spread")):
-            lines.append(f"{name} ~ {getattr(prior, part)}{'' if getattr(given, part) else ' (default)'}")
+        lines += pooling.hyperprior_lines(("mean", self.model._spread_name), prior, given)
         if not self.nobs:
             return lines, []
-        wide = prior.widened(WIDENING)
-        wide = MeanSpread(mean=given.mean or wide.mean, spread=given.spread or wide.spread)
+        wide = pooling.widen_defaults(prior, given)
         log_ratio = population.pair.log_hyperprior(wide, rule.points) - population.log_prior(rule.points)
         notes = influence_notes(list(self.index), rule.points, rule.weights, log_ratio)
         if given.mean is None and self.model._mean_prior_uses_data:
@@ -202,24 +191,21 @@ class EmpiricalResults(_PartialResults):
     def __init__(self, model: CountModel[Any], sums: GroupSums, options: Options) -> None:
         self._population, pair = _population(model, sums), model._pair
         self._mode = mode = self._population.maximum_likelihood()
-        diagnostics = Diagnostics(
-            method="empirical Bayes (plug-in)", error=math.nan, shortfall=None if mode else NO_SPREAD
-        )
         self._groups = Groups(
             model, sums, Rule.at(mode.point) if mode else fixed_rule(pair, *pair.default), pooled=mode is None
         )
         if mode is None:
-            params = without_spread(
+            params = pooling.without_spread(
                 *self._groups.posterior(np.zeros(1, dtype=np.intp)), pd.Index(list(pair.scales))
             )
         else:
             estimates = _estimates(pair, mode)
             params = Table(estimates.marginals(), estimates, pd.Index(list(pair.scales)))
-        super().__init__(model, sums, options, params, diagnostics)
+        super().__init__(model, sums, options, params, pooling.plug_in_diagnostics(mode))
 
     @property
     def log_evidence(self) -> float:
-        raise ImproperError(PLUG_IN_HAS_NO_EVIDENCE)
+        raise ImproperError(pooling.PLUG_IN_HAS_NO_EVIDENCE)
 
     @cached_property
     @public
@@ -257,15 +243,15 @@ class EmpiricalResults(_PartialResults):
         return pd.Series(values[codes] + self._allocation, index=self._statistics.labels)
 
     def _widened(self, factor: float) -> CountModel[Any]:
-        raise ValueError(PLUG_IN_HAS_NO_PRIOR)
+        raise ValueError(pooling.PLUG_IN_HAS_NO_PRIOR)
 
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
-        return [f"each {self.model._pair.parameter} ~ {self.fitted_prior} (estimated)"], [PLUG_IN]
+        return [f"each {self.model._pair.parameter} ~ {self.fitted_prior} (estimated)"], [pooling.PLUG_IN]
 
 
 def count_results(model: CountModel[Any], sums: GroupSums, options: Options) -> CountResults:
     """Fit the model's sums under its pooling."""
-    check_method(options.method, model.pooling, model.hyperprior)
+    pooling.check_method(options.method, model.pooling, model.hyperprior)
     if model.pooling != "partial":
         return FixedPriorResults(model, sums, options)
     return (EmpiricalResults if options.method == "empirical" else HierarchyResults)(model, sums, options)

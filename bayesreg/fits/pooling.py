@@ -1,5 +1,6 @@
 """The options that the three count models share."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +10,12 @@ import pandas as pd
 
 from bayesreg.data.groups import GroupSums, Key, Labels, key_columns
 from bayesreg.data.partitions import is_partitioned, reduce_table
-from bayesreg.errors import DataError, check_choice
+from bayesreg.errors import DataError, ImproperError, check_choice
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.influence import WIDENING
+from bayesreg.inference.mode import Mode
+from bayesreg.priors import MeanSpread, Univariate
+from bayesreg.results.results import Results
 from bayesreg.posteriors.atoms import Atoms
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.views import Stacked
@@ -30,6 +36,9 @@ NO_SPREAD = (
 PLUG_IN_HAS_NO_EVIDENCE = (
     "A plug-in fit has no prior on its population, so no evidence. Leave out method, or see llf."
 )
+FLAT_HAS_NO_EVIDENCE = "A flat hyperprior is improper, so there is no evidence. Use a proper one."
+ON_BOUNDARY = "The mode of {} is on the boundary, where no normal matches it. Use the full posterior."
+COLLAPSED = "Rows that came in blocks were added up, not kept. To check them, fit with group=."
 PLUG_IN_HAS_NO_PRIOR = 'method="empirical" has no prior to vary. Leave out method, for the full posterior.'
 
 
@@ -69,6 +78,15 @@ def check_replicates(size: Floats, column: Hashable) -> None:
         )
 
 
+def check_mixed_groups(counts: Sequence[Floats]) -> None:
+    """Refuse maximum likelihood if groups differ, yet each has all its counts in one category."""
+    if np.count_nonzero(counts, axis=0).max() <= 1 < np.count_nonzero(np.sum(counts, axis=1)):
+        raise ImproperError(
+            "No group has more than one kind of outcome, so the likelihood grows without end as the "
+            "spread does. Leave out method, for the full posterior."
+        )
+
+
 def check_type(name: str, value: object, kind: Any, described: str) -> None:
     """Raise TypeError unless the option is None or of the right kind."""
     if value is not None and not isinstance(value, kind):
@@ -99,3 +117,34 @@ def without_spread(marginals: Marginals, joint: Joint, index: Labels) -> Table:
     """Return the parameters of a population with no spread: the pooled ones, and then 0."""
     zero = Atoms(np.zeros((1, 1)), np.ones(1))
     return Table(Stacked([marginals, zero]), _ThenZero(joint, len(marginals)), index)
+
+
+def plug_in_diagnostics(mode: Mode | None) -> Diagnostics:
+    """Return the diagnostics of a plug-in fit, whose likelihood has this mode, or none with any spread."""
+    return Diagnostics(method="empirical Bayes (plug-in)", error=math.nan, shortfall=None if mode else NO_SPREAD)
+
+
+def prior_option(pooling: Pooling | None, prior: Any) -> dict[str, Any]:
+    """Return the option under which ``prior`` belongs. Under partial pooling, a bare one is the spread's."""
+    if pooling != "partial":
+        return {"prior": prior}
+    return {"hyperprior": MeanSpread(spread=prior) if isinstance(prior, Univariate) else prior}
+
+
+def widen_defaults(in_force: MeanSpread, given: MeanSpread) -> MeanSpread:
+    """Widen the parts of a hyperprior that the user did not give."""
+    wide = in_force.widened(WIDENING)
+    return MeanSpread(mean=given.mean or wide.mean, spread=given.spread or wide.spread)
+
+
+def hyperprior_lines(names: tuple[str, str], in_force: MeanSpread, given: MeanSpread) -> list[str]:
+    """Return the summary's lines on the priors of the mean and the spread."""
+    parts = zip(names, (in_force.mean, in_force.spread), (given.mean, given.spread), strict=True)
+    return [f"{name} ~ {prior}{'' if chosen else ' (default)'}" for name, prior, chosen in parts]
+
+
+def group_table(results: Results, pooling: Pooling | None) -> Table | None:
+    """Return the groups that the summary prints. Without pooling, they are the parameters."""
+    if pooling == "complete" or not results.nobs:
+        return None
+    return results if pooling == "none" else results.groups

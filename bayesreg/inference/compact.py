@@ -92,7 +92,7 @@ def compact_rule(grid: Rule, log_density: LogDensity, first_axis: Axis, funnel: 
 
     # Each row's error budget shrinks as the order grows, so comparing two orders tests the rows too.
     depth = np.maximum(np.log(weights / 1e-4) + 2 * math.log(order), 1.0)
-    width = np.minimum(spread, 1.0)
+    width = np.minimum(spread, 0.4)  # however wide the components, their shape changes on this scale
     narrow = (width < 1.5 * sd) & funnel.locates
     parts = []
     if (broad := rows[~narrow]).size:

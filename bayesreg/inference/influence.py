@@ -8,7 +8,7 @@ from bayesreg.inference.rules import normalise
 from bayesreg_kernels.arrays import Floats
 
 #: A default prior is tried at this many times its width, and may move an estimate by this many sds.
-WIDENING, MOST_SHIFT = 2.0, 0.2
+WIDENING, MOST_SHIFT = 2.0, 0.3
 
 
 def influence_notes(names: Sequence[str], values: Floats, weights: Floats, log_ratio: Floats) -> list[str]:

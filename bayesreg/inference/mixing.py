@@ -29,7 +29,7 @@ def mix(rule: Rule, conditionals: Conditionals, size: int) -> Marginals:
     """Return the marginals of ``size`` rows, with the hyperparameters integrated out over ``rule``."""
     whole = Mixture(rule.weights, _Deferred(conditionals, rule.points), np.arange(size), rule.edge)
     if math.isfinite(rule.diagnostics.effective_draws):  # no use solving far below the Monte Carlo error
-        return Mixture(whole.weights, whole.components, whole.rows, whole.edge, tolerance=3e-4)
+        return Mixture(whole.weights, whole.components, whole.rows, rule.edge, tolerance=3e-3)
     if type(rule) is Rule or not size or (rule.resolves_groups and size * len(rule) <= _CHEAP_CELLS):
         return whole
     return _Compacted(rule, conditionals, whole)
@@ -112,9 +112,7 @@ class _Compacted(Marginals):
         if error > TOLERANCE:
             if self._rule.resolves_groups:
                 return self._whole, self._whole
-            warn(
-                f"The groups' quantiles may be off by {error:.1g} posterior sd. A more informative hyperprior helps."
-            )
+            warn(f"The groups' quantiles may be off by {error:.1g} sd. A more informative hyperprior helps.")
         # Heavy tails can give the moments more than they give the quantiles.
         agrees = np.abs(np.subtract(chosen.take(probes).moments(), (mean, sd))) <= sd * TOLERANCE / 10
         return chosen, chosen if (agrees & np.isfinite(sd) | (sd == 0)).all() else self._whole

@@ -26,7 +26,7 @@ _FIRST_STEP = 0.5
 _DEPTH = 25.0  # a tail is spent once its share of the variance has a logarithm this far below 0
 _REACH_IN_LOGS = 120.0
 _REACH_IN_WIDTHS = 1e12
-_LEAST_ERROR = 1e-6  # the other steps, such as solving for quantiles, are held to this
+_LEAST_ERROR = 1e-5  # the other steps, such as solving for quantiles, are held to this
 
 
 class Grid(Rule):
@@ -70,7 +70,7 @@ class Grid(Rule):
             shortfall=None
             if error <= TOLERANCE
             else (
-                f"The quadrature stopped at {values.size:,} nodes with an error of about {error:.1g} posterior sd. "
+                f"The quadrature stopped at {values.size:,} nodes, {error:.1g} posterior sd from the answer. "
                 "The posterior has a jump or a very thin ridge; a smooth, more informative prior helps."
             ),
         )

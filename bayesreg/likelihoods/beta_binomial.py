@@ -11,7 +11,7 @@ from bayesreg import priors
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.mode import LogDensity
 from bayesreg.likelihoods import dirichlet
-from bayesreg.likelihoods.pair import Pair, log_factorial
+from bayesreg.likelihoods.pair import Pair, log_coefficient
 from bayesreg.posteriors import counts
 from bayesreg.posteriors.families import Beta
 from bayesreg.posteriors.scales import LOGIT
@@ -50,7 +50,7 @@ class BetaBinomial(Pair):
         return (a - 1) / total, (a - 1) * (b - 1) / total**3
 
     def log_constant(self, events: Floats, size: Floats) -> Floats:
-        return log_factorial(size) - log_factorial(events) - log_factorial(size - events)
+        return log_coefficient([events, size - events])
 
     def population(self, points: Floats) -> tuple[Floats, Floats]:
         a, b = _concentration(points)

@@ -1,6 +1,7 @@
 """Multinomial counts with Dirichlet shares; with two categories, the beta-binomial."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import special
@@ -41,6 +42,16 @@ class Tallies:
             ),
         )
 
+    def slope(self, concentration: Floats) -> Floats:
+        """Return the gradient of `log_marginal` in the log concentrations."""
+
+        def slope_of(alpha: Floats, counts: tuple[Floats, Floats]) -> Floats:
+            return _by_log(lambda x: log_multichoose_sums(x, *counts), alpha)
+
+        total = concentration.sum(axis=0)
+        own = floats(list(map(slope_of, concentration, self.by_category)))
+        return floats(own - concentration / total * slope_of(total, self.by_total))
+
 
 def spread(concentration: Floats) -> Floats:
     """Return roughly the sd of the log odds between two categories: sqrt(1/a + 1/b), averaged over pairs."""
@@ -60,3 +71,16 @@ def log_hyperprior(mean_counts: Floats, spread_prior: Univariate, concentration:
     s = spread(concentration)
     log_shares = np.log(concentration / concentration.sum(axis=0))
     return floats(mean_counts @ log_shares + spread_prior.log_density(s) + np.log(s / 2) + constant)
+
+
+def hyperprior_slope(mean_counts: Floats, spread_prior: Univariate, concentration: Floats) -> Floats:
+    """Return the gradient of `log_hyperprior` in the log concentrations."""
+    by_log_spread = 1 + _by_log(spread_prior.log_density, spread(concentration))
+    by_spread = -0.5 * by_log_spread / concentration / np.sum(1 / concentration, axis=0)
+    return floats(mean_counts[:, None] - mean_counts.sum() * concentration / concentration.sum(axis=0) + by_spread)
+
+
+def _by_log(function: Callable[[Floats], Floats], x: Floats) -> Floats:
+    """Differentiate in log x. Digammas would cancel for a large x, where these functions do not."""
+    up, down = np.split(function(np.concatenate([x * math.exp(1e-4), x * math.exp(-1e-4)])), 2)
+    return (up - down) / 2e-4

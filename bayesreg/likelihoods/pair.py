@@ -1,7 +1,7 @@
 """What a conjugate pair of count and prior must offer to be pooled in any way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -122,6 +122,11 @@ def log_factorial(counts: Floats) -> Floats:
     if most >= len(counts):
         return special.gammaln(counts + 1)
     return floats(special.gammaln(np.arange(1, most + 2))[counts.astype(np.intp)])
+
+
+def log_coefficient(counts: Sequence[Floats]) -> Floats:
+    """Return the log multinomial coefficients of whole counts, given as one array for each category."""
+    return floats(log_factorial(floats(sum(counts))) - sum(map(log_factorial, counts)))
 
 
 def without_cancellation(

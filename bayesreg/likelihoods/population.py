@@ -61,6 +61,10 @@ class Population:
     def _funnel(self) -> Funnel:
         return self.pair.funnel(float(self.events.sum()), float(self.size.sum()))
 
+    @cached_property
+    def _pooled(self) -> Floats:
+        return self.pair.centre(self.events.sum(keepdims=True), self.size.sum(keepdims=True))
+
     def _at_spreads(self, first: Floats, spread: Floats) -> Floats:
         first, spread = (values.ravel() for values in np.broadcast_arrays(first, spread))
         return np.column_stack([first, self._funnel.coordinate(first, spread)])
@@ -69,7 +73,7 @@ class Population:
         """Find a density's modes, looking along every spread from none to very large."""
         # Alike groups centre on their pooled estimate, but unlike ones wherever most groups lie.
         stride = len(self.size) // 256 + 1
-        pooled = self.pair.centre(self.events.sum(keepdims=True), self.size.sum(keepdims=True))
+        pooled = self._pooled
         typical = self.pair.centre(self.events[::stride], self.size[::stride])
         centres = np.r_[
             pooled, np.sort(typical)[[len(typical) // 2]] if len(typical) else [], pooled + 3, pooled - 3
@@ -78,6 +82,22 @@ class Population:
         points = self._at_spreads(centres, spread[:, None])
         best = np.nan_to_num(log_density(points), nan=-np.inf).reshape(len(spread), -1).argmax(axis=1)
         return find_modes(log_density, self._at_spreads(centres[best], spread), _WIDTH, tolerance=tolerance)
+
+    def _on_neck(self, mode: Mode) -> Mode:
+        """Move the grid's centre to the funnel's neck, if that is much narrower than the mode and holds mass.
+
+        As the spread shrinks, a group far larger than the rest pins the mean ever more tightly.
+        """
+        floor, sd = self._funnel.floor, mode.sd
+        if 8 * floor > sd[0]:
+            return mode
+        widths = np.exp(np.arange(math.log(floor), math.log(sd[0] / 8), 0.5))
+        log_mass = self.log_posterior(self._at_spreads(self._pooled, widths)) + np.log(widths / sd.prod())
+        if not (held := log_mass > mode.height - 14).any():
+            return mode
+        return Mode(
+            np.r_[self._pooled, mode.point[1]], mode.height, np.diag([2 * widths[held][0], sd[1]]) ** 2
+        )
 
     def posterior(self) -> tuple[Rule, float]:
         """Return the population's posterior, and the log of its normalising constant."""
@@ -91,7 +111,8 @@ class Population:
                 points, weights, Diagnostics(method="sum over the (a, b) grid", nodes=a.size)
             ), log_total
         remedy = "Use a proper hyperprior, such as the default."
-        modes = self.modes(self.log_posterior, tolerance=0.3)
+        best, *rivals = self.modes(self.log_posterior, tolerance=0.3)
+        modes = [self._on_neck(best), *rivals]
         grid = integrate(self.log_posterior, modes, self.pair.scales, funnel=self._funnel, remedy=remedy)
         return grid, grid.log_integral
 
@@ -105,11 +126,6 @@ class Population:
         without_spread = self.log_likelihood(self._at_spreads(centre, floats(self._funnel.floor * 1e-5)))[0]
         if mode.height - without_spread < LEAST_GAIN * max(1, self.events.sum() * 1e-7):
             return None
-        if self._funnel.spread(mode.point[None])[0] > 1e4:
-            raise ImproperError(
-                "The likelihood grows without end as the groups' spread does: no group has both "
-                "successes and failures. Leave out method, for the full posterior."
-            )
         return mode
 
     def without(self, group: int) -> "Population":

@@ -11,7 +11,7 @@ from bayesreg.data.rows import Ledger, Rows
 from bayesreg.fits.count_model import CountModel
 from bayesreg.fits.counts import CountResults
 from bayesreg.fits.hierarchy import count_results
-from bayesreg.fits.pooling import Pooling, check_replicates, check_type
+from bayesreg.fits.pooling import Pooling, check_mixed_groups, check_replicates, check_type
 from bayesreg.likelihoods.beta_binomial import BetaBinomial
 from bayesreg.likelihoods.population import Hyperprior
 from bayesreg.results.estimator import Options
@@ -97,5 +97,8 @@ class HierBetaBinomial(CountModel[CountResults]):
 
     def _infer(self, statistics: GroupSums, options: Options) -> CountResults:
         if self.pooling == "partial":
-            check_replicates(statistics.sums[1], self.successes if self.trials is None else self.trials)
+            events, size = statistics.sums[:2]
+            check_replicates(size, self.successes if self.trials is None else self.trials)
+            if options.method == "empirical":
+                check_mixed_groups([events, size - events])
         return count_results(self, statistics, options)

@@ -155,3 +155,43 @@ def _root(increasing: Callable[[float], float], start: float) -> float:
     while function(start) * function(start + step) > 0:
         start, step = start + step, 2 * step
     return float(brentq(function, start, start + step, xtol=1e-9, disp=False))
+
+
+@dataclass(frozen=True)
+class Lead(Convolution):
+    """The difference of two shares of one Dirichlet: S (2B - 1), for independent betas S and B.
+
+    S is the two shares' sum, and B the first one's part of it.
+    """
+
+    rest: float = 0.0
+
+    @staticmethod
+    def of(a: float, b: float, rest: float) -> "Lead":
+        """Return the lead, given the two concentrations and the sum of all the others."""
+        total = a + b + rest
+        mean, variance = (a - b) / total, (4 * a * b + rest * (a + b)) / total**2 / (total + 1)
+        first, second = Beta(floats([a]), floats([b + rest])), Beta(floats([b]), floats([a + rest]))
+        return Lead(np.ones(1), first, second, "difference", mean, math.sqrt(variance), rest=rest)
+
+    def _mixed(self, x: float, what: str) -> float:
+        a, b = self.first.parameters[0], self.second.parameters[0]
+        if x < 0:
+            a, b, x, what = b, a, -x, {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}[what]
+        part, both = Beta(a, b), Beta(a + b, floats([self.rest]))
+
+        def at(family: Beta, bound: Floats, slope: Floats) -> Floats:
+            return np.exp(family.log_pdf(bound)) * slope if what == "pdf" else floats(getattr(family, what)(bound))
+
+        if not self.rest or x >= 1:
+            return float(at(part, floats((1 + x) / 2), floats(0.5))[0])
+        (mean, variance), (total, total_variance) = part.moments(), both.moments()
+        over_sum = (2 * mean - 1) ** 2 * total_variance < 4 * total**2 * variance  # the narrower of the two
+        narrow, least = (both, x) if over_sum else (part, (1 + x) / 2)
+        start, reach = narrow.cdf(floats(least)), narrow.sf(floats(least))
+        values = narrow.quantile(start + reach * _LEVELS)
+        if over_sum:
+            inside = at(part, (1 + x / values) / 2, 0.5 / values)
+        else:
+            inside = at(both, x / (2 * values - 1), 1 / (2 * values - 1))
+        return float((np.nan_to_num(inside, posinf=0.0) @ _WEIGHTS * reach + start * (what == "cdf"))[0])

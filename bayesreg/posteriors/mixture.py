@@ -21,7 +21,6 @@ Components = Callable[[Ints], Family]
 
 _CELLS_PER_BLOCK = 2**15
 _FAR_SCORE = 5.0  # beyond it, normal tails are needed to relative accuracy
-_FAR_TAIL = 2e-4  # beyond it, tabulated densities give way to exact distribution functions
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,14 @@ class Mixture(Marginals):
     """Each of ``rows`` is a mixture of its ``components``, with the same ``weights`` for all.
 
     Components are built a block of rows at a time, so the rows-by-nodes array is never held whole.
-    ``edge`` is as in `mixed_moments`; ``tolerance`` bounds the distribution function's error at a quantile.
+    ``edge`` is as in `mixed_moments`; ``tolerance`` is for quantiles, in sds.
     """
 
     weights: Floats
     components: Components
     rows: Ints
     edge: Ints | None = None
-    tolerance: float = 3e-6
+    tolerance: float = 5e-6
 
     @staticmethod
     def exact(family: Family) -> "Mixture":
@@ -97,7 +96,7 @@ class Mixture(Marginals):
             a, b = family.parameters
             found = mixture_quantiles(self.weights, a, b, is_beta, q, self.tolerance)
             found = special.expit(found) if is_beta else np.exp(found)
-            rows, columns = np.nonzero(np.isnan(found) | (np.minimum(q, 1 - q) < _FAR_TAIL))
+            rows, columns = np.nonzero(np.isnan(found))
             found[rows, columns] = np.where(q[rows, columns] > 0, *family.support[::-1])
             rows, columns = (at[q[rows, columns] % 1 > 0] for at in (rows, columns))
             if len(rows):

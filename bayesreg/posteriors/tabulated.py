@@ -87,6 +87,12 @@ class Tabulated(Marginals):
     def take(self, rows: Ints) -> "Tabulated":
         return self if len(rows) == self.copies else replace(self, copies=len(rows))
 
+    def mirrored(self) -> "Tabulated":
+        """Return the distribution with its coordinate negated: of 1 - p, for a probability p."""
+        axis = replace(self.axis, centre=-self.axis.centre, first=-self.axis.last, last=-self.axis.first)
+        edge = None if self.edge is None else len(axis) - 1 - self.edge
+        return Tabulated(axis, self.log_mass[::-1], edge, self.copies)
+
     def moments(self) -> tuple[Floats, Floats]:
         values = self.axis.scale.value(self.axis.nodes)[None]
         mean, sd = mixed_moments(np.exp(self.log_mass), values, np.zeros_like(values), self.edge)

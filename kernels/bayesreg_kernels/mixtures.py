@@ -11,34 +11,50 @@ import numpy as np
 
 from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.jit import formula, kernel, subroutine
-from bayesreg_kernels.special import HALF_LOG_2PI, exp, log, softplus, stirling_error
+from bayesreg_kernels.special import HALF_LOG_2PI, exp, log, log1p, softplus, stirling_error
 
-_STRETCH = 3.0  # points lie at u = centre + scale * 3 sinh(z / 3), for evenly spaced z
+_STRETCH = 4.0
 _FIRST_STEP = 0.25
 _MOST_POINTS = 4096
-_DEPTH = 19.0  # tails are followed until the log density has fallen this far
-_PAD = 4
+_DEPTH = 18.0  # tails are followed until the log density has fallen this far
+_FAR_TAIL = 2e-4  # beyond it, the tabulated probabilities are not relatively accurate
+_PAD = 5
+
+
+@formula
+def _offset(z: float, skew: float) -> tuple[float, float]:
+    """Return the distance from the centre at evenly spaced z, and its slope.
+
+    It is a sinh, which reaches far tails in few steps, leaning toward the longer tail.
+    """
+    growth = exp(z / _STRETCH)
+    right, left = 0.5 * (1 - skew) * growth, 0.5 * (1 + skew) / growth
+    return _STRETCH * (right - left + skew), right + left
+
+
+@formula
+def _z_at(offset: float, skew: float) -> float:
+    """Invert `_offset`."""
+    root = math.sqrt(1 - skew * skew)
+    return _STRETCH * (math.asinh((offset / _STRETCH - skew) / root) + math.atanh(skew))
 
 
 @subroutine
 def _place(
     weights: Floats, a: Floats, b: Floats, is_beta: bool, constant: Floats
-) -> tuple[float, float, float, float]:
-    """Fill in each component's log constant; return the centre, the scale and the range of z."""
-    first = log(a[0] / b[0])
-    mass = shift = square = 0.0
+) -> tuple[float, float, float, float, float]:
+    """Fill in each component's log constant; return the centre, scale, skew and range of z."""
+    first, both = log(a[0] / b[0]), 1.0 if is_beta else 0.0
+    mass = shift = square = lean = 0.0
     lowest, highest = np.inf, -np.inf
-    both = 1.0 if is_beta else 0.0
     for k in range(len(a)):
-        mode, total = log(a[k] / b[k]) - first, a[k] + both * b[k]
-        variance = 1 / a[k] + both / b[k]
-        log_weight = log(weights[k])
-        # Stirling's formula gives the density's height at its mode; taking away the terms there leaves the constant.
+        mode, total = log(a[k] / b[k]), a[k] + both * b[k]
+        variance, log_weight = 1 / a[k] + both / b[k], log(weights[k])
+        # Stirling's formula gives the height at the mode; less the terms there, that is the constant.
         remainder = both * (stirling_error(total) - stirling_error(b[k])) - stirling_error(a[k])
-        at_mode = a[k] * log(a[k] / (total if is_beta else b[k])) + (
-            b[k] * log(b[k] / total) if is_beta else -a[k]
-        )
+        at_mode = -a[k] * log1p(b[k] / a[k]) - b[k] * log1p(a[k] / b[k]) if is_beta else a[k] * (mode - 1)
         constant[k] = log_weight + remainder - 0.5 * log(variance) - HALF_LOG_2PI - at_mode
+        mode -= first
         depth = max(_DEPTH + log_weight, 0.0)
         core = math.sqrt(2 * depth * variance)
         lowest = min(lowest, mode - core - depth / a[k])
@@ -47,11 +63,17 @@ def _place(
         mass += weight
         shift += weight * mode
         square += weight * mode * mode
+        lean += weights[k] * (1 - 2 * both * a[k] / total)
     centre = shift / mass
     scale = min(math.sqrt(1 / mass + max(square / mass - centre * centre, 0.0)), 1.0)
-    lower = math.asinh((lowest - centre) / (scale * _STRETCH))
-    upper = math.asinh((highest - centre) / (scale * _STRETCH))
-    return first + centre, scale, _STRETCH * lower, _STRETCH * upper
+    skew = lean * min(_STRETCH * scale / 3, 0.7)  # the curve of the cube root that makes a gamma normal
+    return (
+        first + centre,
+        scale,
+        skew,
+        _z_at((lowest - centre) / scale, skew),
+        _z_at((highest - centre) / scale, skew),
+    )
 
 
 @formula
@@ -70,19 +92,35 @@ def _between(cdf: Floats, i: int, t: float) -> tuple[float, float]:
 
 
 @subroutine
-def _accumulate(density: Floats, cdf: Floats, count: int) -> float:
-    """Sum an eighth-order rule into ``cdf``, and return an estimate of its largest error."""
+def _accumulate(density: Floats, cdf: Floats, count: int) -> None:
+    """Sum an eighth-order rule into ``cdf``. Both arrays hold their points after `_PAD` zeros."""
     for i in range(_PAD):
         density[i] = density[_PAD + count + i] = density[2 * _PAD + count + i] = cdf[i] = 0.0
-    roughness = 0.0
-    for i in range(count + _PAD):
-        f0, f1, f2, f3 = density[i], density[i + 1], density[i + 2], density[i + 3]
-        f4, f5, f6, f7 = density[i + 4], density[i + 5], density[i + 6], density[i + 7]
-        cdf[i + 4] = (68323 * (f3 + f4) - 9531 * (f2 + f5) + 1879 * (f1 + f6) - 191 * (f0 + f7)) / 120960
-        roughness += abs(35 * (f3 - f4) - 21 * (f2 - f5) + 7 * (f1 - f6) - (f0 - f7))
+    for i in range(count + _PAD + 1):
+        near = 68323 * (density[i + 3] + density[i + 4]) - 9531 * (density[i + 2] + density[i + 5])
+        far = 1879 * (density[i + 1] + density[i + 6]) - 191 * (density[i] + density[i + 7])
+        cdf[i + 4] = (near + far) / 120960
     for i in range(_PAD, count + 2 * _PAD):
         cdf[i] += cdf[i - 1]
-    return max(2e-4 * roughness, abs(cdf[count + 2 * _PAD - 1] - 1))
+
+
+@subroutine
+def _invert(cdf: Floats, count: int, q: float) -> tuple[float, float]:
+    """Return the position, in steps, at which ``cdf`` reaches ``q``, and an estimate of its error."""
+    low, high = _PAD, count + _PAD - 1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if cdf[middle] < q else (low, middle)
+    t, slope = (q - cdf[low]) / (cdf[high] - cdf[low]), 1.0
+    for _ in range(3):
+        value, slope = _between(cdf, low, t)
+        t = min(max(t - (value - q) / slope, 0.0), 1.0)
+    # The rule and the interpolation both err by about a thousandth of the eighth difference.
+    eighth = 0.0
+    for j in range(low, high + 1):
+        near = 70 * cdf[j] - 56 * (cdf[j - 1] + cdf[j + 1]) + 28 * (cdf[j - 2] + cdf[j + 2])
+        eighth += abs(near - 8 * (cdf[j - 3] + cdf[j + 3]) + cdf[j - 4] + cdf[j + 4])
+    return low - _PAD + t, 5e-4 * eighth / abs(slope)
 
 
 @kernel
@@ -91,12 +129,10 @@ def mixture_quantiles(
 ) -> Floats:
     """Return logit or log quantiles of mixtures of Beta(a, b) or Gamma(a, rate b), one to a row.
 
-    ``a`` and ``b`` are rows by components, and ``q`` is rows by probabilities. The step is halved
-    until the distribution function is within ``tolerance``; a row that never is gets NaN.
+    ``a`` and ``b`` are rows by components, and ``q`` is rows by probabilities. The step is halved until
+    the quantiles are within about ``tolerance`` sds. One that never is, or lies in a far tail, is NaN.
     """
-    result = np.empty(q.shape)
-    constant = np.empty(len(weights))
-    room = _MOST_POINTS + 3 * _PAD
+    result, constant, room = np.empty(q.shape), np.empty(len(weights)), _MOST_POINTS + 3 * _PAD
     t1, t2, jacobian, density, cdf = (
         np.empty(room),
         np.empty(room),
@@ -106,17 +142,16 @@ def mixture_quantiles(
     )
     inner = density[_PAD:]
     for row in range(len(a)):
-        centre, scale, start, stop = _place(weights, a[row], b[row], is_beta, constant)
-        step, count, settled = 2 * _FIRST_STEP, 0, False
+        centre, scale, skew, start, stop = _place(weights, a[row], b[row], is_beta, constant)
+        step, settled = 2 * _FIRST_STEP, False
+        for j in range(q.shape[1]):
+            result[row, j] = np.nan
         while not settled and 2 * (stop - start) / step < _MOST_POINTS - 8:
             step /= 2
             count = (int((stop - start) / step) + 8) // 8 * 8
             for i in range(count):
-                growth = exp((start + i * step) / _STRETCH)
-                u = centre + 0.5 * scale * _STRETCH * (growth - 1 / growth)
-                jacobian[i] = 0.5 * scale * step * (growth + 1 / growth)
-                inner[i] = 0.0
-                t1[i] = u
+                offset, slope = _offset(start + i * step, skew)
+                t1[i], jacobian[i], inner[i] = centre + scale * offset, scale * step * slope, 0.0
             if is_beta:
                 for i in range(count):
                     u, excess = t1[i], softplus(-abs(t1[i]))
@@ -130,19 +165,15 @@ def mixture_quantiles(
                     inner[i] += exp(max(height + first * t1[i] + second * t2[i], -200.0))
             for i in range(count):
                 inner[i] *= jacobian[i]
-            settled = _accumulate(density, cdf, count) < tolerance
-        for j in range(q.shape[1]):
-            result[row, j] = np.nan
-            if not settled or not cdf[_PAD] < q[row, j] < cdf[count + _PAD - 1]:
+            _accumulate(density, cdf, count)
+            if not abs(cdf[count + 2 * _PAD - 1] - 1) < tolerance / 20:
                 continue
-            low, high = _PAD, count + _PAD - 1
-            while high - low > 1:
-                middle = (low + high) // 2
-                low, high = (middle, high) if cdf[middle] < q[row, j] else (low, middle)
-            t = (q[row, j] - cdf[low]) / (cdf[high] - cdf[low])
-            for _ in range(3):
-                value, slope = _between(cdf, low, t)
-                t = min(max(t - (value - q[row, j]) / slope, 0.0), 1.0)
-            growth = exp((start + (low - _PAD + t) * step) / _STRETCH)
-            result[row, j] = centre + 0.5 * scale * _STRETCH * (growth - 1 / growth)
+            settled = True
+            for j in range(q.shape[1]):
+                if _FAR_TAIL < q[row, j] < 1 - _FAR_TAIL:
+                    position, error = _invert(cdf, count, q[row, j])
+                    if error * step < tolerance:
+                        result[row, j] = centre + scale * _offset(start + position * step, skew)[0]
+                    else:
+                        settled = False
     return result

@@ -1,0 +1,254 @@
+"""Shares under a fixed prior, and shares whose population is learnt."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import block_diag
+
+from bayesreg.data.groups import GroupSums, listed
+from bayesreg.data.shares import ShareCounts
+from bayesreg.errors import DataError, ImproperError, public
+from bayesreg.fits import pooling
+from bayesreg.fits.shares import GroupShares, ShareModel, ShareResults
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.held_out import held_out, held_out_of_maximum
+from bayesreg.inference.influence import WIDENING, influence_notes, shift_notes
+from bayesreg.inference.joints import Functions
+from bayesreg.inference.mode import Mode
+from bayesreg.inference.quadrature import Grid
+from bayesreg.inference.rules import Rule
+from bayesreg.likelihoods.pair import log_coefficient
+from bayesreg.likelihoods.shares import SharePopulation
+from bayesreg.posteriors.base import Marginals
+from bayesreg.posteriors.counts import log_dirichlet_multinomial
+from bayesreg.posteriors.draws import Draws
+from bayesreg.posteriors.gaussian import Gaussian, GaussianOnScales
+from bayesreg.posteriors.scales import LOGIT
+from bayesreg.posteriors.views import Stacked
+from bayesreg.priors import Dirichlet, HalfNormal, MeanSpread
+from bayesreg.results.estimator import Options
+from bayesreg.results.table import Series, Table, check_cells
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+#: The most categories under partial pooling, where each is a hyperparameter.
+MOST_POOLED_CATEGORIES = 200
+
+
+def _fixed(data: ShareCounts, alpha: Floats, pooled: bool) -> GroupShares:
+    return GroupShares(data, Rule.at(alpha), np.transpose, pooled)
+
+
+def _given_the_rest(counts: Floats, alpha: Floats) -> Floats:
+    """Return the log probability of each group's counts, when all groups share their shares."""
+    return log_dirichlet_multinomial(list(counts), list(alpha[:, None] + (counts.sum(axis=1, keepdims=True) - counts)))
+
+
+class FixedShareResults(ShareResults):
+    """The results under complete pooling, or none."""
+
+    def __init__(self, model: ShareModel, sums: GroupSums, options: Options, data: ShareCounts) -> None:
+        self._prior = model.prior or Dirichlet(1)
+        self._alpha = self._prior.concentration(data.categories.tolist())
+        self._groups = groups = _fixed(data, self._alpha, model.pooling == "complete")
+        params = Table(*groups.shared(), data.categories) if groups.pooled or not len(data.labels) else groups.table()
+        super().__init__(model, sums, options, params, Diagnostics(method="closed form"))
+
+    @property
+    def _counts(self) -> Floats:
+        """The counts behind each set of shares, as categories by sets."""
+        counts = self._groups.data.counts
+        return counts.sum(axis=1, keepdims=True) if self._groups.pooled or not counts.size else counts
+
+    @cached_property
+    @public
+    def log_evidence(self) -> float:
+        self._refuse_weights("evidence")
+        counts = list(self._counts)
+        in_order = log_dirichlet_multinomial(counts, list(self._alpha)) - log_coefficient(counts)
+        return float(in_order.sum() + self._groups.data.log_constant.sum())
+
+    @public
+    def normal_approximation(self, use_prior: bool = True) -> Table:
+        check_cells(len(self), len(self), "covariances", "Fit fewer groups.")
+        excess = self._counts.T + (self._alpha - 1) * use_prior
+        if not (inside := excess.ravel() > 0).all():
+            raise ImproperError(pooling.ON_BOUNDARY.format(listed(self.index[~inside])))
+        total = excess.sum(axis=1, keepdims=True)
+        covariances = [(np.diag(p) - np.outer(p, p)) / n for p, n in zip(excess / total, total, strict=True)]
+        normal = Gaussian((excess / total).ravel(), block_diag(*covariances))
+        return Table(normal.marginals(), normal, self.index)
+
+    def _held_out(self) -> Series:
+        data, alpha = self._groups.data, self._alpha
+        if not self.model._wide and self.model.group is None:  # the units are the respondents
+            self._refuse_weights("leave-one-out without group")
+            counts = data.counts[:, 0]
+            check_cells(int(counts.sum()), 1, "answers", "Give group=, to leave out groups.")
+            values = np.log((alpha + counts - 1) / (alpha.sum() + counts.sum() - 1))
+            return pd.Series(values, index=data.categories).repeat(counts.astype(np.intp))
+        if self._statistics.collapsed:
+            raise DataError(pooling.COLLAPSED)
+        values = _given_the_rest(data.counts, alpha) if self._groups.pooled else log_dirichlet_multinomial(list(data.counts), list(alpha))
+        return pd.Series(values + self._allocation, index=data.labels)
+
+    def _widened(self, factor: float) -> ShareModel:
+        return self.model._with_prior(self._prior.widened(factor))
+
+    def _priors_and_notes(self) -> tuple[list[str], list[str]]:
+        line = f"{'' if self._groups.pooled else 'each set of '}shares ~ {self._prior}"
+        if self.model.prior is not None or not self.nobs:
+            return [line], []
+        alpha, wider = (self._counts.T + self._alpha / k for k in (1, WIDENING**2))
+        total = alpha.sum(axis=1, keepdims=True)
+        shifts = np.abs(wider / wider.sum(axis=1, keepdims=True) - alpha / total) / np.sqrt(alpha * (total - alpha) / (total + 1)) * total
+        return [f"{line} (default)"], shift_notes(cast(Sequence[Hashable], self.index), shifts.ravel())
+
+
+class _LearntShareResults(ShareResults):
+    """What full and empirical Bayes have in common."""
+
+    def _learn_from(self, model: ShareModel, data: ShareCounts) -> "pd.Index[Any]":
+        """Set up the population, and return the names of its parameters."""
+        if len(data.categories) > MOST_POOLED_CATEGORIES:
+            raise DataError(
+                f"Partial pooling takes up to {MOST_POOLED_CATEGORIES} categories, and {model.categories!r} has "
+                f'{len(data.categories):,}. Merge the rare ones, or use pooling="none".'
+            )
+        pooling.check_replicates(data.respondents, model.categories)
+        given = model.hyperprior or MeanSpread()
+        mean, spread = cast(Dirichlet, given.mean or Dirichlet(0.5)), given.spread or HalfNormal(scale=1)
+        self._hyperprior = MeanSpread(mean=mean, spread=spread)
+        self._population = SharePopulation(data.counts, mean.concentration(data.categories.tolist()), spread)
+        return pd.Index([*data.categories, "rho"], dtype=object, tupleize_cols=False)
+
+    @property
+    @public
+    def fitted_prior(self) -> Dirichlet:
+        """The learnt population, as a prior object; see the same attribute of `HierBetaBinomial`'s results."""
+        groups = self._groups
+        alpha = groups.concentration((groups.rule.weights @ groups.rule.points)[None])[:, 0]
+        alpha = alpha + groups.data.counts.sum(axis=1) * groups.pooled
+        return Dirichlet(dict(zip(groups.data.categories, alpha.tolist(), strict=True)))
+
+    def _maximum_likelihood(self, data: ShareCounts) -> Mode | None:
+        if len(absent := data.categories[data.counts.sum(axis=1) == 0]) and len(data.categories) > 2:
+            raise ImproperError(
+                f"No one chose {listed(absent)}, so the likeliest population is not a Dirichlet. "
+                "Leave out such categories, or leave out method for the full posterior."
+            )
+        pooling.check_mixed_groups(list(data.counts))
+        return self._population.maximum_likelihood()
+
+    def _estimates(self, mode: Mode) -> GaussianOnScales:
+        steps = 1e-3 * np.linalg.cholesky(mode.covariance).T
+        root = (self._population.logits(mode.point + steps) - self._population.logits(mode.point - steps)) / 2e-3
+        return GaussianOnScales(Gaussian(self._population.logits(mode.point[None])[0], root.T @ root), [LOGIT] * root.shape[1])
+
+    @public
+    def normal_approximation(self, use_prior: bool = True) -> Table:
+        with_prior = use_prior and self._options.method != "empirical"
+        mode = self._population.mode() if with_prior else self._maximum_likelihood(self._groups.data)
+        if mode is None:
+            raise ImproperError(pooling.ON_BOUNDARY.format("'rho'"))
+        normal = self._estimates(mode).delta_method()
+        return Table(normal.marginals(), normal, self.index)
+
+    def _without(self, group: int) -> SharePopulation:
+        return replace(self._population, counts=np.delete(self._population.counts, group, axis=1))
+
+
+class ShareHierarchyResults(_LearntShareResults):
+    """The results of partial pooling, with the population integrated out."""
+
+    def __init__(self, model: ShareModel, sums: GroupSums, options: Options, data: ShareCounts) -> None:
+        names, population = self._learn_from(model, data), self._population
+        self._rule = rule = population.posterior(np.random.default_rng(options.seed), options.effective_draws)
+        self._groups = GroupShares(data, rule, population.concentration, pooled=False)
+        marginals: Marginals
+        if isinstance(rule, Grid):
+            marginals = Stacked([rule.marginal(0), rule.marginal(0).mirrored(), rule.marginal(1)])
+        else:
+            marginals = Draws(population.values(rule.points), rule.weights, rule.diagnostics.effective_draws)
+        super().__init__(model, sums, options, Table(marginals, Functions(rule, population.values), names), rule.diagnostics)
+
+    @cached_property
+    def log_evidence(self) -> float:
+        self._refuse_weights("evidence")
+        if not self._hyperprior.proper:
+            raise ImproperError(pooling.FLAT_HAS_NO_EVIDENCE)
+        return self._rule.log_integral + float(self._allocation.sum())
+
+    def _held_out(self) -> "Series | None":
+        if not isinstance(self._rule, Grid):
+            return None
+
+        def refit(group: int) -> float:
+            rest = self._without(group).posterior(np.random.default_rng(self._options.seed), self._options.effective_draws)
+            return self._rule.log_integral - rest.log_integral + float(self._allocation[group])
+
+        labels = self._groups.data.labels
+        return pd.Series(held_out(self._rule, self._log_likelihood, len(labels), refit), index=labels)
+
+    def _widened(self, factor: float) -> ShareModel:
+        return self.model._with_prior(self._hyperprior.widened(factor))
+
+    def _priors_and_notes(self) -> tuple[list[str], list[str]]:
+        given, population, rule = self.model.hyperprior or MeanSpread(), self._population, self._rule
+        names = "mean shares", "spread of the log odds"
+        lines = ["each set of shares ~ Dirichlet(mean shares * (1 / rho - 1))", *pooling.hyperprior_lines(names, self._hyperprior, given)]
+        if not self.nobs:
+            return lines, []
+        wide = pooling.widen_defaults(self._hyperprior, given)
+        mean_counts = cast(Dirichlet, wide.mean).concentration(self._groups.data.categories.tolist())
+        wider = replace(population, mean_counts=mean_counts, spread=wide.spread or population.spread)
+        log_ratio = wider.log_prior(rule.points) - population.log_prior(rule.points)
+        return lines, influence_notes(list(self.index), population.logits(rule.points), rule.weights, log_ratio)
+
+
+class EmpiricalShareResults(_LearntShareResults):
+    """The results of partial pooling, with the maximum-likelihood population plugged in."""
+
+    def __init__(self, model: ShareModel, sums: GroupSums, options: Options, data: ShareCounts) -> None:
+        names = self._learn_from(model, data)
+        self._mode = mode = self._maximum_likelihood(data)
+        if mode is None:
+            self._groups = _fixed(data, np.ones(len(data.categories)), pooled=True)
+            params = pooling.without_spread(*self._groups.shared(), names)
+        else:
+            self._groups = GroupShares(data, Rule.at(mode.point), self._population.concentration, pooled=False)
+            params = Table((estimates := self._estimates(mode)).marginals(), estimates, names)
+        super().__init__(model, sums, options, params, pooling.plug_in_diagnostics(mode))
+
+    @property
+    def log_evidence(self) -> float:
+        raise ImproperError(pooling.PLUG_IN_HAS_NO_EVIDENCE)
+
+    @cached_property
+    @public
+    def llf(self) -> float:
+        """The log probability of the rows, at the maximum-likelihood population."""
+        counts = self._groups.data.counts
+        point = counts.sum(axis=1) / counts.sum() if self._mode is None else self._mode.point
+        return float(self._log_likelihood(point[None], np.arange(counts.shape[1])).sum())
+
+    def _held_out(self) -> Series:
+        data = self._groups.data
+        values = _given_the_rest(data.counts, np.ones(len(data.categories))) + self._allocation
+
+        def refit(group: int) -> float:
+            mode = self._without(group).maximum_likelihood()
+            return float(values[group] if mode is None else self._log_likelihood(mode.point[None], np.array([group]))[0, 0])
+
+        found = values if self._mode is None else held_out_of_maximum(self._mode, self._log_likelihood, len(values), refit)
+        return pd.Series(found, index=data.labels)
+
+    def _widened(self, factor: float) -> ShareModel:
+        raise ValueError(pooling.PLUG_IN_HAS_NO_PRIOR)
+
+    def _priors_and_notes(self) -> tuple[list[str], list[str]]:
+        return [f"each set of shares ~ {self.fitted_prior} (estimated)"], [pooling.PLUG_IN]
