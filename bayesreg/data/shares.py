@@ -32,10 +32,14 @@ def sum_columns(rows: Rows, columns: Sequence[Hashable], weights: Hashable | Non
     return GroupSums.of(rows, group, [*_weighted(rows, counts, weights), constant], rows.ledger(*counts))
 
 
-def sum_answers(rows: Rows, answer: Hashable, counts: Hashable | None, weights: Hashable | None, group: Key) -> GroupSums:
+def sum_answers(
+    rows: Rows, answer: Hashable, counts: Hashable | None, weights: Hashable | None, group: Key
+) -> GroupSums:
     """Sum a column of answers by group and answer."""
     times = np.ones(len(rows)) if counts is None else rows.counts(counts)
-    return GroupSums.of(rows, [*key_columns(group), answer], _weighted(rows, [times], weights), rows.ledger(times))
+    return GroupSums.of(
+        rows, [*key_columns(group), answer], _weighted(rows, [times], weights), rows.ledger(times)
+    )
 
 
 @dataclass(frozen=True)
@@ -47,7 +51,7 @@ class ShareCounts:
     counts: Floats
     respondents: Floats
     squares: Floats
-    #: The log of the number of ways in which each group's rows could arise, given its respondents' answers.
+    #: The log of the number of orders of answers that would give each group's rows.
     log_constant: Floats
 
     @staticmethod
@@ -72,8 +76,9 @@ class ShareCounts:
             group, labels = factorize(sums.labels.droplevel(-1))
         if len(categories) > MOST_CATEGORIES or len(categories) * len(labels) > MOST_CELLS:
             raise DataError(
-                f"Column {categories.name!r} has {len(categories):,} categories, in {len(labels):,} groups. The "
-                f"limits are {MOST_CATEGORIES:,} categories and {MOST_CELLS:,} pairs. Is it a column of identifiers?"
+                f"Column {categories.name!r} has {len(categories):,} categories, in {len(labels):,} groups. "
+                f"The limits are {MOST_CATEGORIES:,} categories and {MOST_CELLS:,} pairs. "
+                "Is it a column of identifiers?"
             )
         check_spelling(categories)
         check_spelling(labels)
@@ -95,7 +100,10 @@ class ShareCounts:
 
     def cells(self, labels: Labels) -> Labels:
         """Return the index of every (label, category) pair."""
-        rows, categories = labels.repeat(len(self.categories)), np.tile(np.arange(len(self.categories)), len(labels))
+        rows, categories = (
+            labels.repeat(len(self.categories)),
+            np.tile(np.arange(len(self.categories)), len(labels)),
+        )
         if labels.nlevels == 1 and labels.is_unique and not labels.hasnans:
             codes = [np.arange(len(labels)).repeat(len(self.categories)), categories]
             names = [labels.name, self.categories.name]

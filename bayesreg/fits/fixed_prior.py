@@ -119,9 +119,8 @@ class FixedPriorResults(CountResults):
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
         pair, given = self.model._pair, self.model.prior
         prior = "Jeffreys, proportional to rate^(-1/2)" if self._b == 0 else pair.prior(self._a, self._b)
-        lines = [
-            f"{'' if self._groups.pooled else 'each '}{pair.parameter} ~ {prior}{'' if given else ' (default)'}"
-        ]
+        name = pair.parameter if self._groups.pooled else f"each {pair.parameter}"
+        lines = [f"{name} ~ {prior}{'' if given else ' (default)'}"]
         if given is not None or not self.nobs:
             return lines, []
         (mean, variance), (wider, _) = (

@@ -1,6 +1,5 @@
 """Rates and proportions that are partially pooled: full Bayes, and the empirical plug-in."""
 
-import math
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +8,12 @@ import pandas as pd
 
 from bayesreg.data.groups import GroupSums, distinct_rows
 from bayesreg.errors import ImproperError, public
+from bayesreg.fits import pooling
 from bayesreg.fits.count_model import CountModel
 from bayesreg.fits.counts import CountResults, Groups
 from bayesreg.fits.fixed_prior import FixedPriorResults, fixed_rule, pooled_outcomes
-from bayesreg.fits import pooling
-from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out, held_out_of_maximum
-from bayesreg.inference.influence import WIDENING, influence_notes
+from bayesreg.inference.influence import influence_notes
 from bayesreg.inference.joints import Functions
 from bayesreg.inference.mode import Mode
 from bayesreg.inference.quadrature import Grid

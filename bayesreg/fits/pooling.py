@@ -14,11 +14,11 @@ from bayesreg.errors import DataError, ImproperError, check_choice
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.influence import WIDENING
 from bayesreg.inference.mode import Mode
-from bayesreg.priors import MeanSpread, Univariate
-from bayesreg.results.results import Results
 from bayesreg.posteriors.atoms import Atoms
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.views import Stacked
+from bayesreg.priors import MeanSpread, Univariate
+from bayesreg.results.results import Results
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints
 
@@ -121,7 +121,9 @@ def without_spread(marginals: Marginals, joint: Joint, index: Labels) -> Table:
 
 def plug_in_diagnostics(mode: Mode | None) -> Diagnostics:
     """Return the diagnostics of a plug-in fit, whose likelihood has this mode, or none with any spread."""
-    return Diagnostics(method="empirical Bayes (plug-in)", error=math.nan, shortfall=None if mode else NO_SPREAD)
+    return Diagnostics(
+        method="empirical Bayes (plug-in)", error=math.nan, shortfall=None if mode else NO_SPREAD
+    )
 
 
 def prior_option(pooling: Pooling | None, prior: Any) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Shares under a fixed prior, and shares whose population is learnt."""
 
-import math
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -23,17 +22,17 @@ from bayesreg.inference.mode import Mode
 from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
 from bayesreg.likelihoods.pair import log_coefficient
-from bayesreg.likelihoods.shares import SharePopulation
+from bayesreg.likelihoods.share_population import SharePopulation
 from bayesreg.posteriors.base import Marginals
 from bayesreg.posteriors.counts import log_dirichlet_multinomial
 from bayesreg.posteriors.draws import Draws
 from bayesreg.posteriors.gaussian import Gaussian, GaussianOnScales
 from bayesreg.posteriors.scales import LOGIT
 from bayesreg.posteriors.views import Stacked
-from bayesreg.priors import Dirichlet, HalfNormal, MeanSpread
+from bayesreg.priors import Dirichlet, HalfCauchy, HalfNormal, MeanSpread
 from bayesreg.results.estimator import Options
 from bayesreg.results.table import Series, Table, check_cells
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Floats
 
 #: The most categories under partial pooling, where each is a hyperparameter.
 MOST_POOLED_CATEGORIES = 200
@@ -45,7 +44,9 @@ def _fixed(data: ShareCounts, alpha: Floats, pooled: bool) -> GroupShares:
 
 def _given_the_rest(counts: Floats, alpha: Floats) -> Floats:
     """Return the log probability of each group's counts, when all groups share their shares."""
-    return log_dirichlet_multinomial(list(counts), list(alpha[:, None] + (counts.sum(axis=1, keepdims=True) - counts)))
+    return log_dirichlet_multinomial(
+        list(counts), list(alpha[:, None] + (counts.sum(axis=1, keepdims=True) - counts))
+    )
 
 
 class FixedShareResults(ShareResults):
@@ -55,7 +56,11 @@ class FixedShareResults(ShareResults):
         self._prior = model.prior or Dirichlet(1)
         self._alpha = self._prior.concentration(data.categories.tolist())
         self._groups = groups = _fixed(data, self._alpha, model.pooling == "complete")
-        params = Table(*groups.shared(), data.categories) if groups.pooled or not len(data.labels) else groups.table()
+        params = (
+            Table(*groups.shared(), data.categories)
+            if groups.pooled or not len(data.labels)
+            else groups.table()
+        )
         super().__init__(model, sums, options, params, Diagnostics(method="closed form"))
 
     @property
@@ -93,7 +98,11 @@ class FixedShareResults(ShareResults):
             return pd.Series(values, index=data.categories).repeat(counts.astype(np.intp))
         if self._statistics.collapsed:
             raise DataError(pooling.COLLAPSED)
-        values = _given_the_rest(data.counts, alpha) if self._groups.pooled else log_dirichlet_multinomial(list(data.counts), list(alpha))
+        values = (
+            _given_the_rest(data.counts, alpha)
+            if self._groups.pooled
+            else log_dirichlet_multinomial(list(data.counts), list(alpha))
+        )
         return pd.Series(values + self._allocation, index=data.labels)
 
     def _widened(self, factor: float) -> ShareModel:
@@ -105,7 +114,11 @@ class FixedShareResults(ShareResults):
             return [line], []
         alpha, wider = (self._counts.T + self._alpha / k for k in (1, WIDENING**2))
         total = alpha.sum(axis=1, keepdims=True)
-        shifts = np.abs(wider / wider.sum(axis=1, keepdims=True) - alpha / total) / np.sqrt(alpha * (total - alpha) / (total + 1)) * total
+        shifts = (
+            np.abs(wider / wider.sum(axis=1, keepdims=True) - alpha / total)
+            / np.sqrt(alpha * (total - alpha) / (total + 1))
+            * total
+        )
         return [f"{line} (default)"], shift_notes(cast(Sequence[Hashable], self.index), shifts.ravel())
 
 
@@ -116,12 +129,14 @@ class _LearntShareResults(ShareResults):
         """Set up the population, and return the names of its parameters."""
         if len(data.categories) > MOST_POOLED_CATEGORIES:
             raise DataError(
-                f"Partial pooling takes up to {MOST_POOLED_CATEGORIES} categories, and {model.categories!r} has "
+                f"Partial pooling takes up to {MOST_POOLED_CATEGORIES} categories, and there are "
                 f'{len(data.categories):,}. Merge the rare ones, or use pooling="none".'
             )
         pooling.check_replicates(data.respondents, model.categories)
         given = model.hyperprior or MeanSpread()
-        mean, spread = cast(Dirichlet, given.mean or Dirichlet(0.5)), given.spread or HalfNormal(scale=1)
+        # The rarest category sets the spread. A light tail would lift its share to keep the spread down.
+        spread = given.spread or (HalfCauchy if len(data.categories) > 2 else HalfNormal)(scale=1)
+        mean = cast(Dirichlet, given.mean or Dirichlet(0.5))
         self._hyperprior = MeanSpread(mean=mean, spread=spread)
         self._population = SharePopulation(data.counts, mean.concentration(data.categories.tolist()), spread)
         return pd.Index([*data.categories, "rho"], dtype=object, tupleize_cols=False)
@@ -129,7 +144,7 @@ class _LearntShareResults(ShareResults):
     @property
     @public
     def fitted_prior(self) -> Dirichlet:
-        """The learnt population, as a prior object; see the same attribute of `HierBetaBinomial`'s results."""
+        """The learnt population as a prior object: the likeliest, or under full Bayes a typical one."""
         groups = self._groups
         alpha = groups.concentration((groups.rule.weights @ groups.rule.points)[None])[:, 0]
         alpha = alpha + groups.data.counts.sum(axis=1) * groups.pooled
@@ -146,8 +161,12 @@ class _LearntShareResults(ShareResults):
 
     def _estimates(self, mode: Mode) -> GaussianOnScales:
         steps = 1e-3 * np.linalg.cholesky(mode.covariance).T
-        root = (self._population.logits(mode.point + steps) - self._population.logits(mode.point - steps)) / 2e-3
-        return GaussianOnScales(Gaussian(self._population.logits(mode.point[None])[0], root.T @ root), [LOGIT] * root.shape[1])
+        root = (
+            self._population.logits(mode.point + steps) - self._population.logits(mode.point - steps)
+        ) / 2e-3
+        return GaussianOnScales(
+            Gaussian(self._population.logits(mode.point[None])[0], root.T @ root), [LOGIT] * root.shape[1]
+        )
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
@@ -174,7 +193,13 @@ class ShareHierarchyResults(_LearntShareResults):
             marginals = Stacked([rule.marginal(0), rule.marginal(0).mirrored(), rule.marginal(1)])
         else:
             marginals = Draws(population.values(rule.points), rule.weights, rule.diagnostics.effective_draws)
-        super().__init__(model, sums, options, Table(marginals, Functions(rule, population.values), names), rule.diagnostics)
+        super().__init__(
+            model,
+            sums,
+            options,
+            Table(marginals, Functions(rule, population.values), names),
+            rule.diagnostics,
+        )
 
     @cached_property
     def log_evidence(self) -> float:
@@ -188,7 +213,9 @@ class ShareHierarchyResults(_LearntShareResults):
             return None
 
         def refit(group: int) -> float:
-            rest = self._without(group).posterior(np.random.default_rng(self._options.seed), self._options.effective_draws)
+            rest = self._without(group).posterior(
+                np.random.default_rng(self._options.seed), self._options.effective_draws
+            )
             return self._rule.log_integral - rest.log_integral + float(self._allocation[group])
 
         labels = self._groups.data.labels
@@ -200,14 +227,19 @@ class ShareHierarchyResults(_LearntShareResults):
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
         given, population, rule = self.model.hyperprior or MeanSpread(), self._population, self._rule
         names = "mean shares", "spread of the log odds"
-        lines = ["each set of shares ~ Dirichlet(mean shares * (1 / rho - 1))", *pooling.hyperprior_lines(names, self._hyperprior, given)]
+        lines = [
+            "each set of shares ~ Dirichlet(mean shares * (1 / rho - 1))",
+            *pooling.hyperprior_lines(names, self._hyperprior, given),
+        ]
         if not self.nobs:
             return lines, []
         wide = pooling.widen_defaults(self._hyperprior, given)
         mean_counts = cast(Dirichlet, wide.mean).concentration(self._groups.data.categories.tolist())
         wider = replace(population, mean_counts=mean_counts, spread=wide.spread or population.spread)
         log_ratio = wider.log_prior(rule.points) - population.log_prior(rule.points)
-        return lines, influence_notes(list(self.index), population.logits(rule.points), rule.weights, log_ratio)
+        return lines, influence_notes(
+            list(self.index), population.logits(rule.points), rule.weights, log_ratio
+        )
 
 
 class EmpiricalShareResults(_LearntShareResults):
@@ -220,7 +252,9 @@ class EmpiricalShareResults(_LearntShareResults):
             self._groups = _fixed(data, np.ones(len(data.categories)), pooled=True)
             params = pooling.without_spread(*self._groups.shared(), names)
         else:
-            self._groups = GroupShares(data, Rule.at(mode.point), self._population.concentration, pooled=False)
+            self._groups = GroupShares(
+                data, Rule.at(mode.point), self._population.concentration, pooled=False
+            )
             params = Table((estimates := self._estimates(mode)).marginals(), estimates, names)
         super().__init__(model, sums, options, params, pooling.plug_in_diagnostics(mode))
 
@@ -242,9 +276,17 @@ class EmpiricalShareResults(_LearntShareResults):
 
         def refit(group: int) -> float:
             mode = self._without(group).maximum_likelihood()
-            return float(values[group] if mode is None else self._log_likelihood(mode.point[None], np.array([group]))[0, 0])
+            return float(
+                values[group]
+                if mode is None
+                else self._log_likelihood(mode.point[None], np.array([group]))[0, 0]
+            )
 
-        found = values if self._mode is None else held_out_of_maximum(self._mode, self._log_likelihood, len(values), refit)
+        found = (
+            values
+            if self._mode is None
+            else held_out_of_maximum(self._mode, self._log_likelihood, len(values), refit)
+        )
         return pd.Series(found, index=data.labels)
 
     def _widened(self, factor: float) -> ShareModel:

@@ -3,14 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Hashable
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from bayesreg.data.frames import as_frame, has_column
-from bayesreg.data.groups import GroupSums, Key, Labels, assign_groups, distinct_rows, key_columns, locate
+from bayesreg.data.groups import GroupSums, Key, assign_groups, distinct_rows, key_columns, locate
 from bayesreg.data.rows import Rows
 from bayesreg.data.shares import ShareCounts
 from bayesreg.errors import DataError, ImproperError, public, suggestion
@@ -26,8 +26,8 @@ from bayesreg.posteriors.families import Family
 from bayesreg.posteriors.views import Repeated
 from bayesreg.priors import Dirichlet, MeanSpread
 from bayesreg.results.estimator import Estimator
-from bayesreg.results.results import NEW_GROUP, Description, Outcomes, Results
-from bayesreg.results.table import Series, Table
+from bayesreg.results.results import Description, Outcomes, Results
+from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 
@@ -60,24 +60,41 @@ class GroupShares:
     def __init__(self, data: ShareCounts, rule: Rule, concentration: Concentration, pooled: bool) -> None:
         self.data, self.rule, self.concentration, self.pooled = data, rule, concentration, pooled
 
-    def posterior(self, groups: Ints, new_size: Floats | None = None, cells: Ints | None = None) -> tuple[Marginals, Joint]:
+    def posterior(
+        self, groups: Ints, new_size: Floats | None = None, cells: Ints | None = None
+    ) -> tuple[Marginals, Joint]:
         """Return the posterior of these groups' shares, or of new counts in them; of some ``cells``, or all.
 
         A number past the last group is a new one. Cell i * K + k is category k of ``groups[i]``.
         """
         width, known = self.data.counts.shape
         distinct, group = np.unique(groups * (not self.pooled), return_inverse=True)
-        counts = self.data.counts.sum(axis=1, keepdims=True) if self.pooled else np.pad(self.data.counts, ((0, 0), (0, 1)))[:, np.minimum(distinct, known)]
+        counts = (
+            self.data.counts.sum(axis=1, keepdims=True)
+            if self.pooled
+            else np.pad(self.data.counts, ((0, 0), (0, 1)))[:, np.minimum(distinct, known)]
+        )
         cells = np.arange(len(groups) * width) if cells is None else cells
         batch, category = np.divmod(cells, width)
         count, rest = counts[category, group[batch]], others(counts)[category, group[batch]]
         size = None if new_size is None else new_size[batch]
         codes, first = distinct_rows(floats(category), count, rest, *([] if size is None else [size]))
-        conditionals = Cells(self.concentration, category[first], count[first], rest[first], None if size is None else size[first])
-        marginals, shares = Repeated(mix(self.rule, conditionals, len(first)), codes), Shares(self.rule, self.concentration, counts)
+        conditionals = Cells(
+            self.concentration,
+            category[first],
+            count[first],
+            rest[first],
+            None if size is None else size[first],
+        )
+        marginals, shares = (
+            Repeated(mix(self.rule, conditionals, len(first)), codes),
+            Shares(self.rule, self.concentration, counts),
+        )
         if new_size is not None:
             return marginals, Shared(Multinomials(shares, group, new_size), cells)
-        in_order = len(cells) == counts.size and (group[batch] * width + category == np.arange(counts.size)).all()
+        in_order = (
+            len(cells) == counts.size and (group[batch] * width + category == np.arange(counts.size)).all()
+        )
         return marginals, shares if in_order else Shared(shares, group[batch] * width + category)
 
     def table(self) -> Table:
@@ -115,7 +132,12 @@ class ShareResults(Results):
             return None
         category = locate(categories, rows, name)
         if (unseen := category < 0).any():
-            rows.refuse(unseen, name, "has unseen categories", suggestion(rows.column(name)[unseen].iloc[0], categories))
+            rows.refuse(
+                unseen,
+                name,
+                "has unseen categories",
+                suggestion(rows.column(name)[unseen].iloc[0], categories),
+            )
         return category
 
     def _for_rows(self, rows: Rows, size: Floats | None, size_by_group: bool = False) -> Table:
@@ -133,7 +155,9 @@ class ShareResults(Results):
         if size is not None and size_by_group:
             groups, batch = np.unique(groups, return_inverse=True)
             size = floats(np.bincount(batch, size))
-        return Table(*self._groups.posterior(groups, size, batch * len(data.categories) + category), rows.index, extras)
+        return Table(
+            *self._groups.posterior(groups, size, batch * len(data.categories) + category), rows.index, extras
+        )
 
     @public
     def get_prediction(self, new: Any) -> Table:
@@ -165,28 +189,42 @@ class ShareResults(Results):
         if isinstance(trials, int | np.integer) and not has_column(frame, trials):
             frame = frame.assign(trials=trials)
             trials = "trials"
-        columns = [trials] if trials is not None else list(model.categories) if model._wide else key_columns(model.counts)
+        columns = (
+            [trials]
+            if trials is not None
+            else list(model.categories)
+            if model._wide
+            else key_columns(model.counts)
+        )
         rows = Rows(frame, columns)
         size = floats(sum(rows.counts(name) for name in columns)) if columns else np.ones(len(rows))
         return self._for_rows(rows, size, size_by_group=trials is None and bool(columns))
 
     def _refuse_weights(self, what: str) -> None:
         if self.model._weighted:
-            raise ImproperError(f"Weighted counts are not the outcomes of a multinomial, so they have no {what}.")
+            raise ImproperError(
+                f"Weighted counts are not the outcomes of a multinomial, so they have no {what}."
+            )
 
     @cached_property
     @public
     def _allocation(self) -> Floats:
         """The log probability of each group's rows, given its counts."""
         data = self._groups.data
-        return np.zeros(len(data.labels)) if self.model._weighted else data.log_constant - log_coefficient(list(data.counts))
+        return (
+            np.zeros(len(data.labels))
+            if self.model._weighted
+            else data.log_constant - log_coefficient(list(data.counts))
+        )
 
     @property
     def _data_key(self) -> Hashable:
         # Answers show only in their sums, and the grouping of counted answers sets their coefficients.
         data = self._groups.data
-        totals = dict(zip(data.categories, data.counts.sum(axis=1).round(6).tolist(), strict=True))
-        return super()._data_key, frozenset(totals.items()), round(float(data.log_constant.sum()), 3)
+        if self.model._weighted:
+            return super()._data_key, float(data.respondents.sum())
+        totals = np.sort(data.counts.sum(axis=1)).tolist()
+        return super()._data_key, tuple(filter(None, totals)), round(float(data.log_constant.sum()), 3)
 
     def _given(self, points: Floats, cells: Ints) -> Family:
         counts, alpha = self._groups.data.counts, self._groups.concentration(points)
@@ -213,7 +251,9 @@ class ShareResults(Results):
         if self._groups.pooled:
             value = counts.T @ np.log(np.maximum(points.T, 1e-300)) + log_coefficient(list(counts))[:, None]
         else:
-            value = log_dirichlet_multinomial(list(counts[:, :, None]), list(self._groups.concentration(points)))
+            value = log_dirichlet_multinomial(
+                list(counts[:, :, None]), list(self._groups.concentration(points))
+            )
         return floats(value + self._allocation[units, None])
 
     def _group_table(self) -> Table | None:
@@ -229,7 +269,11 @@ class ShareResults(Results):
         priors, notes = self._priors_and_notes()
         if model._weighted:
             facts["Effective size"] = f"{data.counts.sum():,.1f}"
-            source = "Kish's formula for the weights" if model.design_effect is None else f"a design effect of {model.design_effect:g}"
+            source = (
+                "Kish's formula for the weights"
+                if model.design_effect is None
+                else f"a design effect of {model.design_effect:g}"
+            )
             notes.append(f"Counts are scaled to their effective sample size, from {source}.")
         facts["Pooling"] = str(model.pooling)
         if model.pooling != "complete" or model.group is not None:

@@ -1,7 +1,6 @@
 """Hamiltonian Monte Carlo that tunes itself, with many chains in step so that gradients come in batches."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +9,10 @@ from bayesreg.inference.bridge import bridge
 from bayesreg.inference.chains import mixing
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.importance import MOST_VALUES, Parameters, Sampled, importance_sample
-from bayesreg.inference.mode import LogDensity, Mode
+from bayesreg.inference.mode import Gradient, LogDensity, Mode
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Ellipse
 from bayesreg_kernels.arrays import Floats, floats
-
-#: Takes points by coordinates; returns the log density at each, and its gradient, points by coordinates.
-Gradient = Callable[[Floats], tuple[Floats, Floats]]
 
 _CHAINS = 32
 _ACCEPTANCE = 0.8

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from bayesreg.errors import warn
-from bayesreg.inference.diagnostics import TOLERANCE
+from bayesreg.inference.diagnostics import SEED, TOLERANCE
 from bayesreg.inference.rules import Rule
 from bayesreg.posteriors.base import Marginals
 from bayesreg.posteriors.families import Family
@@ -29,7 +29,7 @@ def mix(rule: Rule, conditionals: Conditionals, size: int) -> Marginals:
     """Return the marginals of ``size`` rows, with the hyperparameters integrated out over ``rule``."""
     whole = Mixture(rule.weights, _Deferred(conditionals, rule.points), np.arange(size), rule.edge)
     if math.isfinite(rule.diagnostics.effective_draws):  # no use solving far below the Monte Carlo error
-        return Mixture(whole.weights, whole.components, whole.rows, rule.edge, tolerance=3e-3)
+        whole = replace(whole, tolerance=3e-3)
     if type(rule) is Rule or not size or (rule.resolves_groups and size * len(rule) <= _CHEAP_CELLS):
         return whole
     return _Compacted(rule, conditionals, whole)
@@ -60,7 +60,9 @@ class _Compacted(Marginals):
         return len(self._whole)
 
     def _over(self, rule: Rule) -> Mixture:
-        return Mixture(rule.weights, self._conditionals(rule.points), self._whole.rows)
+        return replace(
+            self._whole, weights=rule.weights, components=self._conditionals(rule.points), edge=None
+        )
 
     def _probes(self) -> Ints:
         """Pick the rows that are extreme, or that the hyperparameters move the most."""
@@ -85,11 +87,25 @@ class _Compacted(Marginals):
         parts = in_threads(extremes, [self._whole.rows[block] for block in blocks(len(self), 2**14)])
         return parts[0] if len(parts) == 1 else extremes(np.concatenate(parts))
 
+    def _thinned(self, probes: Ints, mean: Floats, sd: Floats) -> Mixture:
+        """Keep as few of a sampler's draws as leave every row its effective draws, and as many again."""
+        rule, (means, variances) = self._rule, self._whole.components(probes).moments()
+        moved = ((means - mean[:, None]) ** 2 + 4 * (np.sqrt(variances) - sd[:, None]) ** 2) @ rule.weights
+        needed = 2 * rule.diagnostics.effective_draws * np.max(moved / sd**2, where=sd > 0, initial=0) + 16
+        if not needed < len(rule):
+            return self._whole
+        return self._over(
+            Rule(rule.sample(int(needed), np.random.default_rng(SEED)), np.full(int(needed), 1 / int(needed)))
+        )
+
     @cached_property
     def _mixtures(self) -> tuple[Mixture, Mixture]:
         """The mixture for probabilities and quantiles, and the one for moments."""
         probes = self._probes()
         mean, sd = self._whole.take(probes).moments()
+        if math.isfinite(self._rule.diagnostics.effective_draws):
+            thinned = self._thinned(probes, mean, sd)
+            return thinned, self._whole if len(self) * len(self._rule) <= _AFFORDABLE_CELLS else thinned
         chosen, before, error = self._whole, None, math.inf
         for rule in self._rule.compact(1 if len(self) > 50_000 else 3):
             if self._rule.resolves_groups and len(rule) > len(self._rule) / 2:

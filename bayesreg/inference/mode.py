@@ -1,4 +1,4 @@
-"""The mode and curvature of a log density of a few coordinates, without derivatives."""
+"""The mode and curvature of a log density of a few coordinates."""
 
 import functools
 import itertools
@@ -11,6 +11,8 @@ from bayesreg_kernels.arrays import Floats, floats
 
 #: Takes points by coordinates, and returns one value for each point.
 LogDensity = Callable[[Floats], Floats]
+#: Takes points by coordinates; returns the log density at each, and its gradient, points by coordinates.
+Gradient = Callable[[Floats], tuple[Floats, Floats]]
 
 _STEP_LENGTHS = 2.0 ** np.arange(2, -10, -1)
 _PROBE = 0.1  # finite differences span this many sds
@@ -54,33 +56,53 @@ def _stencil(size: int) -> tuple[Floats, Floats, Floats]:
     return floats(offsets), gradient, hessian
 
 
-def find_mode(log_density: LogDensity, start: Floats, width: Floats, *, tolerance: float = 1e-6) -> Mode:
+def _derivatives(
+    log_density: LogDensity, gradient: Gradient | None, point: Floats, unit: Floats
+) -> tuple[float, Floats, Floats]:
+    """Return the height, slope and Hessian at ``point``, with each coordinate measured in its ``unit``."""
+    if gradient is None:
+        offsets, to_slope, to_hessian = _stencil(len(point))
+        values = log_density(point + _PROBE * unit * offsets)
+        return (
+            float(values[0]),
+            to_slope @ (values - values[0]) / _PROBE,
+            to_hessian @ (values - values[0]) / _PROBE**2,
+        )
+    steps = np.diag(_PROBE * unit)
+    values, slopes = gradient(point + np.vstack([np.zeros(len(point)), steps, -steps]))
+    (slope,), up, down = np.split(slopes * unit, [1, 1 + len(point)])
+    return float(values[0]), slope, (up - down + (up - down).T) / (4 * _PROBE)
+
+
+def find_mode(
+    log_density: LogDensity,
+    start: Floats,
+    width: Floats,
+    *,
+    tolerance: float = 1e-6,
+    gradient: Gradient | None = None,
+) -> Mode:
     """Climb from ``start`` by Newton's method, until the step is below ``tolerance`` sds.
 
     ``width`` is the longest distance, along each coordinate, over which the density may be taken
-    as smooth: 1 or 2 for a logarithm. It also caps the sds where the density is flat.
+    as smooth: 1 or 2 for a logarithm. It also caps the sds where the density is flat. With many
+    coordinates a ``gradient`` saves much, since a Hessian from values alone costs their square.
     """
-    offsets, to_gradient, to_hessian = _stencil(len(start))
     point, unit = floats(start), floats(width) / 4
     for _ in range(100):
-        values = log_density(point + _PROBE * unit * offsets)
-        height = float(values[0])
-        if not np.isfinite(values).all():  # beside a bound of the prior
+        height, slope, hessian = _derivatives(log_density, gradient, point, unit)
+        if not np.isfinite(hessian).all():  # beside a bound of the prior
             covariance, unit = np.diag(unit**2), unit / 4
             if np.isfinite(height) and (unit > 1e-9 * width).all():
                 continue
             break
-        gradient, hessian = (
-            to_gradient @ (values - height) / _PROBE,
-            to_hessian @ (values - height) / _PROBE**2,
-        )
         curvatures, directions = np.linalg.eigh(-hessian)
         flattest = 1 / ((width / unit) @ np.abs(directions)) ** 2
         inverse = (directions / np.maximum(np.abs(curvatures), flattest)) @ directions.T
-        covariance, step = inverse * np.outer(unit, unit), inverse @ gradient
+        covariance, step = inverse * np.outer(unit, unit), inverse @ slope
         better_unit = np.minimum(unit / np.sqrt(np.abs(np.diag(hessian)) + 1e-300), width)
         well_scaled = bool((np.abs(np.log(better_unit / unit)) < 1.2).all())
-        if well_scaled and step @ gradient < tolerance**2:
+        if well_scaled and step @ slope < tolerance**2:
             break
         step = step * unit / max(1.0, np.abs(step * unit / width).max() / 2)
         heights = np.nan_to_num(log_density(point + _STEP_LENGTHS[:, None] * step), nan=-np.inf)

@@ -77,7 +77,9 @@ def hyperprior_slope(mean_counts: Floats, spread_prior: Univariate, concentratio
     """Return the gradient of `log_hyperprior` in the log concentrations."""
     by_log_spread = 1 + _by_log(spread_prior.log_density, spread(concentration))
     by_spread = -0.5 * by_log_spread / concentration / np.sum(1 / concentration, axis=0)
-    return floats(mean_counts[:, None] - mean_counts.sum() * concentration / concentration.sum(axis=0) + by_spread)
+    return floats(
+        mean_counts[:, None] - mean_counts.sum() * concentration / concentration.sum(axis=0) + by_spread
+    )
 
 
 def _by_log(function: Callable[[Floats], Floats], x: Floats) -> Floats:

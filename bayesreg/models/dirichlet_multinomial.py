@@ -7,16 +7,23 @@ from functools import partial
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 from pandas.api.types import is_list_like
 
 from bayesreg import priors
 from bayesreg.data.groups import GroupSums, Key, key_columns, listed
-from bayesreg.data.rows import Ledger, Missing, Rows
+from bayesreg.data.rows import Missing, Rows
 from bayesreg.data.shares import ShareCounts, sum_answers, sum_columns
 from bayesreg.errors import DataError
-from bayesreg.fits.pooling import METHODS, Pooling, check_method, check_type, prior_option, reduce_counts, resolve_pooling
+from bayesreg.fits.pooling import (
+    METHODS,
+    Pooling,
+    check_method,
+    check_type,
+    prior_option,
+    reduce_counts,
+    resolve_pooling,
+)
 from bayesreg.fits.share_priors import EmpiricalShareResults, FixedShareResults, ShareHierarchyResults
 from bayesreg.fits.shares import ShareModel, ShareResults
 from bayesreg.results.estimator import Options
@@ -54,7 +61,8 @@ class DirichletMultinomial(ShareModel):
         The fixed prior, unless pooling is partial. The default is uniform.
     hyperprior : priors.MeanSpread, optional
         The prior of the population, under partial pooling. By default the mean shares ~ Dirichlet(1/2),
-        and sqrt(2 mean(1 / alpha)), which is roughly the sd of the groups' log odds, ~ HalfNormal(1).
+        and sqrt(2 mean(1 / alpha)), which is roughly the sd of the groups' log odds, ~ HalfCauchy(1).
+        With two categories it is that of `HierBetaBinomial`.
 
     Examples
     --------
@@ -78,10 +86,17 @@ class DirichletMultinomial(ShareModel):
     _methods = METHODS
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "pooling", resolve_pooling(self.pooling, self.group, self.prior, self.hyperprior))
+        object.__setattr__(
+            self, "pooling", resolve_pooling(self.pooling, self.group, self.prior, self.hyperprior)
+        )
         check_type("prior", self.prior, priors.Dirichlet, "a priors.Dirichlet")
         check_type("hyperprior", self.hyperprior, priors.MeanSpread, "a priors.MeanSpread")
-        check_type("The prior of the mean", getattr(self.hyperprior, "mean", None), priors.Dirichlet, "a priors.Dirichlet")
+        check_type(
+            "The prior of the mean",
+            getattr(self.hyperprior, "mean", None),
+            priors.Dirichlet,
+            "a priors.Dirichlet",
+        )
         effect = self.design_effect
         if effect is not None and not (isinstance(effect, Real) and 0 < float(effect) < math.inf):
             raise ValueError(f"design_effect must be a positive number, not {effect!r}.")
@@ -89,7 +104,9 @@ class DirichletMultinomial(ShareModel):
         if is_list_like(given):
             object.__setattr__(self, "categories", columns := tuple(given))
             if not 2 <= len(set(columns)) == len(columns):
-                raise ValueError(f"categories must list two or more different count columns, not {list(columns)}.")
+                raise ValueError(
+                    f"categories must list two or more different count columns, not {list(columns)}."
+                )
             if self.counts is not None:
                 raise ValueError("counts= goes with one column of answers, not with a list of count columns.")
         elif self.group is None and self.pooling != "complete":
@@ -108,7 +125,11 @@ class DirichletMultinomial(ShareModel):
         return sum_answers(rows, self.categories, self.counts, self.weights, self.group)
 
     def _reduce(self, data: Any, missing: Missing) -> GroupSums:
-        needed = [name for key in (self.categories, self.counts, self.weights, self.group) for name in key_columns(key)]
+        needed = [
+            name
+            for key in (self.categories, self.counts, self.weights, self.group)
+            for name in key_columns(key)
+        ]
         one_group = self._wide and self.pooling == "complete" and self.group is None
         return reduce_counts(data, needed, partial(self._summarise, needed, missing), one_group)
 
@@ -125,8 +146,9 @@ class DirichletMultinomial(ShareModel):
             return ShareCounts.from_columns(sums, self._count_columns)
         data = ShareCounts.from_answers(sums, self.counts is not None, self._declared_categories())
         if len(data.categories) < 2:
+            found = f"only {listed(data.categories)}" if len(data.categories) else "no answers"
             raise DataError(
-                f"Column {self.categories!r} has {'only ' + listed(data.categories) if len(data.categories) else 'no answers'}, and shares need two categories. "
+                f"Column {self.categories!r} has {found}, and shares need two categories. "
                 "Make it a categorical that lists them all, or name them in a priors.Dirichlet dict."
             )
         return data

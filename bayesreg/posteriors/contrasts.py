@@ -181,7 +181,11 @@ class Lead(Convolution):
         part, both = Beta(a, b), Beta(a + b, floats([self.rest]))
 
         def at(family: Beta, bound: Floats, slope: Floats) -> Floats:
-            return np.exp(family.log_pdf(bound)) * slope if what == "pdf" else floats(getattr(family, what)(bound))
+            return (
+                np.exp(family.log_pdf(bound)) * slope
+                if what == "pdf"
+                else floats(getattr(family, what)(bound))
+            )
 
         if not self.rest or x >= 1:
             return float(at(part, floats((1 + x) / 2), floats(0.5))[0])

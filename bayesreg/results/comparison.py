@@ -18,14 +18,11 @@ def _check_same_data(fits: Mapping[Hashable, Results]) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, Results):
             raise TypeError(f"{name!r} must be the results of a fit, not {type(fit).__name__}.")
-    (first, reference), *others = ((name, fit._statistics.ledger) for name, fit in fits.items())
-    for name, ledger in others:
-        if (ledger.used, ledger.fingerprint) != (reference.used, reference.fingerprint):
-            difference = (
-                "their outcomes differ"
-                if ledger.used == reference.used
-                else f"{reference.used:,} rows and {ledger.used:,}"
-            )
+    (first, reference), *others = fits.items()
+    for name, fit in others:
+        if fit._data_key != reference._data_key:
+            rows = f"{reference.nobs:,} rows and {fit.nobs:,}"
+            difference = "their outcomes differ" if fit.nobs == reference.nobs else rows
             raise DataError(
                 f"{first!r} and {name!r} are fits of different data ({difference}). "
                 "Fit the models to the same rows and the same outcome."

@@ -1,6 +1,8 @@
 """Draws, log likelihood and data, laid out as ArviZ takes them."""
 
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from bayesreg.data.groups import Labels
 from bayesreg.errors import ImproperError, optional_import
 from bayesreg.report import text
 from bayesreg.results.table import Seed, check_cells
-from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.threads import blocks
 
 if TYPE_CHECKING:
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 _CHAINS = 4
 _CELLS_AT_ONCE = 2**18
-_RESERVED = ("chain", "draw", "group", "unit", "groups")
+_RESERVED = ("chain", "draw", "group", "unit", "outcome", "groups")
 
 
 def _names(labels: Labels, taken: tuple[str, ...] = ()) -> list[str]:
@@ -74,14 +76,18 @@ def to_datatree(results: "Results", draws: int, rng: Seed) -> Any:
     tree = {"posterior" if results.nobs else "prior": dataset(variables, **coordinates)}
     if outcomes:
         generator, observed = np.random.default_rng(seed), outcomes.observed
-        points, unit = outcomes.draw(size, generator), _coordinate(observed.index)
-        log_likelihood, replicates = np.empty((2, size, len(observed)))
-        for block in blocks(len(observed), _CELLS_AT_ONCE // size):
-            units = np.arange(block.start, block.stop)
-            log_likelihood[:, block] = results._log_likelihood(points, units).T
-            replicates[:, block] = outcomes.given(points, units).sample(generator).T
+        points, unit = outcomes.draw(size, generator), _coordinate(outcomes.units)
+        outcome = "unit" if outcomes.grouped is None else "outcome"
+        where = {outcome: _coordinate(observed.index)}
+
+        def by_block(values: Callable[[Ints], Floats], count: int) -> Floats:
+            parts = blocks(count, _CELLS_AT_ONCE // size)
+            return np.concatenate([values(np.arange(part.start, part.stop)) for part in parts]).T
+
+        log_likelihood = by_block(partial(results._log_likelihood, points), len(unit))
+        replicates = by_block(lambda at: outcomes.given(points, at).sample(generator), len(observed))
         (name,) = _names(pd.Index([results._describe().outcome]), _RESERVED)
         tree["log_likelihood"] = dataset({name: (log_likelihood, ["unit"])}, unit=unit)
-        tree["posterior_predictive"] = dataset({name: (replicates, ["unit"])}, unit=unit)
-        tree["observed_data"] = xarray.Dataset({name: ("unit", observed.to_numpy(copy=True))}, {"unit": unit})
+        tree["posterior_predictive"] = dataset({name: (replicates, [outcome])}, **where)
+        tree["observed_data"] = xarray.Dataset({name: (outcome, observed.to_numpy(copy=True))}, where)
     return xarray.DataTree.from_dict(tree)

@@ -71,7 +71,7 @@ def leave_one_out(results: "Results") -> LeaveOneOut:
     if (exact := results._held_out()) is not None:
         return LeaveOneOut(exact.rename("elpd"))
     outcomes = results._outcomes()
-    labels, rng = outcomes.observed.index, np.random.default_rng(SEED)
+    labels, rng = outcomes.units, np.random.default_rng(SEED)
 
     def estimate(units: Ints, draws: int) -> Floats:
         """Return each unit's log probability, its Pareto k, and the sd of its log weights."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.groups import Labels
 from bayesreg.data.partitions import Statistics
 from bayesreg.errors import DataError, ImproperError, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
@@ -49,11 +50,18 @@ class Outcomes:
     ``given(points, units)`` is the units-by-points distribution of the outcomes given the shared
     parameters, with each unit's own parameter integrated out. ``draw(size, rng)`` draws those
     points from the posterior, and uses ``rng`` just as the fit's tables do in their first step.
+    Where several outcomes make one unit, as a group's counts by category do, ``grouped`` labels the units.
     """
 
     observed: Series
     draw: Callable[[int, np.random.Generator], Floats]
     given: Callable[[Floats, Ints], Family]
+    grouped: "Labels | None" = None
+
+    @property
+    def units(self) -> Labels:
+        """The labels of the units, which are independent given the shared parameters."""
+        return self.observed.index if self.grouped is None else self.grouped
 
 
 class Results(Table, ABC):
@@ -136,6 +144,11 @@ class Results(Table, ABC):
     @abstractmethod
     def _widened(self, factor: float) -> Estimator[Any, Any]:
         """Return the model with every prior in force, defaults included, `Prior.widened` by ``factor``."""
+
+    @property
+    def _data_key(self) -> Hashable:
+        """A value that is equal for fits of the same outcomes, in any order."""
+        return self.nobs, self._statistics.ledger.fingerprint
 
     def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
         """Return the units-by-points log probability of each unit's rows, as `Outcomes` has them."""
