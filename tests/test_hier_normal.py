@@ -1,5 +1,6 @@
 """HierNormal's posteriors against brute force, regime by regime."""
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
@@ -336,3 +337,36 @@ def test_data_far_out_in_the_tail_of_a_student_t_prior():
     results = br.HierNormal("effect", se="se", tau=tau, prior=priors.StudentT(df=1, scale=1)).fit(data)
     flat = br.HierNormal("effect", se="se", tau=tau).fit(data)
     assert results.conf_int().to_numpy() == pytest.approx(flat.conf_int().to_numpy(), abs=5e-4, rel=0)
+
+
+def precise_fit(y, X, covariance):
+    """Generalised least squares in many digits: the estimates, their sds, and the restricted likelihood."""
+    y, X, inverse = mpmath.matrix(y), mpmath.matrix(X), covariance**-1
+    information = X.T * inverse * X
+    b = mpmath.lu_solve(information, X.T * inverse * y)
+    squares = ((y - X * b).T * inverse * (y - X * b))[0]
+    logs = mpmath.log(mpmath.det(covariance) * mpmath.det(information) * (2 * mpmath.pi) ** (X.rows - X.cols))
+    sds = [float(mpmath.sqrt((information**-1)[i, i])) for i in range(X.cols)]
+    return np.array(b.tolist(), float)[:, 0], np.array(sds), float(-(squares + logs) / 2)
+
+
+@pytest.mark.parametrize("taus", [(1e-25, 0), (1e25, 0), (1e-9, 1e12), (1e9, 1e-3)], ids=str)
+@pytest.mark.parametrize("condensed", [False, True])
+def test_sds_that_differ_by_many_orders(taus, condensed, monkeypatch):
+    monkeypatch.setattr("bayesreg.likelihoods.normal.tree._FEW_GROUPS", 0 if condensed else 32)
+    data = nested_rows().assign(se=[0, 1e-7, *np.linspace(0.5, 2, 13)])
+    levels = ["region"] * bool(taus[1])
+    results = br.HierNormal(
+        "y ~ x + z", se="se", group="g", nested_in=levels, tau={"g": priors.HalfNormal(1)}
+    )
+    model = results.fit(data)._posterior.model
+    given = model.given(np.array([taus[::-1][-len(model.unknown) :]]))
+    with mpmath.workdps(120):
+        covariance = mpmath.diag(data["se"].tolist()) ** 2
+        for tau, name in zip(taus, ["g", "region"], strict=True):
+            covariance += mpmath.mpf(tau) ** 2 * mpmath.matrix(same(data[name]))
+        X = np.column_stack([np.ones(len(data)), data["x"], data["z"]])
+        b, sd, log_likelihood = precise_fit(data["y"].tolist(), X, covariance)
+    assert (np.abs(given.mean[0] - b) < 1e-6 * sd + 1e-13 * np.abs(b)).all()
+    assert np.linalg.norm(given.root[0], axis=1) == pytest.approx(sd, rel=1e-6)
+    assert given.log_marginal[0] == pytest.approx(log_likelihood, rel=1e-8)

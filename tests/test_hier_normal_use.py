@@ -277,7 +277,7 @@ def test_no_evidence_under_improper_priors():
 @pytest.mark.parametrize(
     ("options", "data", "cause"),
     [
-        ({"group": "g"}, {"y": [1, 2], "se": 0, "g": "a"}, "'a'.*standard error of 0"),
+        ({"group": "g"}, {"y": [1, 2], "se": 0, "g": "a"}, "'se' is 0 in 2 rows of group 'a'"),
         ({"tau": 0}, {"y": [1, 2], "se": [0, 1]}, "'se' is 0"),
         (
             {"group": "g", "nested_in": "r"},
@@ -329,3 +329,13 @@ def test_any_small_table_gives_an_answer_or_a_reason(rows, formula, errors, grou
         assert np.isfinite(bounds).all()
         assert (np.diff(bounds[:, 2:]) >= 0).all()
     assert "tau" in results.summary().as_text()
+
+
+def test_levels_too_large_to_keep_give_the_same_answers(monkeypatch):
+    model = br.HierNormal("y ~ x", se="se", group="g", nested_in=["district", "region"], tau={"g": 1})
+    kept = model.fit(nested_rows())
+    expected = kept.groups.summary_frame(), kept.groups.sample(50, rng=0)
+    monkeypatch.setattr("bayesreg.likelihoods.normal.model._MOST_KEPT", 0)
+    groups = model.fit(nested_rows()).groups
+    pd.testing.assert_frame_equal(groups.summary_frame(), expected[0], rtol=1e-9)
+    pd.testing.assert_frame_equal(groups.sample(50, rng=0), expected[1], rtol=1e-9)

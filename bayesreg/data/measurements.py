@@ -42,8 +42,8 @@ class Measurements:
 
     Attributes
     ----------
-    outcome : str
-        The name of what was measured.
+    outcome, errors : str
+        The names of what was measured, and of its standard errors or variances.
     labels, sums : Index, Sums
         The lowest groups. Where they are not ``keyed`` by a column, each row is one.
     levels : list of Level
@@ -55,6 +55,7 @@ class Measurements:
     """
 
     outcome: str
+    errors: str
     labels: Labels
     sums: Sums
     keyed: bool
@@ -87,8 +88,8 @@ class Measurements:
         exact = np.bincount(codes[self.sums.variance == 0])
         if exact.max(initial=0) > 1:
             raise DataError(
-                f"Group {labels.tolist()[exact.argmax()]!r} of column {_name(labels)} has {exact.max()} "
-                "rows with a standard error of 0, and each claims to be its exact value. Keep one of them."
+                f"Column {self.errors!r} is 0 in {exact.max()} rows of group "
+                f"{labels.tolist()[exact.argmax()]!r}, and each claims to be its exact value. Keep only one."
             )
         levels = [Level(level.labels, _parents(codes, labels, level)) for level in self.levels]
         return replace(self, labels=labels, sums=self.sums.pooled(codes, len(labels)), levels=levels)
@@ -215,7 +216,9 @@ class Columns:
         levels = [Level(*factorize(row_labels(rows, key))[::-1]) for key in self.nested_in]
         labels, keyed = row_labels(rows, self.group), bool(key_columns(self.group))
         encoder, ledger = None if design is None else design.encoder, rows.ledger(outcome)
-        return Measurements(str(formula.outcome), labels, sums, keyed, levels, encoder, ledger).pooled()
+        return Measurements(
+            str(formula.outcome), str(self._error), labels, sums, keyed, levels, encoder, ledger
+        ).pooled()
 
     def extended(self, old: Measurements, more: Any, missing: Missing) -> Measurements:
         """Return the statistics of the old and the new rows together.

@@ -1,7 +1,7 @@
 """The normal hierarchy with its priors, as a density over the unknown sds."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -14,12 +14,14 @@ from bayesreg.likelihoods.normal.tree import Readings, Tree
 from bayesreg.likelihoods.normal.triangles import combine
 from bayesreg.posteriors.scales import Scale
 from bayesreg.priors import Flat, Normal, StudentT, Univariate
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.special import HALF_LOG_2PI
 
 #: An sd is known, or has a prior, which is restricted to positive values.
 Sd: TypeAlias = float | Univariate
 CoefficientPrior: TypeAlias = Flat | Normal | StudentT
+
+_MOST_KEPT = 2**23
 
 
 @dataclass(frozen=True)
@@ -192,6 +194,20 @@ class Given:
         return (self.root @ self.factor[:, :-1, -1:])[..., 0]
 
     @cached_property
-    def readings(self) -> Sequence[Readings]:
-        """The readings of each level above the lowest."""
-        return self.model.tree.readings(self.sigma, self.taus)
+    def _kept(self) -> dict[int, Readings]:
+        """The readings of all groups, at each higher level that has few enough."""
+        tree = self.model.tree
+        return {
+            level: tree.readings(level, np.arange(len(groups)), self.sigma, self.taus)
+            for level, groups in enumerate(tree.informed)
+            if level and len(groups) * len(self.sigma) * tree.width <= _MOST_KEPT
+        }
+
+    def readings(self, level: int, slots: Ints, nodes: Ints | slice) -> Readings:
+        """Return the readings of some informed groups of a higher level, at some of the nodes."""
+        if level in self._kept:
+            means, variance = (values[nodes] for values in self._kept[level])
+        else:
+            distinct, slots = np.unique(slots, return_inverse=True)
+            means, variance = self.model.tree.readings(level, distinct, self.sigma[nodes], self.taus[nodes])
+        return Readings(means.take(slots, axis=-1), variance.take(slots, axis=-1))

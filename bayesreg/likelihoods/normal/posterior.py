@@ -124,7 +124,7 @@ class Posterior:
             means = self.tree.sums.means.take(known, axis=1)[None]
             variance = np.multiply.outer(given.sigma[nodes] ** 2, self.tree.sums.variance[known])
         else:
-            means, variance = (values[nodes].take(known, axis=-1) for values in given.readings[level - 1])
+            means, variance = given.readings(level, known, nodes)
         variance[:, at < 0] = np.inf
         return Readings(means, variance)
 

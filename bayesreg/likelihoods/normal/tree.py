@@ -6,7 +6,7 @@ bear on the coefficients alone. Arrays are nodes by (variables by) groups; level
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -47,6 +47,30 @@ class _Families:
     starts: Ints
     counts: Ints
 
+    def only(self, parents: Ints) -> "_Families":
+        """Return the families of these parents."""
+        counts = self.counts[parents]
+        starts = np.cumsum(counts) - counts
+        members = np.arange(counts.sum()) + np.repeat(self.starts[parents] - starts, counts)
+        return _Families(self.order[members], starts, counts)
+
+    def pooled(self, means: Floats, variance: Floats) -> _Step:
+        """Reduce each family to one reading. The members' ``means`` and ``variance`` come in `order`."""
+        log_determinant, weights, width = np.log(variance).sum(axis=1), 1 / variance[:, None], means.shape[1]
+        if not len(self.starts):  # the top level's groups are readings of zero
+            rows = means * np.sqrt(weights)
+            return _Step(triangle(rows.mT), log_determinant, rows[..., :0], variance[:, :0])
+        first = means[..., self.starts]
+        offsets = means - np.repeat(first, self.counts, axis=2)
+        pooled = 1 / np.add.reduceat(weights, self.starts, axis=2)
+        shift = np.add.reduceat(offsets * weights, self.starts, axis=2) * pooled
+        # Leading rows of zeros keep a constant variable's row of the factor empty.
+        rows = np.zeros((len(variance), width, width + variance.shape[1]))
+        np.subtract(offsets, np.repeat(shift, self.counts, axis=2), out=rows[..., width:])
+        rows[..., width:] *= np.sqrt(weights)
+        log_determinant -= np.log(pooled[:, 0]).sum(axis=1)
+        return _Step(triangle(rows.mT), log_determinant, first + shift, pooled[:, 0])
+
 
 class Tree:
     """The groups of ``sums``, nested in further levels.
@@ -75,10 +99,8 @@ class Tree:
         self.within = echelon(sums.deviations.T) if len(sums.owner) else np.zeros((self.width, self.width))
         self.within_df = float(sums.informative.sum()) - len(self.informed[0])
         self._constant = -float(sums.informative.sum() * HALF_LOG_2PI + sums.log_volume.sum() / 2)
-        self._variance, self._means = (
-            sums.variance[self.informed[0]],
-            sums.means.take(self.informed[0], axis=1),
-        )
+        self._variance = sums.variance[self.informed[0]]
+        self._means = sums.means.take(self.informed[0], axis=1)
         # With an intercept, variables are measured from the most precise group, so no offset costs digits.
         self._origin = np.zeros(self.width)
         if len(self._variance) and (self._means[0] == 1).all() and not self.within[:, 0].any():
@@ -100,81 +122,69 @@ class Tree:
         order = np.argpartition(best, range(min(self.width, len(best)))) if len(best) else self.informed[-1]
         return [*levels, _Families(order, order[:0], order[:0])]
 
-    def _step(self, level: int, below: Readings, tau: Floats) -> _Step:
-        families = self._families[level]
-        means, total = below.means[..., families.order], below.variance[:, families.order] + tau[:, None] ** 2
-        log_determinant, weights = np.log(total).sum(axis=1), 1 / total[:, None]
-        if not len(families.starts):  # the top level's groups are readings of zero
-            rows = means * np.sqrt(weights)
-            return _Step(triangle(rows.mT), log_determinant, rows[..., :0], total[:, :0])
-        first = means[..., families.starts]
-        offsets = means - np.repeat(first, families.counts, axis=2)
-        variance = 1 / np.add.reduceat(weights, families.starts, axis=2)
-        shift = np.add.reduceat(offsets * weights, families.starts, axis=2) * variance
-        # Leading rows of zeros keep a constant variable's row of the factor empty.
-        rows = np.zeros((len(tau), self.width, self.width + total.shape[1]))
-        np.subtract(offsets, np.repeat(shift, families.counts, axis=2), out=rows[..., self.width :])
-        rows[..., self.width :] *= np.sqrt(weights)
-        log_determinant -= np.log(variance[:, 0]).sum(axis=1)
-        return _Step(triangle(rows.mT), log_determinant, first + shift, variance[:, 0])
-
-    def _first_step(self, sigma: Floats, tau: Floats) -> _Step:
+    def _first_step(self, levels: Sequence[_Families], sigma: Floats, tau: Floats) -> _Step:
         """Climb the lowest level, which is most of the work."""
+        if (between := self._between) is not None:
+            cells = len(between) + self.width**2
+            factor, log_determinant = _in_blocks(lambda at: between.at(sigma[at], tau[at]), len(tau), cells)
+            return _Step(factor, log_determinant, factor[..., :0], factor[:, 0, :0])
+        families = levels[0]
+        means, variance = self._means.take(families.order, axis=1)[None], self._variance[families.order]
 
-        def climb(block: slice) -> tuple[Floats, ...]:
-            if self._between is not None:
-                return self._between.at(sigma[block], tau[block])
-            below = Readings(self._means[None], np.multiply.outer(sigma[block] ** 2, self._variance))
-            return self._step(0, below, tau[block])
+        def climb(at: slice) -> _Step:
+            return families.pooled(means, sigma[at, None] ** 2 * variance + tau[at, None] ** 2)
 
-        cells = self._means.size if self._between is None else len(self._between)
-        factor, log_determinant, *readings = _in_blocks(climb, len(sigma), cells + self.width**2)
-        return _Step(factor, log_determinant, *(readings or [factor[..., :0], factor[:, 0, :0]]))
+        return _Step(*_in_blocks(climb, len(tau), means.size + self.width**2))
 
-    def _steps(self, sigma: Floats, taus: Floats) -> list[_Step]:
+    def _steps(self, levels: Sequence[_Families], sigma: Floats, taus: Floats) -> list[_Step]:
         if not self.parents:
-            return [self._first_step(sigma, taus[:, 0])]
+            return [self._first_step(levels, sigma, taus[:, 0])]
         # On a grid, many nodes differ only in the sds of higher levels.
         distinct, repeats = np.unique(sigma + 1j * taus[:, 0], return_inverse=True)
-        steps = [_Step(*(values[repeats] for values in self._first_step(distinct.real, distinct.imag)))]
-        for level in range(1, len(self.sizes)):
-            steps.append(self._step(level, Readings(steps[-1].means, steps[-1].variance), taus[:, level]))
+        first = self._first_step(levels, distinct.real, distinct.imag)
+        steps = [_Step(*(values[repeats] for values in first))]
+        for level, families in enumerate(levels[1:], start=1):
+            total = steps[-1].variance[:, families.order] + taus[:, level, None] ** 2
+            steps.append(families.pooled(steps[-1].means[..., families.order], total))
         return steps
 
-    @property
-    def _cells(self) -> int:
-        """About the number of values that one node takes, above the lowest level."""
-        return self.width * (sum(self.sizes[1:]) + self.width * (len(self.sizes) + 1))
+    def _climb(
+        self,
+        levels: Sequence[_Families],
+        sigma: Floats,
+        taus: Floats,
+        keep: Callable[[list[_Step], Floats], tuple[Floats, ...]],
+    ) -> tuple[Floats, ...]:
+        """Return ``keep(steps, sigma)`` for all nodes, climbing with a block of like nodes at a time."""
+        order = np.argsort(taus[:, 0]) if self.parents else slice(None)
+        sigma, taus = sigma[order], taus[order]
+        cells = self.width * (sum(len(up.starts) for up in levels) + self.width * (len(self.sizes) + 1))
+        kept = _in_blocks(
+            lambda at: keep(self._steps(levels, sigma[at], taus[at]), sigma[at]), len(sigma), cells
+        )
+        return kept if isinstance(order, slice) else tuple(values[np.argsort(order)] for values in kept)
+
+    def _combined(self, steps: list[_Step], sigma: Floats) -> tuple[Floats, Floats]:
+        within = [self.within / sigma[:, None, None]] if self.within_df else []
+        return combine([step.factor for step in steps] + within), np.sum(
+            [s.log_determinant for s in steps], axis=0
+        )
 
     def factor(self, sigma: Floats, taus: Floats) -> tuple[Floats, Floats]:
         """Return R and c at each node: the log likelihood of coefficients b is c - |R (-b, 1)|^2 / 2."""
-        order = np.argsort(taus[:, 0]) if self.parents else np.arange(len(sigma))
-
-        def factorise(block: slice) -> tuple[Floats, ...]:
-            at = order[block]
-            steps = self._steps(sigma[at], taus[at])
-            factors = [step.factor for step in steps]
-            if self.within_df:
-                factors.append(self.within / sigma[at, None, None])
-            return combine(factors), np.sum([step.log_determinant for step in steps], axis=0)
-
-        factor, log_determinant = _in_blocks(factorise, len(sigma), self._cells)
-        if self.parents:
-            factor[order], log_determinant[order] = factor.copy(), log_determinant.copy()
+        factor, log_determinant = self._climb(self._families, sigma, taus, self._combined)
         factor[:, 0] += factor[:, 0, :1] * self._origin
         return factor, self._constant - log_determinant / 2 - self.within_df * np.log(sigma)
 
-    def readings(self, sigma: Floats, taus: Floats) -> list[Readings]:
-        """Return the readings of the `informed` groups at each level above the lowest."""
-
-        def climb(block: slice) -> tuple[Floats, ...]:
-            steps = self._steps(sigma[block], taus[block])[:-1]
-            return tuple(
-                part for step in steps for part in (step.means + self._origin[:, None], step.variance)
-            )
-
-        parts = _in_blocks(climb, len(sigma), self._cells) if self.parents else ()
-        return list(map(Readings, parts[::2], parts[1::2]))
+    def readings(self, level: int, slots: Ints, sigma: Floats, taus: Floats) -> Readings:
+        """Return the readings of these `informed` groups of a higher level, from their descendants alone."""
+        levels: list[_Families] = []
+        for families in reversed(self._families[:level]):
+            levels.insert(0, families.only(levels[0].order if levels else slots))
+        levels[1:] = [replace(families, order=np.arange(len(families.order))) for families in levels[1:]]
+        means, variance = self._climb(levels, sigma, taus, lambda steps, _: steps[-1][2:])
+        means += self._origin[:, None]
+        return Readings(means, variance)
 
     @cached_property
     def slots(self) -> list[Ints]:
