@@ -4,6 +4,7 @@ from bayesreg.priors.base import Prior, Univariate
 from bayesreg.priors.conjugate import Beta, Dirichlet, Gamma
 from bayesreg.priors.hyper import Discrete, MeanSpread
 from bayesreg.priors.location_scale import Flat, HalfCauchy, HalfNormal, LogNormal, Normal, StudentT, Uniform
+from bayesreg.priors.mixture import NormalMixture
 from bayesreg.priors.unit_free import UnitFree
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "LogNormal",
     "MeanSpread",
     "Normal",
+    "NormalMixture",
     "Prior",
     "StudentT",
     "Uniform",
