@@ -183,6 +183,14 @@ class Columns:
             errors = np.full(len(rows), float(self._error) if isinstance(self._error, Real) else 1.0)
         return errors if self.se is None else errors * errors
 
+    def refuse_exact(self, statistics: Measurements) -> None:
+        """Refuse groups with no sampling error, as a model must whose tau is 0."""
+        if exact := statistics.labels[statistics.sums.variance == 0][:5].tolist():
+            raise DataError(
+                f"Column {self._error!r} is 0 for {exact}, which leaves no variance at all "
+                "when tau is 0 too. Give the true standard errors, or let tau be positive."
+            )
+
     def reduce(self, data: Any, missing: Missing, encoder: Encoder | None = None) -> Measurements:
         """Check any table, and reduce it. The terms are learnt from it, unless ``encoder`` has them."""
         if encoder is None and is_dask(data) and not (formula := parse(self.formula, data)).intercept_only:

@@ -9,7 +9,7 @@ from typing import Any, Self
 from bayesreg.data.groups import Key, key_columns
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.data.rows import MOST_MAGNITUDE, Missing
-from bayesreg.errors import DataError, ImproperError, suggestion
+from bayesreg.errors import ImproperError, suggestion
 from bayesreg.fits.hier_normal import HierNormalResults
 from bayesreg.fits.normal import coefficient_names, level_name
 from bayesreg.likelihoods.normal.model import CoefficientPrior, NormalModel, Reciprocal, Sd, is_proper
@@ -145,12 +145,8 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
         sigma = 1.0 if columns.known_errors else Reciprocal() if self.sigma is None else self.sigma
         if not statistics.ledger.used:
             _check_prior_only({**coefficients, **given, "sigma": sigma})
-        if next(iter(given.values())) == 0 and (statistics.sums.variance == 0).any():
-            exact = statistics.labels[statistics.sums.variance == 0][:5].tolist()
-            raise DataError(
-                f"Column {columns.error_columns[0]!r} is 0 for {exact}, which leaves no variance at all "
-                "when tau is 0 too. Give the true standard errors, or let tau be positive."
-            )
+        if next(iter(given.values())) == 0:
+            columns.refuse_exact(statistics)
         tree = statistics.tree(condensed=not all(isinstance(sd, Real) for sd in (sigma, *given.values())))
         yardsticks = Yardsticks(tree, sigma)
         taus = {name: _default_tau(yardsticks) if tau is None else tau for name, tau in given.items()}

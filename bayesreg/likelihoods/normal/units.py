@@ -126,7 +126,13 @@ class Units:
 
     def log_evidence_without(self, unit: int) -> float:
         """Return the log normalising constant of the posterior from all the other units."""
-        model, tree, group = self.posterior.model, self.posterior.tree, self.groups[unit]
+        model = self.posterior.model
+        smaller = self.tree_without(unit, condensed=bool(model.unknown))
+        return integrate_sds(model.on(smaller), Yardsticks(smaller, model.sigma))[1]
+
+    def tree_without(self, unit: int, condensed: bool) -> Tree:
+        """Return the likelihood of all the other units. ``condensed`` is as in `Tree`."""
+        tree, group = self.posterior.tree, self.groups[unit]
         sums, others = tree.sums, np.arange(len(tree.sums)) != group
         kept = sums.owner != group
         sums = replace(
@@ -137,8 +143,7 @@ class Units:
             deviations=sums.deviations[:, kept],
             owner=sums.owner[kept],
         )
-        smaller = Tree(sums, tree.parents, tree.sizes, condensed=bool(model.unknown))
-        return integrate_sds(model.on(smaller), Yardsticks(smaller, model.sigma))[1]
+        return Tree(sums, tree.parents, tree.sizes, condensed)
 
 
 def _downdate(whitened: Floats, residuals: Floats) -> tuple[Floats, Floats]:
