@@ -5,6 +5,7 @@ from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperErr
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.models.bayes_logit import BayesLogit
 from bayesreg.models.dirichlet_multinomial import DirichletMultinomial
+from bayesreg.models.empirical_bayes_normal import EmpiricalBayesNormal
 from bayesreg.models.hier_beta_binomial import HierBetaBinomial
 from bayesreg.models.hier_normal import HierNormal
 from bayesreg.models.poisson_gamma import PoissonGamma
@@ -20,6 +21,7 @@ __all__ = [
     "DataWarning",
     "Diagnostics",
     "DirichletMultinomial",
+    "EmpiricalBayesNormal",
     "HierBetaBinomial",
     "HierNormal",
     "ImproperError",

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from pytest import approx
 from scipy import integrate, optimize, special, stats
 
 from bayesreg import max_threads, priors
@@ -13,6 +12,8 @@ from bayesreg.likelihoods.flexible_priors import FAMILIES
 from bayesreg.likelihoods.mixture_weights import Sample, fit_weights, tolerance
 from bayesreg.posteriors.normal_means import Convolved, Means
 from bayesreg_kernels.threads import numerical
+
+approx = pytest.approx
 
 SPIKE_AND_SLABS = np.array([[0.6, 0.3, 0.1], [0, 0, 0], [0, 1, 4.0]])
 ATOMS = np.array([[0.2, 0.5, 0.28, 0.02], [-2, 0, 1, 3.5], [0, 0, 0, 0]])
@@ -56,7 +57,9 @@ def hard_data(name):
     return rng.normal(theta, se), se
 
 
-@pytest.mark.parametrize("name", ["no effects", "heavy tails", "unequal errors", "one outlier", "tiny errors"])
+@pytest.mark.parametrize(
+    "name", ["no effects", "heavy tails", "unequal errors", "one outlier", "tiny errors"]
+)
 def test_hard_data_are_fitted_to_optimality(name):
     y, se = hard_data(name)
     fits = {family: fit(family, y, se) for family in FAMILIES}
@@ -168,7 +171,10 @@ def test_the_distribution_of_an_estimate():
     assert family.cdf(x[3000])[0] == approx(integrate.simpson(density[:3001], x=x[:3001]))
     mean = integrate.simpson(x * density, x=x)
     assert np.ravel(family.moments()) == approx([mean, integrate.simpson((x - mean) ** 2 * density, x=x)])
-    assert stats.kstest(family[np.zeros(5000, dtype=int)].sample(np.random.default_rng(0)), family.cdf).pvalue > 0.01
+    assert (
+        stats.kstest(family[np.zeros(5000, dtype=int)].sample(np.random.default_rng(0)), family.cdf).pvalue
+        > 0.01
+    )
 
 
 def test_the_prior_object():

@@ -82,7 +82,9 @@ def _candidates(occupied: dict[int, Floats], fineness: int) -> tuple[Floats, Flo
     reach = 2 ** max(fineness - 1, 0)
     for level, cells in occupied.items():
         coarser = min(_FINEST - fineness, level)
-        near = np.unique(np.floor(cells / 2**coarser))[: MOST_ATOMS + 1, None] + np.arange(1 - reach, reach + 1)
+        near = np.unique(np.floor(cells / 2**coarser))[: MOST_ATOMS + 1, None] + np.arange(
+            1 - reach, reach + 1
+        )
         step = 0.5 ** (level - coarser)
         if fineness >= 0 or level <= _FINEST:
             atoms.append(np.clip(near.ravel() * step, 0, _FIRST_ATOMS - 1))
@@ -112,7 +114,9 @@ def _slab(sample: Sample, sd: float) -> _Slab:
     def score(share: float) -> float:
         return float(sample.times @ (excess / ((1 - share) * spike + share * slab)))
 
-    share = 0.0 if score(0.0) <= 0 else 1.0 if score(1.0) >= 0 else brentq(score, 0, 1, xtol=1e-15, maxiter=500)
+    share = (
+        0.0 if score(0.0) <= 0 else 1.0 if score(1.0) >= 0 else brentq(score, 0, 1, xtol=1e-15, maxiter=500)
+    )
     mixed, total = (1 - share) * spike + share * slab, sample.variance + sd * sd
     slope = sample.times @ (slab / mixed * (sample.y**2 / total - 1) * (sd * sd / total))
     # With no share the likelihood is flat in the sd; the score then tells which sd comes nearest to one.
@@ -130,7 +134,7 @@ def point_normal(sample: Sample) -> Fitted:
     for peak in sorted(peaks, key=lambda peak: -heights[peak])[:3]:
         sd = _climb(lambda sd: _slab(sample, sd).slope, sds[peak], sds[0] / 100, sds[-1] * 2)
         share = _slab(sample, sd).share
-        prior = floats([[1 - share, share], [0, 0], [0, sd]])
+        prior = np.array([[1 - share, share], [0, 0], [0, sd]])
         best = evaluate(sample, *prior)
         fits.append(Fitted(prior[:, prior[0] > 0], best.log_likelihood, best.gap(sample.size)))
     return max(fits, key=lambda fit: fit.log_likelihood)
@@ -154,3 +158,10 @@ FAMILIES: dict[str, Callable[[Sample], Fitted]] = {
     "scale-mixture": scale_mixture,
     "npmle": npmle,
 }
+
+
+def fit(sample: Sample, prior: str | Floats) -> Fitted:
+    """Fit the family of priors so named; or, of one that is given, only find the likelihood."""
+    if isinstance(prior, str):
+        return FAMILIES[prior](sample)
+    return Fitted(prior, evaluate(sample, *prior).log_likelihood, 0.0)

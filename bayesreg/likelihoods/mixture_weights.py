@@ -55,6 +55,10 @@ class Sample:
         (used,) = np.nonzero(times)
         return Sample(y[used] / times[used], variance[used] / times[used], floats(times[used]))
 
+    def take(self, rows: Ints) -> "Sample":
+        """Return some of the estimates."""
+        return Sample(self.y[rows], self.variance[rows], self.times[rows])
+
     def total(self, means: Floats, sds: Floats, work: Callable[[Floats, Floats, Floats], Floats]) -> Floats:
         """Sum ``work(*densities, times)`` over cache-sized blocks of rows, in threads."""
         parts = blocks(len(self.y), max(_CELLS_AT_ONCE // len(means), 128))

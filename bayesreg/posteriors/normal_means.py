@@ -52,7 +52,9 @@ class Means(Marginals, Joint):
 
     def quantile(self, q: Floats) -> Floats:
         q = np.broadcast_to(q, (len(self), q.shape[1]))
-        return self._by_block(lambda units, at: kernels.posterior_quantiles(self.prior, units, q[at]), q.shape[1])
+        return self._by_block(
+            lambda units, at: kernels.posterior_quantiles(self.prior, units, q[at]), q.shape[1]
+        )
 
     def shortest(self, alpha: float) -> Floats:
         return self._by_block(lambda units, _: kernels.shortest_intervals(self.prior, units, float(alpha)), 2)
@@ -105,7 +107,9 @@ class Convolved(Family):
         return replace(self, centre=centre[key], se=se[key])
 
     def _components(self) -> Iterator[tuple[float, Normal]]:
-        return ((weight, Normal(self.centre + mean, np.hypot(self.se, sd))) for weight, mean, sd in self.prior.T)
+        return (
+            (weight, Normal(self.centre + mean, np.hypot(self.se, sd))) for weight, mean, sd in self.prior.T
+        )
 
     def moments(self) -> tuple[Floats, Floats]:
         (centre, se), (weights, means, sds) = self.parameters, self.prior
@@ -113,7 +117,9 @@ class Convolved(Family):
         return centre + mean, se**2 + weights @ (sds**2 + (means - mean) ** 2)
 
     def log_pdf(self, x: Floats) -> Floats:
-        return floats(reduce(np.logaddexp, (np.log(w) + normal.log_pdf(x) for w, normal in self._components())))
+        return floats(
+            reduce(np.logaddexp, (np.log(w) + normal.log_pdf(x) for w, normal in self._components()))
+        )
 
     def cdf(self, x: Floats) -> Floats:
         return floats(np.minimum(sum(weight * normal.cdf(x) for weight, normal in self._components()), 1))

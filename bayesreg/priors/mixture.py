@@ -1,6 +1,6 @@
 """The priors that empirical Bayes fits to normal means."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -40,7 +40,9 @@ class NormalMixture(Prior):
             object.__setattr__(self, name, tuple(values[order].tolist()))
 
     def __str__(self) -> str:
-        if len(self.weights) > 8:
+        if not any(self.sds) and len(self.weights) == 1:
+            return f"a point mass at {self.means[0]:.4g}"
+        if len(self.weights) > 6:
             kind = "normals" if any(self.sds) else "point masses"
             return f"a mixture of {len(self.weights)} {kind}"
         return " + ".join(
@@ -58,18 +60,13 @@ class NormalMixture(Prior):
 
         prior = floats([self.weights, self.means, self.sds])
         family = Convolved(np.zeros(()), np.zeros(()), prior)
-
-        class Mixture(stats.rv_continuous):
-            _cdf, _sf, _logpdf = (staticmethod(numerical(f)) for f in (family.cdf, family.sf, family.log_pdf))
-
-            def _pdf(self, x: Floats) -> Floats:
-                return floats(np.exp(self._logpdf(x)))
-
-            def _ppf(self, q: Floats) -> Floats:
-                unseen = Means(prior, floats([[0], [np.inf], [0], [0]]))
-                return unseen.quantile(q.reshape(1, -1)).reshape(q.shape)
-
-            def _stats(self) -> Any:
-                return *family.moments(), None, None
-
-        return Mixture(name="normal mixture", shapes="")()
+        unseen = Means(prior, np.array([[0], [np.inf], [0], [0]]))
+        functions: dict[str, Callable[..., Any]] = {
+            "_cdf": family.cdf,
+            "_sf": family.sf,
+            "_pdf": lambda x: np.exp(family.log_pdf(x)),
+            "_ppf": lambda q: unseen.quantile(q.reshape(1, -1)).reshape(q.shape),
+            "_stats": lambda: (*family.moments(), None, None),
+        }
+        methods = {name: staticmethod(numerical(function)) for name, function in functions.items()}
+        return type("NormalMixture", (stats.rv_continuous,), methods)(name="normal mixture", shapes="")()
