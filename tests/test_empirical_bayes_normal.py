@@ -258,6 +258,16 @@ def test_checks_sensitivity_and_export(options):
     assert float(log_likelihood.mean()) == approx(results.llf, abs=2)
 
 
+def test_the_funnel_of_a_flexible_prior_has_its_predictive_limits():
+    axes = pytest.importorskip("matplotlib.figure").Figure().add_subplot()
+    results = EmpiricalBayesNormal("y", se="se", prior="point-normal").fit(simulated(50))
+    results.plot("funnel", ax=axes)
+    limit = results.predictive(pd.DataFrame({"se": [simulated(50)["se"].min()]}, index=["new"])).quantile(
+        0.975
+    )
+    assert np.isclose(axes.collections[1].get_paths()[0].vertices[:, 0], limit.iloc[0]).any()
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -169,6 +169,7 @@ def test_the_distribution_of_an_estimate():
     density = np.exp(log_likelihoods(x - 1, np.full(len(x), 2.0), BOTH))
     assert_allclose(np.exp(family.log_pdf(x)), density)
     assert family.cdf(x[3000])[0] == approx(integrate.simpson(density[:3001], x=x[:3001]))
+    assert family.cdf(family.quantile(np.array([0.01, 0.6]))) == approx([0.01, 0.6])
     mean = integrate.simpson(x * density, x=x)
     assert np.ravel(family.moments()) == approx([mean, integrate.simpson((x - mean) ** 2 * density, x=x)])
     assert (

@@ -67,9 +67,8 @@ class MixturePriorResults(EmpiricalBayesResults):
         self._family, self._coefficients = family, regression.coefficients if sloped else np.zeros(1)
         self._residuals = sums.means[-1] - self._coefficients @ sums.means[:-1] if sloped else sums.means[-1]
         self._noisy = np.flatnonzero((sums.variance > 0) & (sums.variance < np.inf))
-        self._sample = Sample(
-            self._residuals[self._noisy], sums.variance[self._noisy], np.ones(len(self._noisy))
-        )
+        used = self._noisy if len(self._noisy) < len(sums) else slice(None)  # a slice copies nothing
+        self._sample = Sample(self._residuals[used], sums.variance[used], np.ones(len(self._noisy)))
         if isinstance(family, str):
             _check_sample(self._sample, family, statistics.labels, self._noisy)
         self._fitted = flexible_priors.fit(
@@ -162,6 +161,8 @@ class MixturePriorResults(EmpiricalBayesResults):
     @cached_property
     def _observed(self) -> Series:
         sums = self._tree.sums
+        if not len(self._noisy):
+            raise ImproperError("No group has a positive, finite standard error, so none can be predicted.")
         return pd.Series(
             (sums.means[-1] + sums.covariates[-1])[self._noisy], self._statistics.labels[self._noisy]
         )

@@ -102,8 +102,9 @@ class Mixture(Marginals):
             if len(rows):
                 found[rows, columns] = continuous_quantile(self.weights, family[rows], q[rows, columns])
             return found
-        assert isinstance(family, Normal)
-        return self._normal_quantile(family, np.broadcast_to(q, (size, q.shape[1])), special.ndtri(q))
+        if isinstance(family, Normal):
+            return self._normal_quantile(family, np.broadcast_to(q, (size, q.shape[1])), special.ndtri(q))
+        return np.stack([continuous_quantile(self.weights, family, level) for level in q.T]).T
 
     def _normal_quantile(self, family: Normal, q: Floats, scores: Floats) -> Floats:
         mean, sd = (values.T for values in family.parameters)

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from bayesreg.posteriors.base import Joint, Marginals
-from bayesreg.posteriors.families import Family, Normal
+from bayesreg.posteriors.families import Continuous, Normal
 from bayesreg.posteriors.variates import draw_in_blocks
 from bayesreg_kernels import normal_means as kernels
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -59,25 +59,30 @@ class Means(Marginals, Joint):
     def shortest(self, alpha: float) -> Floats:
         return self._by_block(lambda units, _: kernels.shortest_intervals(self.prior, units, float(alpha)), 2)
 
-    def _tails(self, x: Floats) -> Floats:
-        return self._by_block(lambda units, at: kernels.posterior_tails(self.prior, units, x[at]), 4).T
+    def _from_tails(self, x: Floats, answer: Callable[[Floats, Floats, Floats, Floats], Floats]) -> Floats:
+        """Return a function of the probabilities below, at and above ``x``, and of the density there."""
+
+        def solve(units: Floats, block: slice) -> Floats:
+            return answer(*kernels.posterior_tails(self.prior, units, x[block]).T)[:, None]
+
+        return self._by_block(solve, 1)[:, 0]
 
     def pdf(self, x: Floats) -> Floats:
         """Return the density, which is infinite on a point mass."""
-        _, at, _, density = self._tails(x)
-        return np.where(at > 0, np.inf, density)
+        return self._from_tails(x, lambda below, at, above, density: np.where(at > 0, np.inf, density))
 
     def cdf(self, x: Floats) -> Floats:
-        below, at, _, _ = self._tails(x)
-        return floats(np.minimum(below + at, 1))
+        return self._from_tails(x, lambda below, at, above, _: np.minimum(below + at, 1))
 
     def sf(self, x: Floats) -> Floats:
-        return floats(np.minimum(self._tails(x)[2], 1))
+        return self._from_tails(x, lambda below, at, above, _: np.minimum(above, 1))
 
     def false_sign_rates(self) -> Floats:
         """Return min(P(X <= 0), P(X >= 0)), in one pass."""
-        below, at, above, _ = self._tails(np.broadcast_to(0.0, len(self)))
-        return floats(np.minimum(np.minimum(below, above) + at, 1))
+        zero = np.broadcast_to(0.0, len(self))
+        return self._from_tails(
+            zero, lambda below, at, above, _: np.minimum(np.minimum(below, above) + at, 1)
+        )
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         def draw(block: slice, rng: np.random.Generator) -> Floats:
@@ -91,12 +96,13 @@ class Means(Marginals, Joint):
 
 
 @dataclass(frozen=True)
-class Convolved(Family):
+class Convolved(Continuous):
     """The distribution of an estimate: ``centre``, plus a draw from ``prior``, plus Normal(0, ``se``)."""
 
     centre: Floats
     se: Floats
     prior: Floats
+    support = (-np.inf, np.inf)
 
     @property
     def parameters(self) -> tuple[Floats, ...]:
@@ -126,6 +132,11 @@ class Convolved(Family):
 
     def sf(self, x: Floats) -> Floats:
         return floats(np.minimum(sum(weight * normal.sf(x) for weight, normal in self._components()), 1))
+
+    def quantile(self, q: Floats) -> Floats:
+        centre, se, q = np.broadcast_arrays(self.centre, self.se, q)
+        unseen = np.reshape([centre, np.full(q.shape, np.inf), centre, se], (4, q.size))
+        return Means(self.prior, unseen).quantile(q.reshape(-1, 1)).reshape(q.shape)
 
     def sample(self, rng: np.random.Generator) -> Floats:
         (centre, se), (weights, means, sds) = self.parameters, self.prior

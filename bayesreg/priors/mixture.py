@@ -6,9 +6,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesreg.posteriors.normal_means import Convolved, Means
+from bayesreg.posteriors.normal_means import Convolved
 from bayesreg.priors.base import Prior
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import floats
 from bayesreg_kernels.threads import numerical
 
 
@@ -60,12 +60,11 @@ class NormalMixture(Prior):
 
         prior = floats([self.weights, self.means, self.sds])
         family = Convolved(np.zeros(()), np.zeros(()), prior)
-        unseen = Means(prior, np.array([[0], [np.inf], [0], [0]]))
         functions: dict[str, Callable[..., Any]] = {
             "_cdf": family.cdf,
             "_sf": family.sf,
             "_pdf": lambda x: np.exp(family.log_pdf(x)),
-            "_ppf": lambda q: unseen.quantile(q.reshape(1, -1)).reshape(q.shape),
+            "_ppf": family.quantile,
             "_stats": lambda: (*family.moments(), None, None),
         }
         methods = {name: staticmethod(numerical(function)) for name, function in functions.items()}

@@ -125,7 +125,8 @@ def posterior_tails(prior: Floats, units: Floats, x: Floats) -> Floats:
 def _excess(mixture: Floats, x: float, q: float) -> tuple[float, float, float]:
     """Return P(X <= x) - q, taken from the nearer tail; the mass at ``x``; and the density."""
     below, at, above, density = _around(mixture, x)
-    return below + at - q if q < 0.5 else (1 - q) - above, at, density
+    tail = min(q, 1 - q)  # apart from the sums, so that the compiler cannot add a small term to 1
+    return below + at - tail if q < 0.5 else tail - above, at, density
 
 
 @subroutine
