@@ -1,6 +1,7 @@
 """The conjugate families, elementwise over arrays of parameters."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -10,6 +11,10 @@ from scipy import special
 from bayesreg.posteriors.variates import gammas, shares
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.special import HALF_LOG_2PI, log_poisson
+
+# Past this size of both parameters SciPy's incomplete beta grows slow, and from 1e13 wrong, while a
+# normal with the beta's skew is within 1e-9.
+_SHARP = 1e9
 
 
 class Family(ABC):
@@ -146,21 +151,51 @@ class Beta(Continuous):
         value = np.where(x == 1, special.xlogy(b - 1, 0.0) + np.log(a), value)
         return np.where((x < 0) | (x > 1), -np.inf, value)
 
+    def _where_sharp(
+        self, x: Floats, exact: Callable[[Floats, Floats, Floats], Floats], limit: Callable[..., Floats]
+    ) -> Floats:
+        """Return ``exact(a, b, x)``, but ``limit(mean, sd, skew, x)`` where both parameters are huge."""
+        if not np.any(self.a >= _SHARP):
+            return exact(self.a, self.b, x)
+        a, b, x = np.broadcast_arrays(self.a, self.b, x)
+        sharp, values = np.minimum(a, b) >= _SHARP, np.empty(x.shape)
+        values[~sharp] = exact(a[~sharp], b[~sharp], x[~sharp])
+        mean, variance = Beta(a[sharp], b[sharp]).moments()
+        sd = np.sqrt(variance)
+        values[sharp] = limit(mean, sd, 2 * sd * (1 / mean - 1 / (1 - mean)), x[sharp])
+        return values
+
     def cdf(self, x: Floats) -> Floats:
-        return special.betainc(self.a, self.b, np.clip(x, 0, 1))
+        return self._where_sharp(np.clip(x, 0, 1), special.betainc, lambda *at: special.ndtr(_unskewed(*at)))
 
     def sf(self, x: Floats) -> Floats:
-        a, b, x = np.broadcast_arrays(self.a, self.b, np.clip(x, 0, 1))
-        # The mirror image is several times faster than betaincc, but 1 - x rounds a small x away.
-        tail, small = floats(special.betainc(b, a, 1 - x)), x < 1e-3
-        tail[small] = special.betaincc(a[small], b[small], x[small])
-        return tail
+        return self._where_sharp(np.clip(x, 0, 1), _beta_sf, lambda *at: special.ndtr(-_unskewed(*at)))
 
     def quantile(self, q: Floats) -> Floats:
-        return special.betaincinv(self.a, self.b, q)
+        return self._where_sharp(q, special.betaincinv, _skewed)
 
     def sample(self, rng: np.random.Generator) -> Floats:
         return floats(shares(np.stack(self.parameters), rng)[0])
+
+
+def _beta_sf(a: Floats, b: Floats, x: Floats) -> Floats:
+    a, b, x = np.broadcast_arrays(a, b, x)
+    # The mirror image is several times faster than betaincc, but 1 - x rounds a small x away.
+    tail, small = floats(special.betainc(b, a, 1 - x)), x < 1e-3
+    tail[small] = special.betaincc(a[small], b[small], x[small])
+    return tail
+
+
+def _unskewed(mean: Floats, sd: Floats, skew: Floats, x: Floats) -> Floats:
+    """Return the normal score of ``x`` in a nearly normal distribution (Cornish and Fisher)."""
+    score = np.clip((x - mean) / sd, -50, 50)
+    return floats(score - skew * (score**2 - 1) / 6)
+
+
+def _skewed(mean: Floats, sd: Floats, skew: Floats, q: Floats) -> Floats:
+    """Return the quantile of such a distribution on (0, 1)."""
+    score = special.ndtri(q)
+    return np.where(q % 1 > 0, mean + sd * (score + skew * (score**2 - 1) / 6), q)
 
 
 def log_split(first: Floats, second: Floats, p: Floats, rest: Floats) -> Floats:
