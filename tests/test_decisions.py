@@ -83,6 +83,16 @@ def test_contrasts_of_betas_match_adaptive_quadrature(a, b, c, d, kind):
         ] == approx(level, abs=3e-6)
 
 
+def test_betas_too_sharp_for_scipy():
+    levels, near = np.array([1e-6, 0.025, 0.5, 0.9]), table(Beta, [2e9], [3e10])
+    x = near.quantile(levels).iloc[0].to_numpy()
+    assert special.betainc(2e9, 3e10, x) == approx(levels, rel=1e-6)
+    assert near.cdf(x).iloc[0].to_numpy() == approx(levels, rel=1e-6)
+    far = table(Beta, [1e18], [3e18])
+    assert far.sf(0.25 + far.bse.item()).item() == approx(stats.norm.sf(1), abs=1e-6)
+    assert far.quantile([0, 1]).iloc[0].tolist() == [0, 1]
+
+
 def test_moments_of_a_ratio_of_betas():
     first, second = stats.beta(3, 9), stats.beta(4, 7)
     mean, square = (first.moment(k) * second.expect(lambda y, k=k: y**-k) for k in (1, 2))

@@ -17,6 +17,7 @@ from bayesreg.fits.pooling import COLLAPSED, group_table
 from bayesreg.inference.joints import Independent, NewCounts, Shared
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
+from bayesreg.inference.shrinkage import population_share
 from bayesreg.likelihoods.pair import Conjugates, Pair
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.families import Family, Gamma
@@ -102,6 +103,12 @@ class CountResults(Results):
     @public
     def groups(self) -> Table:
         return self._groups.table()
+
+    def _shrinkage(self) -> Floats:
+        rule = self._groups.rule
+        a, b = self.model._pair.population(rule.points)
+        strength = b if self.model._pair.family is Gamma else a + b
+        return population_share(rule.weights, strength, self._groups.size * (not self._groups.pooled))
 
     def _check_new_group(self) -> None:
         """Raise ImproperError if a group without data has no distribution."""

@@ -15,6 +15,7 @@ from bayesreg.data.rows import Rows, is_blank
 from bayesreg.errors import DataError, ImproperError, public, suggestion
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out
+from bayesreg.inference.shrinkage import population_share
 from bayesreg.likelihoods.normal.approximation import at_the_mode, likelihood_of
 from bayesreg.likelihoods.normal.posterior import Posterior, Targets
 from bayesreg.likelihoods.normal.units import Units
@@ -177,6 +178,13 @@ class NormalResults(Results, ABC):
 
     def _group_table(self) -> Table | None:
         return self.groups
+
+    def _shrinkage(self) -> Floats:
+        rule = self._posterior.rule
+        given = self._posterior.model.at(rule.points)
+        return population_share(
+            rule.weights, (given.sigma / given.taus[:, 0]) ** 2, 1 / self._tree.sums.variance
+        )
 
     def _facts(self) -> dict[str, str]:
         """Return the summary's counts of groups."""

@@ -23,6 +23,7 @@ from bayesreg.likelihoods.shares import Cells, Concentration, Multinomials, Shar
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.counts import BetaBinomial, Binomial, log_dirichlet_multinomial
 from bayesreg.posteriors.families import Family
+from bayesreg.posteriors.variates import shares
 from bayesreg.posteriors.views import Repeated
 from bayesreg.priors import Dirichlet, MeanSpread
 from bayesreg.results.estimator import Estimator
@@ -86,16 +87,16 @@ class GroupShares:
             rest[first],
             None if size is None else size[first],
         )
-        marginals, shares = (
+        marginals, joint = (
             Repeated(mix(self.rule, conditionals, len(first)), codes),
             Shares(self.rule, self.concentration, counts),
         )
         if new_size is not None:
-            return marginals, Shared(Multinomials(shares, group, new_size), cells)
+            return marginals, Shared(Multinomials(joint, group, new_size), cells)
         in_order = (
             len(cells) == counts.size and (group[batch] * width + category == np.arange(counts.size)).all()
         )
-        return marginals, shares if in_order else Shared(shares, group[batch] * width + category)
+        return marginals, joint if in_order else Shared(joint, group[batch] * width + category)
 
     def table(self) -> Table:
         """Return the table of the observed groups."""
@@ -239,8 +240,18 @@ class ShareResults(Results):
         observed = pd.Series(np.rint(data.counts).T.ravel(), index=data.cells(data.labels))
         if groups.pooled:
             draw = partial(groups.shared()[1].sample, rows=np.arange(len(data.categories)))
-            return Outcomes(observed, draw, self._given_shares, data.labels)
-        return Outcomes(observed, groups.rule.sample, self._given, data.labels)
+            return Outcomes(observed, draw, self._given_shares, data.labels, self._replicate)
+        return Outcomes(observed, groups.rule.sample, self._given, data.labels, self._replicate)
+
+    def _replicate(self, points: Floats, cells: Ints, rng: np.random.Generator) -> Floats:
+        counts = self._groups.data.counts
+        groups, at = np.unique(cells // len(counts), return_inverse=True)
+        chances = points
+        if not self._groups.pooled:
+            alpha = self._groups.concentration(points)[:, None]
+            chances = np.moveaxis(shares(alpha.repeat(len(groups), axis=1), rng), 0, -1)
+        size = np.rint(counts[:, groups]).sum(axis=0).astype(np.int64)
+        return floats(rng.multinomial(size[:, None], chances)[at, :, cells % len(counts)])
 
     def _given_shares(self, points: Floats, cells: Ints) -> Family:
         group, category = np.divmod(cells, points.shape[1])
@@ -255,6 +266,9 @@ class ShareResults(Results):
                 list(counts[:, :, None]), list(self._groups.concentration(points))
             )
         return floats(value + self._allocation[units, None])
+
+    def _quantity(self) -> str:
+        return "share"
 
     def _group_table(self) -> Table | None:
         return group_table(self, self.model.pooling)

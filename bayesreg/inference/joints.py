@@ -78,6 +78,10 @@ class Shared(Joint):
     def effective_draws(self) -> float:
         return self.distinct.effective_draws
 
+    @property
+    def independent(self) -> bool:
+        return self.distinct.independent and len(np.unique(self.codes)) == len(self.codes)
+
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         needed, repeats = np.unique(self.codes[rows], return_inverse=True)
         return self.distinct.sample(size, rng, needed)[:, repeats]

@@ -16,6 +16,7 @@ Elementwise = Callable[[Floats], ArrayLike]
 _CHECKED = np.array([[1e-6, 0.1, 0.9, 1 - 1e-6]])  # the function must be monotone between these quantiles
 _REACH = 7.0  # in normal scores; further out, a probability is too near 1 to be held
 _FIRST_STEP, _LAST_STEP = 1 / 2, 1 / 64
+_SETTLED = 1e-4  # a sum whose last terms add a smaller share than this, for each score, has settled
 _MOST_COUNTS = 4_096
 _ROWS_AT_ONCE = 2**12
 
@@ -199,7 +200,8 @@ def _total(terms: Floats, step: float) -> Floats:
         growth = np.outer(logs[:, 0] - logs[:, 1], t) + bends[:, :, None] * t * (t + 1) / 2
         beyond, rival = tail[rows, 0] * np.exp(growth).sum(axis=2)
         steady = np.abs(beyond - rival) < 1e-3 * (size[rows] + np.where(bends[0] < 0, np.abs(beyond), 0))
-        total[rows] += np.where(steady, beyond, tail[rows, 0] * np.inf)
+        spent = np.abs(tail[rows, 0]) < _SETTLED * step * size[rows]
+        total[rows] += np.where(steady, beyond, np.where(spent, 0.0, tail[rows, 0] * np.inf))
     return floats(total)
 
 

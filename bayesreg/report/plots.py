@@ -68,7 +68,12 @@ def densities(ax: "Axes", curves: Mapping[Hashable, tuple[Floats, Mapping[str, F
     # A density may be infinite at a bound.
     peak = max(np.quantile(heights["posterior"], 0.98) for _, heights in curves.values())
     ax.set_ylim(0, 1.2 * peak or 1)
-    _finish(ax, next(iter(curves)) if alone else "", "density", legend)
+    _finish(
+        ax,
+        next(iter(curves)) if alone else "",
+        "density",
+        dict(sorted(legend.items(), key=lambda entry: entry[0] in _STYLES)),
+    )
 
 
 def contours(
@@ -205,7 +210,7 @@ def funnel(ax: "Axes", points: pd.DataFrame, limits: pd.DataFrame, quantity: str
     beyond = np.maximum(lower - raw, raw - upper) / (upper - lower)
     named = np.argsort(-beyond)[: min(np.count_nonzero(beyond > 0), 6)]
     _name_points(ax, *xy(measure[named], raw[named]), points.index[named].tolist())
-    _finish(ax, *((quantity, "standard error") if flipped else (by, quantity)), legend)
+    _finish(ax, *((quantity, "standard error") if flipped else ("size", quantity)), legend)
 
 
 def dose_response(ax: "Axes", curve: pd.DataFrame, observed: pd.DataFrame, outcome: str) -> None:

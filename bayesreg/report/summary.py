@@ -32,7 +32,7 @@ class Section:
             [row[1:] for row in rows], header and header[1:], [row[0] for row in rows], **formats
         )
         if header:
-            table[0][0].data = header[0]
+            table[0][0].data, table[0][0].datatype = header[0], "stub"
         return table
 
     def _widths(self) -> list[int]:
@@ -88,20 +88,26 @@ def estimates_section(
     header += [names.get(name, name) for name in frame.columns]
     units = ((frame["upper"] - frame["lower"]) / 4).tolist()
     columns = [[text.shortened(text.label(name)) for name in frame.index]]
-    for position, (_, values) in enumerate(frame.items()):
-        if position < 5:
-            columns.append(
-                [text.number(value, digits, unit) for value, unit in zip(values.tolist(), units, strict=True)]
-            )
-        elif values.dtype == bool:
+    counts = _whole(frame[["lower", "median", "upper"]].to_numpy())
+    for position, (name, values) in enumerate(frame.items()):
+        if values.dtype == bool:
             columns.append([str(value) for value in values.tolist()])
+        elif _whole(values.to_numpy()) if position >= 5 else counts and position >= 2:
+            columns.append([f"{value + 0.0:.0f}" for value in values.tolist()])
+        elif position >= 5 and name != "raw":
+            columns.append([text.number(value) for value in values.tolist()])
         else:
-            whole = np.all(values.to_numpy() % 1 == 0) and values.abs().max() < 1e12
-            columns.append([f"{value:.0f}" if whole else text.number(value) for value in values.tolist()])
+            columns.append(
+                [text.number(x, digits, unit) for x, unit in zip(values.tolist(), units, strict=True)]
+            )
     rows: list[Sequence[str]] = list(zip(*columns, strict=True))
     if gap_after is not None:
         rows.insert(gap_after, ["..."] * len(header))
     return Section(rows, header)
+
+
+def _whole(values: Any) -> bool:
+    return bool(np.all((values % 1 == 0) & (np.abs(values) < 1e12)))
 
 
 @dataclass(frozen=True, repr=False)

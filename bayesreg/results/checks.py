@@ -37,7 +37,7 @@ class Check:
     Attributes
     ----------
     tests : DataFrame
-        Each statistic's mean for the ``observed`` and the ``replicated`` data, and the ``p_value`` that
+        Each statistic's median for the ``observed`` and the ``replicated`` data, and the ``p_value`` that
         a replicate's is as large. ``dispersion`` is the mean squared Pearson residual, ``lack of fit``
         the same after summing within tenths of the expected values, relative to the dispersion,
         and ``zeros`` their number. A test that cannot tell anything of these data is left out.
@@ -76,7 +76,7 @@ class Check:
             tables.append(_section(outliers.head(_OUTLIERS_SHOWN), "outlier"))
             findings.append(f"Outlying, allowing for their number: {len(outliers):,} of {len(self.units):,}.")
         return Summary(
-            f"Posterior predictive checks of {len(self.units):,} units",
+            f"Posterior predictive checks of {len(self.units):,} outcomes",
             tables,
             {"Findings": findings or ["No sign of overdispersion, lack of fit or outliers."]},
         )
@@ -96,10 +96,6 @@ def _section(frame: pd.DataFrame, title: str) -> Section:
 def _draws(units: int, cells: int, fewest: int, most: int) -> int:
     """The more units there are, the less the shared parameters vary, and the fewer draws are needed."""
     return int(np.clip(cells // units, fewest, most))
-
-
-def _unit_blocks(units: int, draws: int) -> list[Ints]:
-    return [np.arange(block.start, block.stop) for block in blocks(units, _CELLS_AT_ONCE // draws)]
 
 
 @dataclass(frozen=True)
@@ -123,7 +119,7 @@ class Expectations:
             most = np.broadcast_to(family.most if isinstance(family, Count) else np.nan, mean.shape)
             return np.stack([mean.mean(1), np.sqrt(variance.mean(1) + mean.var(1)), most[:, 0]])
 
-        mean, sd, most = np.hstack(in_threads(moments, _unit_blocks(size, len(points))))
+        mean, sd, most = np.hstack(in_threads(moments, outcomes.blocks(_CELLS_AT_ONCE // len(points))))
         return Expectations(mean, sd, not np.isnan(most[0]), bool(most.max() <= 1))
 
     def bins(self, count: int) -> Ints:
@@ -144,9 +140,8 @@ def _tests(outcomes: "Outcomes", expected: Expectations, rng: np.random.Generato
     def sums(job: tuple[Ints, np.random.Generator]) -> Floats:
         """Return data-and-replicate by bins by draws sums of residuals, squares, zeros and units."""
         units, rng = job
-        family = outcomes.given(points, units)
-        mean, variance = family.moments()
-        both = np.stack(np.broadcast_arrays(observed[units, None], family.sample(rng)))
+        mean, variance = outcomes.given(points, units).moments()
+        both = np.stack(np.broadcast_arrays(observed[units, None], outcomes.replicate(points, units, rng)))
         varies = np.broadcast_to((variance > 0) & np.isfinite(variance), both.shape)
         residuals = np.where(varies, (both - mean) / np.sqrt(variance), 0.0)
         # A single trial's Pearson residual is very skewed, so those are summed before they are scaled.
@@ -155,7 +150,7 @@ def _tests(outcomes: "Outcomes", expected: Expectations, rng: np.random.Generato
         terms = residuals * weight, weight**2, residuals**2, varies * 1.0, (both == 0) * 1.0
         return np.stack([member @ term for term in terms])
 
-    parts = _unit_blocks(len(observed), len(points))
+    parts = outcomes.blocks(_CELLS_AT_ONCE // len(points))
     jobs = list(zip(parts, rng.spawn(len(parts)), strict=True))
     total, spread, squares, count, zeros = sum(
         (np.sum(in_threads(sums, jobs[batch]), axis=0) for batch in blocks(len(jobs), 16)), np.zeros(1)
@@ -171,7 +166,10 @@ def _tests(outcomes: "Outcomes", expected: Expectations, rng: np.random.Generato
         if expected.counts and zeros.any():
             statistics["zeros"] = zeros.sum(1)
     rows = [
-        [data.mean(), again.mean(), (1 + np.count_nonzero(again >= data * (1 - 1e-12))) / (1 + len(points))]
+        [
+            *np.median([data, again], axis=1),
+            (1 + np.count_nonzero(again >= data * (1 - 1e-12))) / (1 + len(points)),
+        ]
         for data, again in statistics.values()
     ]
     return pd.DataFrame(rows, index=list(statistics), columns=["observed", "replicated", "p_value"])
@@ -190,17 +188,20 @@ def _surprises(results: "Results", outcomes: "Outcomes", rng: np.random.Generato
     def reweighted(units: Ints) -> Floats:
         """Weight each draw by one over the unit's probability, which takes the unit out."""
         family = outcomes.given(points, units)
-        log_weights = special.log_softmax(-np.maximum(family.log_pdf(observed[units, None]), -1e300), axis=1)
-        tails = special.logsumexp(_log_tails(family, observed[units, None]) + log_weights, axis=2)
-        return np.stack([tails.min(axis=0), np.exp(2 * log_weights).sum(axis=1) * len(points)])
+        log_weights = -np.maximum(family.log_pdf(observed[units, None]), -1e300)
+        # The few largest weights are capped, or one stray draw could make any unit look outlying.
+        capped = np.minimum(log_weights, np.quantile(log_weights, 0.99, axis=1, keepdims=True))
+        total = special.logsumexp(capped, axis=1)
+        tails = special.logsumexp(_log_tails(family, observed[units, None]) + capped, axis=2) - total
+        return np.stack([tails.min(axis=0), special.logsumexp(log_weights, axis=1) - total])
 
-    log_tail, unevenness = np.hstack(in_threads(reweighted, _unit_blocks(len(observed), len(points))))
+    log_tail, lost = np.hstack(in_threads(reweighted, outcomes.blocks(_CELLS_AT_ONCE // len(points))))
     # A gross outlier moves the posterior too far for weights to move it back. But a tail over its own
     # density is tame, so its posterior mean times the exact held-out probability is still accurate.
-    (units,) = np.nonzero((unevenness > 4) & (log_tail < np.log(0.05)))
+    (units,) = np.nonzero((lost > 0.05) & (log_tail < np.log(0.1)))
     with contextlib.suppress(ImproperError):
-        exact = results._held_out() if len(units) else None
-        if exact is not None and exact.index.equals(outcomes.observed.index):
+        exact = results._held_out() if len(units) and outcomes.grouped is None else None
+        if exact is not None and len(units := units[np.isfinite(floats(exact)[units])]):
             ratios = _log_tails(outcomes.given(points, units), observed[units, None])
             ratios = np.nan_to_num(ratios - results._log_likelihood(points, units), nan=-np.inf)
             means = special.logsumexp(ratios, axis=2).min(axis=0) - np.log(len(points))
@@ -246,6 +247,6 @@ def ordered_residuals(outcomes: "Outcomes") -> tuple[Floats, Floats]:
     replicates = [
         ordered(values)
         for block in blocks(len(points), _CELLS_AT_ONCE // size)
-        for values in outcomes.given(points[block], units).sample(rng).T
+        for values in outcomes.replicate(points[block], units, rng).T
     ]
     return ordered(floats(outcomes.observed)[units]), np.quantile(replicates, [0.025, 0.5, 0.975], axis=0)

@@ -1,13 +1,9 @@
 """The difference or ratio of two rows of a table: exact where the joint knows how, and else simulated."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
-from bayesreg.data.groups import Labels
-from bayesreg.errors import suggestion
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.contrasts import contrast_of
@@ -16,17 +12,6 @@ from bayesreg.posteriors.views import WithMoments
 from bayesreg_kernels.arrays import Floats, Ints
 
 _DRAWS = 100_000
-
-
-def position(index: Labels, label: Hashable) -> int:
-    """Return the position of the one row that bears ``label``."""
-    try:
-        found = np.atleast_1d(np.arange(len(index))[index.get_loc(label)])
-    except (KeyError, TypeError, pd.errors.InvalidIndexError):
-        raise ValueError(f"The table has no row {label!r}. {suggestion(label, index)}") from None
-    if len(found) != 1:
-        raise ValueError(f"{label!r} names {len(found)} rows of the table, such as {index[found[0]]!r}.")
-    return int(found[0])
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What the plots of densities show: one parameter's curves, or two parameters' contours."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -13,7 +13,7 @@ from bayesreg.errors import ImproperError
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.priors import Univariate
 from bayesreg.report import plots
-from bayesreg.results.contrasts import position
+from bayesreg.results.labels import position
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -28,6 +28,7 @@ Names = Hashable | Sequence[Hashable] | None
 
 _MOST_CURVES = 6
 _CELLS = 120
+_REACH = 25  # of the smoothing window, in cells
 
 
 def chosen_rows(results: "Results", rows: Names, default: Table) -> tuple[Table, Ints]:
@@ -58,7 +59,10 @@ def _prior_density(results: "Results", table: Table, row: int, x: Floats) -> Flo
     """Return a row's prior density; None if it is improper, or was estimated."""
     with contextlib.suppress(ValueError):
         model, name = results._widened(1.0), table.index[row]  # with its defaults spelt out
-        if name in ("tau", "sigma") and isinstance(prior := getattr(model, str(name), None), Univariate):
+        prior = getattr(model, str(name), None) if table is results and name in ("tau", "sigma") else None
+        if isinstance(prior, Mapping):  # by level, and a plain "tau" is of the only one
+            prior = next(iter(prior.values()))
+        if isinstance(prior, Univariate):
             lower, upper = prior.support
             density = np.exp(prior.log_density(x) - prior.log_positive_mass())
             return np.where((lower <= x) & (x <= upper), density, 0.0)
@@ -83,6 +87,7 @@ def _points(table: Table, row: int, count: int) -> Floats:
 
 
 def posterior(results: "Results", *, rows: Names = None) -> Drawing:
+    """Choose densities, each with its prior and its normal approximation where those exist."""
     table, chosen = chosen_rows(results, rows, results)
     if rows is None and (results._group_table() is not results or len(chosen) > _MOST_CURVES):
         chosen = chosen[:1]  # parameters have units of their own
@@ -101,24 +106,26 @@ def posterior(results: "Results", *, rows: Names = None) -> Drawing:
     return partial(plots.densities, curves=curves), 0
 
 
-def _smoothed(shown: Floats) -> Floats:
+def _smoothed(shown: Floats, effective_draws: float) -> Floats:
     """Return y-by-x masses from draws' cell positions, smoothed along their own axes to keep a ridge thin."""
-    from scipy.signal import fftconvolve
-
     cells = np.rint(shown).astype(np.intp) @ [1, _CELLS]
     counts = floats(np.bincount(cells, minlength=_CELLS**2)).reshape(_CELLS, _CELLS)
-    offsets = np.stack(np.meshgrid(*[np.arange(-25, 26)] * 2), axis=-1)
+    offsets = np.stack(np.meshgrid(*[np.arange(-_REACH, _REACH + 1)] * 2), axis=-1)
     distance = np.sum(offsets @ np.linalg.inv(np.cov(shown.T) + 10 * np.eye(2)) * offsets, axis=-1)
 
     def smoothed(width: float) -> Floats:
         """Divide by the part of the window that is on the plot, which keeps the density up at a bound."""
-        window = np.exp(-0.5 * distance / width**2)
-        total, cover = (fftconvolve(values, window, "same") for values in (counts, np.ones_like(counts)))
+        size = (2 * _CELLS,) * 2
+        window = np.fft.rfft2(np.exp(-0.5 * distance / width**2), size)
+        convolved = np.fft.irfft2(np.fft.rfft2([counts, np.ones_like(counts)], size) * window)
+        total, cover = convolved[:, _REACH : _REACH + _CELLS, _REACH : _REACH + _CELLS]
         return floats(np.maximum(total / cover, 0))
 
     # Where draws are few, a wider window steadies the contours.
-    sharp, broad = smoothed(0.12), smoothed(0.25)
-    return floats(broad + (sharp - broad) * broad / (broad + 20))
+    repeats = max(len(shown) / effective_draws, 1)
+    width = (len(shown) / repeats) ** (-1 / 6)
+    sharp, broad = smoothed(width), smoothed(width + 0.13)
+    return floats(broad + (sharp - broad) * broad / (broad + 20 * repeats))
 
 
 def _contours(results: "Results", table: Table, pair: Ints, normal: Table | None) -> Drawing:
@@ -129,7 +136,11 @@ def _contours(results: "Results", table: Table, pair: Ints, normal: Table | None
     shown = cells[((cells > -0.5) & (cells < _CELLS - 0.5)).all(axis=1)]
     whole = table is results and len(results) == 2
     exact = results._log_posterior(points.reshape(-1, 2)[:, np.argsort(pair)]) if whole else None
-    mass = _smoothed(shown) if exact is None else special.softmax(exact).reshape(_CELLS, _CELLS)
+    mass = (
+        _smoothed(shown, table._joint.effective_draws)
+        if exact is None
+        else special.softmax(exact).reshape(_CELLS, _CELLS)
+    )
     mass *= len(shown) / len(draws) / mass.sum()
     ordered = np.sort(mass, axis=None)[::-1]
     at = np.searchsorted(np.cumsum(ordered), plots.CONTOURS)
@@ -151,6 +162,7 @@ def _pair_covariance(normal: Table, pair: Ints) -> Floats:
 
 
 def joint(results: "Results", *, rows: Names = None) -> Drawing:
+    """Choose two rows' contours, with those of the normal approximation."""
     table, pair = chosen_rows(results, rows, results)
     if len(set(pair := pair[:2] if rows is None else pair)) != 2 or len(pair) != 2:
         raise ValueError('A joint plot needs two parameters or two groups. For one, use "posterior".')
@@ -158,6 +170,7 @@ def joint(results: "Results", *, rows: Names = None) -> Drawing:
 
 
 def hyperposterior(results: "Results") -> Drawing:
+    """Choose the posterior of the population's centre and spread, or the table of a discrete one."""
     if (table := getattr(results, "hyperposterior", None)) is not None:
         return partial(plots.heat_map, table=table), 0
     groups = results._group_table()

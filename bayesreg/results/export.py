@@ -1,8 +1,6 @@
 """Draws, log likelihood and data, laid out as ArviZ takes them."""
 
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +10,7 @@ from bayesreg.data.groups import Labels
 from bayesreg.errors import ImproperError, optional_import
 from bayesreg.report import text
 from bayesreg.results.table import Seed, check_cells
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.threads import blocks
 
 if TYPE_CHECKING:
@@ -79,13 +77,12 @@ def to_datatree(results: "Results", draws: int, rng: Seed) -> Any:
         points, unit = outcomes.draw(size, generator), _coordinate(outcomes.units)
         outcome = "unit" if outcomes.grouped is None else "outcome"
         where = {outcome: _coordinate(observed.index)}
-
-        def by_block(values: Callable[[Ints], Floats], count: int) -> Floats:
-            parts = blocks(count, _CELLS_AT_ONCE // size)
-            return np.concatenate([values(np.arange(part.start, part.stop)) for part in parts]).T
-
-        log_likelihood = by_block(partial(results._log_likelihood, points), len(unit))
-        replicates = by_block(lambda at: outcomes.given(points, at).sample(generator), len(observed))
+        length = _CELLS_AT_ONCE // size
+        parts = (np.arange(at.start, at.stop) for at in blocks(len(unit), length))
+        log_likelihood = np.concatenate([results._log_likelihood(points, at) for at in parts]).T
+        replicates = np.concatenate(
+            [outcomes.replicate(points, at, generator) for at in outcomes.blocks(length)]
+        ).T
         (name,) = _names(pd.Index([results._describe().outcome]), _RESERVED)
         tree["log_likelihood"] = dataset({name: (log_likelihood, ["unit"])}, unit=unit)
         tree["posterior_predictive"] = dataset({name: (replicates, [outcome])}, **where)

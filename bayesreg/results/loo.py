@@ -54,16 +54,19 @@ class LeaveOneOut:
     def __repr__(self) -> str:
         how = "exact" if self.pareto_k is None else f"Pareto-smoothed, largest k {self.pareto_k.max():.2f}"
         worst = self.pointwise.nsmallest(3).items()
+        improper = "\nWithout a unit at -inf the posterior is improper. A proper prior mends that."
         return (
             f"Leave-one-out over {len(self.pointwise):,} units ({how})\n"
             f"elpd {self.elpd:.2f}, standard error {self.se:.2f}\n"
             f"Worst predicted: {', '.join(f'{text.label(name)} ({value:.2f})' for name, value in worst)}"
+            f"{improper if self.elpd == -math.inf else ''}"
         )
 
 
 def error_of_sum(terms: Floats) -> float:
-    """Return the standard error of a sum of independent terms; ``nan`` for a single one."""
-    return math.sqrt(len(terms) * np.var(terms, ddof=1)) if len(terms) > 1 else math.nan
+    """Return the standard error of a sum of independent terms; ``nan`` for one, or an infinite one."""
+    defined = len(terms) > 1 and np.isfinite(terms).all()
+    return math.sqrt(len(terms) * np.var(terms, ddof=1)) if defined else math.nan
 
 
 def leave_one_out(results: "Results") -> LeaveOneOut:

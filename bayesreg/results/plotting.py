@@ -6,22 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesreg.errors import check_choice
 from bayesreg.inference.diagnostics import SEED
+from bayesreg.posteriors.families import Normal
 from bayesreg.posteriors.mixture import Mixture
 from bayesreg.posteriors.transformed import Elementwise, apply
 from bayesreg.report import plots
 from bayesreg.results.checks import ordered_residuals
 from bayesreg.results.density_plots import Drawing, Names, chosen_rows, hyperposterior, joint, posterior
 from bayesreg.results.table import Table
-from bayesreg_kernels.arrays import Ints, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from bayesreg.results.results import Results
+    from bayesreg.results.results import Outcomes, Results
 
 _MOST_RAW = 200  # more raw estimates than this would bury the intervals
 _FUNNEL_LEVELS = np.array([[0.001, 0.025, 0.5, 0.975, 0.999]])
@@ -29,10 +29,10 @@ _FUNNEL_LEVELS = np.array([[0.001, 0.025, 0.5, 0.975, 0.999]])
 
 def _estimates(table: Table, rows: Ints, transform: Elementwise | None) -> pd.DataFrame:
     """Return the intervals and raw estimates of some rows, on the scale wanted."""
-    part = Table(table._marginals.take(rows), table._joint, table.index[rows])
+    part = table._take(rows)
     frame = (part if transform is None else part.transform(transform)).quantile([0.025, 0.5, 0.975])
     frame.columns = ["lower", "median", "upper"]
-    extras = {name: values[rows] for name, values in table._extras.items()}
+    extras = part._extras
     raw = {"raw": extras["raw"]} if "raw" in extras and len(rows) <= _MOST_RAW else {}
     if raw and "se" in extras:
         raw |= {"raw_lower": raw["raw"] - 1.96 * extras["se"], "raw_upper": raw["raw"] + 1.96 * extras["se"]}
@@ -90,46 +90,51 @@ def _shrinkage(results: "Results") -> Drawing:
 
 def _funnel(results: "Results") -> Drawing:
     try:
-        groups = results.groups
-    except (AttributeError, ValueError):
+        groups: Table | None = results.groups
+    except ValueError:
         groups = None
     frame, outcomes = _raw_estimates(results, groups, "funnel"), results._outcomes()
-    by = "se" if "se" in frame else "size"
-    if groups is None or not groups.index.equals(outcomes.observed.index):
-        raise ValueError(
-            'A funnel plot needs one outcome for each group, and this fit has several. Try "caterpillar".'
-        )
+    by, labels = next(name for name in ("se", "n", "size") if name in frame), outcomes.observed.index
     frame = frame[np.isfinite(frame[by].to_numpy())]
-    sizes, first = np.unique(frame[by], return_index=True)
-    spread = np.searchsorted(
-        sizes, np.geomspace(sizes[-1] / 1e4 if sizes[0] == 0 else sizes[0], sizes[-1], 40)
+    if outcomes.grouped is not None:
+        raise ValueError('A funnel plot needs one estimate for each group, not several. Try "caterpillar".')
+    units = (
+        frame["row"].to_numpy()
+        if results.groups.index.equals(labels)
+        else labels.get_indexer_for(frame.index)
     )
+    sizes, first = np.unique(frame[by], return_index=True)
+    spread = np.searchsorted(sizes, np.geomspace(sizes[0] or sizes[-1] / 1e4 or 1, sizes[-1] or 1, 40))
     first = first[np.unique(np.r_[0, np.minimum(spread, len(sizes) - 1)])]
-    points = outcomes.draw(400, np.random.default_rng(SEED))
-    units = frame["row"].to_numpy()
-    predicted = Mixture(np.full(len(points), 1 / len(points)), partial(outcomes.given, points), units[first])
-    limits = predicted.quantile(_FUNNEL_LEVELS)
-    if predicted.discrete and by == "se":  # the raw estimates are not the counts' own rates, but log odds
-        sd = np.hypot(frame[by].to_numpy()[first, None], results.new_group.bse.iloc[0])
-        limits, quantity = sd * special.ndtri(_FUNNEL_LEVELS), f"raw {results._quantity()}"
-    elif predicted.discrete:
-        # Interpolating within each count's step turns a sawtooth into a curve (Spiegelhalter 2005).
-        steps = [
-            (predicted.cdf(k) - q) / predicted.pdf(k)
-            for k, q in zip(limits.T, _FUNNEL_LEVELS[0], strict=True)
-        ]
-        limits = np.clip(limits - floats(steps).T + 0.5, *predicted.quantile(floats([[0, 1]])).T[:, :, None])
-        unit = (frame["raw"] @ frame["size"]) / (outcomes.observed.sum() or np.nan)
-        limits *= np.nan_to_num(unit, nan=1.0) / frame["size"].to_numpy()[first, None]
-        quantity = f"raw {results._quantity()}"
-    else:
+    points, quantity = outcomes.draw(400, np.random.default_rng(SEED)), f"raw {results._quantity()}"
+    predicted = _averaged(outcomes, points, units[first])
+    if not predicted.discrete:
         # With covariates each group has a centre of its own, so all are moved to a common one.
-        centres = Mixture(np.full(20, 1 / 20), partial(outcomes.given, points[:20]), units).moments()[0]
+        centres = _averaged(outcomes, points[:40], units).moments()[0]
         offsets = centres - centres.mean()
-        frame, limits = frame.assign(raw=frame["raw"] - offsets), limits - offsets[first, None]
-        quantity = f"raw {results._quantity()}{', adjusted for covariates' if np.ptp(centres) else ''}"
+        frame = frame.assign(raw=frame["raw"] - offsets)
+        limits = predicted.quantile(_FUNNEL_LEVELS) - offsets[first, None]
+        quantity += ", adjusted" * bool(np.ptp(centres) > 1e-9 * np.ptp(limits))
+    elif by == "se":  # estimates made from counts: a new group's parameter, plus a normal error
+        new = results.new_group.quantile((np.arange(1_000) + 0.5) / 1_000).to_numpy()
+        noisy = Normal(new, frame["se"].to_numpy()[:, None])
+        limits = Mixture(np.full(1_000, 1e-3), noisy.__getitem__, first).quantile(_FUNNEL_LEVELS)
+    else:
+        unit = np.nan_to_num((frame["raw"] @ frame["size"]) / (outcomes.observed.sum() or np.nan), nan=1.0)
+        limits = _interpolated(predicted) * unit / frame["size"].to_numpy()[first, None]
     bounds = pd.DataFrame(limits, index=pd.Index(frame[by].to_numpy()[first], name=by))
     return partial(plots.funnel, points=frame, limits=bounds, quantity=quantity), 0
+
+
+def _averaged(outcomes: "Outcomes", points: Floats, units: Ints) -> Mixture:
+    return Mixture(np.full(len(points), 1 / len(points)), partial(outcomes.given, points), units)
+
+
+def _interpolated(counts: Mixture) -> Floats:
+    """Return limits within each count's step, which turns a sawtooth into a curve (Spiegelhalter 2005)."""
+    limits, (least, most) = counts.quantile(_FUNNEL_LEVELS), counts.quantile(floats([[0, 1]])).T
+    steps = [(counts.cdf(k) - q) / counts.pdf(k) for k, q in zip(limits.T, _FUNNEL_LEVELS[0], strict=True)]
+    return floats(np.clip(limits.T - steps + 0.5, least, most).T)
 
 
 def _dose_response(results: "Results", *, dose: Hashable | None = None) -> Drawing:

@@ -25,6 +25,7 @@ from bayesreg.results.plotting import default_kind, plot
 from bayesreg.results.sensitivity import sensitivity
 from bayesreg.results.table import Seed, Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,18 +51,33 @@ class Outcomes:
     ``given(points, units)`` is the units-by-points distribution of the outcomes given the shared
     parameters, with each unit's own parameter integrated out. ``draw(size, rng)`` draws those
     points from the posterior, and uses ``rng`` just as the fit's tables do in their first step.
-    Where several outcomes make one unit, as a group's counts by category do, ``grouped`` labels the units.
+    Where several outcomes make one unit, as a group's counts by category do, ``grouped`` labels the units,
+    and ``jointly(points, outcomes, rng)`` draws such outcomes together.
     """
 
     observed: Series
     draw: Callable[[int, np.random.Generator], Floats]
     given: Callable[[Floats, Ints], Family]
     grouped: "Labels | None" = None
+    jointly: Callable[[Floats, Ints, np.random.Generator], Floats] | None = None
 
     @property
     def units(self) -> Labels:
         """The labels of the units, which are independent given the shared parameters."""
         return self.observed.index if self.grouped is None else self.grouped
+
+    def blocks(self, length: int) -> list[Ints]:
+        """Cut the outcomes' positions into blocks of about ``length``, between whole units."""
+        width = len(self.observed) // len(self.units)
+        return [
+            np.arange(at.start * width, at.stop * width) for at in blocks(len(self.units), length // width)
+        ]
+
+    def replicate(self, points: Floats, outcomes: Ints, rng: np.random.Generator) -> Floats:
+        """Draw these outcomes anew at each point."""
+        return (
+            self.jointly(points, outcomes, rng) if self.jointly else self.given(points, outcomes).sample(rng)
+        )
 
 
 class Results(Table, ABC):
@@ -159,6 +175,13 @@ class Results(Table, ABC):
         """Return each unit's exact log probability given the others, or None to estimate it from draws."""
         return None
 
+    def _shrinkage(self) -> Floats:
+        """Return the values of `shrinkage`."""
+        raise AttributeError(
+            "These groups' estimates are not weighted means of raw ones and a centre, so they have no "
+            "shrinkage weights. Compare the columns of groups.summary_frame()."
+        )
+
     def _log_posterior(self, points: Floats) -> Floats | None:
         """Return the unnormalised log density of two parameters, or None to have it estimated from draws."""
         return None
@@ -174,6 +197,15 @@ class Results(Table, ABC):
     def _default_plot(self) -> str:
         """Return the kind of plot that the estimator's field expects."""
         return default_kind(self)
+
+    @property
+    @public
+    def shrinkage(self) -> Series:
+        """How far each group was moved from its raw estimate toward the population, from 0 to 1.
+
+        It is the posterior mean of the weight that the group's estimate gives to the population's centre.
+        """
+        return pd.Series(self._shrinkage(), index=self.groups.index, name="shrinkage")
 
     @public
     def predict(self, new: Any) -> Any:

@@ -1,9 +1,9 @@
 """The one table interface for parameters, groups, predictions and derived quantities."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,37 +11,24 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesreg.data.groups import Labels
 from bayesreg.errors import check_choice, check_probability, public
-from bayesreg.inference.diagnostics import SEED
+from bayesreg.inference.joints import Shared
 from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.draws import Draws
 from bayesreg.posteriors.transformed import Elementwise, Mapped, Transformed, apply
 from bayesreg.report import text
 from bayesreg.report.summary import Section, Summary, estimates_section
-from bayesreg.results import contrasts, decisions
-from bayesreg_kernels.arrays import Floats, floats
-from bayesreg_kernels.threads import blocks
+from bayesreg.results import decisions
+from bayesreg.results.contrasts import contrast
+from bayesreg.results.labels import position, positions
+from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 Series: TypeAlias = "pd.Series[float]"
-DrawFunction: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
 
 #: The most values (2 GB) in a matrix of draws or of covariances.
 MOST_CELLS = 250_000_000
-_CELLS_AT_ONCE = 2**23
-_SIMULATED_CELLS = 40_000_000
 _ROWS_PRINTED = 20
-
-
-class Probability(float):
-    """A simulated probability: a float whose ``mcse`` attribute is its Monte Carlo standard error."""
-
-    mcse: float
-
-    def __new__(cls, value: float, mcse: float = 0.0) -> Self:
-        """Attach the error to the value."""
-        probability = super().__new__(cls, value)
-        probability.mcse = mcse
-        return probability
 
 
 class Table:
@@ -221,37 +208,13 @@ class Table:
         check_cells(len(self), len(self), "covariances", "Use contrast for the pairs that matter.")
         covariance = self._joint.covariance()
         if covariance is None:
-            covariance = Draws(np.concatenate(list(self._simulate()))).covariance()
+            covariance = Draws(np.concatenate(list(simulate(self._joint, len(self))))).covariance()
         # The correlations may be simulated, but the sds are known.
         sd, found = self._moments[1], np.sqrt(np.diag(covariance))
         ratio = np.where(np.isfinite(sd), sd / np.where(found > 0, found, np.inf), np.nan)
         covariance = covariance * np.outer(ratio, ratio)
         np.fill_diagonal(covariance, sd**2)
         return pd.DataFrame(covariance, index=self.index, columns=self.index)
-
-    def _simulate(self, size: int | None = None, rng: Seed = SEED) -> Iterator[Floats]:
-        """Yield seeded draws of all rows, a bounded block at a time."""
-        if size is None:
-            size = min(max(_SIMULATED_CELLS // max(len(self), 1), 1_000), 100_000)
-        generator, rows = np.random.default_rng(rng), np.arange(len(self))
-        for block in blocks(size, _CELLS_AT_ONCE // max(len(self), 1)):
-            yield self._joint.sample(block.stop - block.start, generator, rows)
-
-    def _apply(self, functions: Mapping[str, DrawFunction]) -> Draws:
-        parts = []
-        for block in self._simulate():
-            draws = pd.DataFrame(block, columns=self.index, copy=False)
-            columns = {name: floats(function(draws)) for name, function in functions.items()}
-            for name, values in columns.items():
-                if values.shape != (len(draws),):
-                    raise ValueError(
-                        f"{name!r} must give one value for each draw (each row), not shape {values.shape}."
-                    )
-                if np.isnan(values).any():
-                    raise ValueError(f"{name!r} is NaN for some draws.")
-            parts.append(np.column_stack(list(columns.values())))
-        values = np.concatenate(parts)
-        return Draws(values, effective_draws=1 / (1 / len(values) + 1 / self._joint.effective_draws))
 
     @public
     def derive(self, /, **functions: DrawFunction) -> "Table":
@@ -263,7 +226,7 @@ class Table:
         """
         if not functions:
             raise TypeError('Name at least one function, as in derive(lead=lambda d: d["a"] - d["b"]).')
-        draws = self._apply(functions)
+        draws = derived(self._joint, self.index, functions)
         return Table(draws, draws, pd.Index(list(functions)))
 
     @public
@@ -272,13 +235,18 @@ class Table:
 
         The result is a float, with the Monte Carlo error as its ``mcse``.
         """
-        draws = self._apply({"function": function})
-        if not np.isin(draws.values, (0, 1)).all():
-            raise ValueError("The function must give True or False for each draw. For numbers, use derive.")
-        share = float(draws.values.mean())
-        return Probability(
-            share, math.sqrt(max(share * (1 - share), 1 / len(draws.values)) / draws.effective_draws)
-        )
+        return probability(self._joint, self.index, function)
+
+    def _take(self, rows: Ints) -> "Table":
+        extras = {name: values[rows] for name, values in self._extras.items()}
+        return Table(self._marginals.take(rows), Shared(self._joint, rows), self.index[rows], extras)
+
+    @public
+    def select(self, *labels: Hashable) -> "Table":
+        """Return the table of these rows alone. Among (group, category) rows, a group names all its own."""
+        if not labels:
+            raise TypeError('Name at least one row, as in select("mu").')
+        return self._take(np.concatenate([positions(self.index, label) for label in labels]))
 
     @public
     def contrast(self, a: Hashable, b: Hashable, kind: Contrast = "difference") -> "Table":
@@ -287,11 +255,11 @@ class Table:
         It is exact where the joint posterior allows, and otherwise simulated, with an ``mcse``.
         """
         check_choice("kind", kind, ["difference", "ratio"])
-        pair = np.array([contrasts.position(self.index, label) for label in (a, b)])
+        pair = np.array([position(self.index, label) for label in (a, b)])
         if pair[0] == pair[1]:
             raise ValueError(f"A contrast needs two different rows, not {a!r} twice.")
         name = f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"
-        return Table(*contrasts.contrast(self._marginals, self._joint, pair, kind), pd.Index([name]))
+        return Table(*contrast(self._marginals, self._joint, pair, kind), pd.Index([name]))
 
     @public
     def transform(self, function: Elementwise) -> "Table":
@@ -346,14 +314,13 @@ class Table:
 
     def _section(self, alpha: float, max_rows: int | None) -> Section:
         """Format the estimates. Of a long table, only the first and last rows are computed."""
-        digits = 4 if math.isinf(self._joint.effective_draws) else 3
-        if max_rows is None or len(self) <= max_rows:
-            return estimates_section(self.summary_frame(alpha), alpha, digits)
-        head = (max_rows + 1) // 2
-        rows = np.r_[:head, len(self) - (max_rows - head) : len(self)]
-        extras = {name: values[rows] for name, values in self._extras.items()}
-        ends = Table(self._marginals.take(rows), self._joint, self.index[rows], extras)
-        return estimates_section(ends.summary_frame(alpha), alpha, digits, gap_after=head)
+        digits, shown, head = 4 if math.isinf(self._joint.effective_draws) else 3, self, None
+        if max_rows is not None and len(self) > max_rows:
+            if max_rows < 1:
+                raise ValueError(f"max_rows must be at least 1, or None for all, not {max_rows!r}.")
+            head = (max_rows + 1) // 2
+            shown = self._take(np.r_[:head, len(self) - (max_rows - head) : len(self)])
+        return estimates_section(shown.summary_frame(alpha), alpha, digits, gap_after=head)
 
     @public
     def summary(self, alpha: float = 0.05, *, max_rows: int | None = _ROWS_PRINTED) -> Summary:

@@ -1,0 +1,27 @@
+"""A table's rows, by the labels that a user gives."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.groups import Labels
+from bayesreg.errors import suggestion
+from bayesreg_kernels.arrays import Ints
+
+
+def positions(index: Labels, label: Hashable) -> Ints:
+    """Return the positions of the rows that bear ``label``, or whose several keys begin with it."""
+    try:
+        found = index.get_loc(label)
+    except (KeyError, TypeError, pd.errors.InvalidIndexError):
+        raise ValueError(f"The table has no row {label!r}. {suggestion(label, index)}") from None
+    return np.array([found]) if isinstance(found, int | np.integer) else np.arange(len(index))[found]
+
+
+def position(index: Labels, label: Hashable) -> int:
+    """Return the position of the one row that bears ``label``."""
+    found = positions(index, label)
+    if len(found) != 1:
+        raise ValueError(f"{label!r} names {len(found)} rows of the table, such as {index[found[0]]!r}.")
+    return int(found[0])

@@ -1,0 +1,69 @@
+"""Any function of a table's rows, by seeded simulation in bounded blocks."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self, TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from bayesreg.data.groups import Labels
+from bayesreg.inference.diagnostics import SEED
+from bayesreg.posteriors.base import Joint
+from bayesreg.posteriors.draws import Draws
+from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.threads import blocks
+
+DrawFunction: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
+
+_CELLS_AT_ONCE = 2**23
+_SIMULATED_CELLS = 40_000_000
+
+
+class Probability(float):
+    """A simulated probability: a float whose ``mcse`` attribute is its Monte Carlo standard error."""
+
+    mcse: float
+
+    def __new__(cls, value: float, mcse: float = 0.0) -> Self:
+        """Attach the error to the value."""
+        probability = super().__new__(cls, value)
+        probability.mcse = mcse
+        return probability
+
+
+def simulate(joint: Joint, rows: int) -> Iterator[Floats]:
+    """Yield seeded draws of all rows, a bounded block at a time."""
+    size = min(max(_SIMULATED_CELLS // max(rows, 1), 1_000), 100_000)
+    rng = np.random.default_rng(SEED)
+    for block in blocks(size, _CELLS_AT_ONCE // max(rows, 1)):
+        yield joint.sample(block.stop - block.start, rng, np.arange(rows))
+
+
+def derived(joint: Joint, index: Labels, functions: Mapping[str, DrawFunction]) -> Draws:
+    """Return the draws of each of ``functions``."""
+    parts = []
+    for block in simulate(joint, len(index)):
+        draws = pd.DataFrame(block, columns=index, copy=False)
+        columns = {name: floats(function(draws)) for name, function in functions.items()}
+        for name, values in columns.items():
+            if values.shape != (len(draws),):
+                raise ValueError(
+                    f"{name!r} must give one value for each draw (each row), not shape {values.shape}."
+                )
+            if np.isnan(values).any():
+                raise ValueError(f"{name!r} is NaN for some draws.")
+        parts.append(np.column_stack(list(columns.values())))
+    values = np.concatenate(parts)
+    return Draws(values, effective_draws=1 / (1 / len(values) + 1 / joint.effective_draws))
+
+
+def probability(joint: Joint, index: Labels, function: DrawFunction) -> Probability:
+    """Return the share of draws for which ``function`` is true."""
+    draws = derived(joint, index, {"function": function})
+    if not np.isin(draws.values, (0, 1)).all():
+        raise ValueError("The function must give True or False for each draw. For numbers, use derive.")
+    share = float(draws.values.mean())
+    variance = max(share * (1 - share), 1 / len(draws.values))
+    return Probability(share, math.sqrt(variance / draws.effective_draws))
