@@ -370,3 +370,16 @@ def test_sds_that_differ_by_many_orders(taus, condensed, monkeypatch):
     assert (np.abs(given.mean[0] - b) < 1e-6 * sd + 1e-13 * np.abs(b)).all()
     assert np.linalg.norm(given.root[0], axis=1) == pytest.approx(sd, rel=1e-6)
     assert given.log_marginal[0] == pytest.approx(log_likelihood, rel=1e-8)
+
+
+@pytest.mark.parametrize("spread", [60, 1e4])
+def test_sigma_takes_up_the_spread_that_a_tight_prior_denies_to_tau(spread):
+    """One mode has a small sigma and tau far out in its prior's tail; the other has it the other way."""
+    data, prior = raw_rows([2] * 4), priors.HalfNormal(scale=1)
+    data["y"] += spread * data["g"]
+    results = br.HierNormal("y", group="g", tau=prior).fit(data)
+    plane = Plane(np.arange(-3, 7 + np.log(spread), 0.1), np.arange(-14, 5, 0.1), None, prior)
+    covariance = plane.first * np.eye(8) + plane.second * same(data["g"])
+    dense = Dense(data["y"].to_numpy(), np.ones((8, 1)), covariance, plane.log_prior)
+    assert_five(results, "sigma", plane.five(dense, 0))
+    assert_five(results, "tau", plane.five(dense, 1))

@@ -1,6 +1,7 @@
 """The posterior of the unknown sds: where it lies, whether it is proper, and a rule that integrates it."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -23,6 +24,7 @@ from bayesreg_kernels.arrays import Floats, floats
 MOST_COEFFICIENTS_WITH_MANY_NODES = 200
 _FAR = 100.0  # on the log scale, where every density here has become a power law
 _PATH_STEP = 0.5
+_DEPTH = 25.0  # a detour whose log density stays this far below the path's is not followed
 _BEYOND = 40  # a path goes on for this many steps past the typical size of the data
 
 
@@ -62,22 +64,40 @@ class Yardsticks:
 
 
 def search_path(model: NormalModel, yardsticks: Yardsticks) -> Floats:
-    """Return points that sweep the levels' sds together over every size that the data could ask for.
-
-    Data that conflict with a Student-t prior may instead be explained by its tail, so such a model is
-    swept again with that prior's sd as large as the conflict.
-    """
+    """Return points that pass near every mode: the levels' sds swept together, and any worthy detours."""
     path = _sweep(model, yardsticks)
-    tailed = [
-        (at, prior) for at, prior in enumerate(model.coefficients.values()) if isinstance(prior, StudentT)
-    ]
-    if not tailed:
+    if len(model.unknown) == 1 or not (detours := list(_detours(model, path))):
         return path
-    again, freed = path.copy(), path[None, -_BEYOND].copy()
-    freed[:, : len(tailed)] += 30
-    estimates = model.at(freed).mean[0]
-    again[:, : len(tailed)] = np.log([math.hypot(estimates[at] - t.mean, t.scale) for at, t in tailed])
-    return np.vstack([path, again])
+    heights = np.nan_to_num(model.log_density(np.vstack([path, *detours])), nan=-np.inf, neginf=-np.inf)
+    best, *others = heights.reshape(-1, len(path)).max(axis=1)
+    return np.vstack(
+        [*(detour for detour, top in zip(detours, others, strict=True) if top > best - _DEPTH), path]
+    )
+
+
+def _detours(model: NormalModel, path: Floats) -> Iterator[Floats]:
+    """Yield the path as it would be if one sd alone took up a conflict between the data and the priors."""
+    names = list(model.scales)
+    levels = [names.index(name) for name in model.taus if name in names]
+    for level in levels if len(levels) > 1 else ():
+        detour = path.copy()
+        detour[:, np.setdiff1d(levels, level)] = path[0, np.setdiff1d(levels, level)]
+        yield detour
+    if "sigma" in names and levels:
+        pooled, at, scale = model.at(path[:1]), names.index("sigma"), model.scales["sigma"]
+        excess = abs(pooled.factor[0, -1, -1]) / math.sqrt(max(model.tree.sums.informative.sum(), 1))
+        if excess > 1.5:
+            detour = path.copy()
+            detour[:, at] = np.minimum(
+                scale.coordinate(excess * pooled.sigma), 8 if scale.upper < np.inf else np.inf
+            )
+            yield detour
+    if tailed := [(at, t) for at, t in enumerate(model.coefficients.values()) if isinstance(t, StudentT)]:
+        detour, freed = path.copy(), path[None, -_BEYOND].copy()
+        freed[:, : len(tailed)] += 30
+        estimates = model.at(freed).mean[0]
+        detour[:, : len(tailed)] = np.log([math.hypot(estimates[at] - t.mean, t.scale) for at, t in tailed])
+        yield detour
 
 
 def _sweep(model: NormalModel, yardsticks: Yardsticks) -> Floats:
@@ -200,11 +220,10 @@ def integrate_sds(
         rule = Rule.at(np.empty(0))
         check_identified(model, rule.points[0])
         return rule, float(model.log_density(rule.points)[0])
-    path = search_path(model, yardsticks)
-    typical = path[-_BEYOND]
+    typical = _sweep(model, yardsticks)[-_BEYOND]
     check_identified(model, typical)
     _check_proper(model, typical)
-    modes = find_modes(model.log_density, path, np.full(count, 1.5), tolerance=1e-2)
+    modes = find_modes(model.log_density, search_path(model, yardsticks), np.full(count, 1.5), tolerance=1e-2)
     if count > 2:
         return _sampled(model, modes[0], seed, effective_draws)
     last = list(model.scales.values())[-1]
