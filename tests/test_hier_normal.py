@@ -383,3 +383,11 @@ def test_sigma_takes_up_the_spread_that_a_tight_prior_denies_to_tau(spread):
     dense = Dense(data["y"].to_numpy(), np.ones((8, 1)), covariance, plane.log_prior)
     assert_five(results, "sigma", plane.five(dense, 0))
     assert_five(results, "tau", plane.five(dense, 1))
+
+
+def test_the_sampler_starts_from_that_mode_too():
+    """Beside a sigma of millions the taus vanish, which leaves the textbook's posterior for one sample."""
+    data = raw_rows([2] * 12).eval("top = g // 3").eval("y = y + 1e7 * z")
+    results = br.HierNormal("y", group="g", nested_in=["top"], tau=priors.HalfNormal(scale=1)).fit(data)
+    precision = stats.gamma(23 / 2, scale=2 / (23 * data["y"].var()))
+    assert results.quantile(0.5)["sigma"] == pytest.approx(precision.median() ** -0.5, rel=0.015)

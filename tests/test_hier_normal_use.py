@@ -1,6 +1,8 @@
 """HierNormal as it is used: tables of every kind, draws, predictions, approximations and refusals."""
 
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -339,3 +341,15 @@ def test_levels_too_large_to_keep_give_the_same_answers(monkeypatch):
     groups = model.fit(nested_rows()).groups
     pd.testing.assert_frame_equal(groups.summary_frame(), expected[0], rtol=1e-9)
     pd.testing.assert_frame_equal(groups.sample(50, rng=0), expected[1], rtol=1e-9)
+
+
+def test_known_sds_compile_nothing():
+    script = """
+import numba, numpy as np, bayesreg as br
+numba.core.dispatcher.Dispatcher.compile = None
+row = np.arange(5000)
+data = {"y": np.sin(row), "x": np.cos(row), "se": 1 + row / 1e3, "g": row // 5}
+results = br.HierNormal("y ~ x", se="se", group="g", tau=1).fit(data)
+print(results.summary(), results.groups.summary_frame())
+"""
+    assert "I-squared" in subprocess.check_output([sys.executable, "-c", script], text=True)

@@ -68,35 +68,33 @@ class NormalResults(Results, ABC):
         first = sums.covariates[:, np.argmax(sums.size)]
         return floats(first + (sums.covariates - first[:, None]) @ sums.size / self.nobs)
 
-    def _level_table(self, level: int) -> Table:
-        sums, labels = self._tree.sums, self._statistics.labels
-        if level:
-            labels, codes = vars(self._statistics.levels[level - 1]).values()
-            # The raw estimate of a higher group is the plain mean of its rows.
-            sizes = floats(np.bincount(codes + 1, sums.size, len(labels) + 1)[1:])
-            rows = sums.informative * (sums.means[-1] + sums.covariates[-1]), sums.informative
-            total, count, *totals = (
-                np.bincount(codes + 1, values, len(labels) + 1)[1:]
-                for values in (*rows, *(sums.covariates * sums.size))
-            )
-            covariates, extras = np.array(totals) / sizes, {"raw": total / count, "n": sizes}
-        else:
-            raw = np.where(sums.variance < np.inf, sums.means[-1] + sums.covariates[-1], np.nan)
-            sizes, covariates = sums.size, sums.covariates
-            extras = {"raw": raw} | (
-                {"se": np.sqrt(sums.variance)} if self._columns.known_errors else {"n": sizes}
-            )
-        if not sizes.all():
-            covariates = np.where(sizes > 0, covariates, self._average[:, None])
-        return self._table(
-            Targets(covariates, self._tree.paths(level, np.arange(len(labels)))), labels, extras
-        )
+    def _level_table(
+        self, level: int, labels: Labels, covariates: Floats, size: Floats, extras: dict[str, Floats]
+    ) -> Table:
+        if not size.all():
+            covariates = np.where(size > 0, covariates, self._average[:, None])
+        paths = self._tree.paths(level, np.arange(len(labels)))
+        return self._table(Targets(covariates, paths), labels, extras)
+
+    def _higher_table(self, level: int) -> Table:
+        sums, higher = self._tree.sums, self._statistics.levels[level - 1]
+
+        def total(values: Floats) -> Floats:
+            return floats(np.bincount(higher.codes + 1, values, len(higher.labels) + 1)[1:])
+
+        size = total(sums.size)
+        covariates = floats([total(values * sums.size) for values in sums.covariates]) / size
+        raw = total(sums.informative * sums.outcomes) / total(sums.informative)
+        return self._level_table(level, higher.labels, covariates, size, {"raw": raw, "n": size})
 
     @cached_property
     @public
     def groups(self) -> Table:
         """The table of each group's mean at its own average covariates, beside the ``raw`` estimate."""
-        return self._level_table(0)
+        sums = self._tree.sums
+        extras = {"raw": np.where(sums.variance < np.inf, sums.outcomes, np.nan)}
+        extras |= {"se": np.sqrt(sums.variance)} if self._columns.known_errors else {"n": sums.size}
+        return self._level_table(0, self._statistics.labels, sums.covariates, sums.size, extras)
 
     @cached_property
     @public
@@ -115,11 +113,10 @@ class NormalResults(Results, ABC):
             The model's ``group``, or one of its ``nested_in``.
         """
         keys = [self._columns.group, *self._columns.nested_in]
-        for level, key in enumerate(keys):
-            if key_columns(key) == key_columns(column):
-                return self._level_table(level) if level else self.groups
-        known: list[Any] = [str(key) if isinstance(key, list) else key for key in keys if key is not None]
-        raise ValueError(f"The model has no level {column!r}. {suggestion(str(column), known)}")
+        name, names = level_name(column), list(map(level_name, keys))
+        if name not in names:
+            raise ValueError(f"The model has no level {column!r}. {suggestion(name, names)}")
+        return self._higher_table(names.index(name)) if name != names[0] else self.groups
 
     def _paths(self, rows: Rows) -> Ints:
         """Return each row's group at every level. A known group brings its own ancestors."""
@@ -197,12 +194,10 @@ class NormalResults(Results, ABC):
         """Return the summary's notes on rows whose standard errors are 0 or infinite."""
         sums = self._tree.sums
         counts = {
-            "infinite standard error, and so no weight": self.nobs - int(sums.informative.sum()),
-            "standard error of 0, taken as exact": int(np.sum(sums.variance == 0)),
+            "an infinite standard error, and so no weight": self.nobs - int(sums.informative.sum()),
+            "a standard error of 0, taken as exact": int(np.sum(sums.variance == 0)),
         }
-        return [
-            f"Rows with {'an' if text[0] == 'i' else 'a'} {text}: {n:,}." for text, n in counts.items() if n
-        ]
+        return [f"Rows with {kind}: {count:,}." for kind, count in counts.items() if count]
 
     @cached_property
     def _units(self) -> Units:

@@ -42,6 +42,11 @@ class Sums:
     def __len__(self) -> int:
         return len(self.variance)
 
+    @property
+    def outcomes(self) -> Floats:
+        """Each group's mean outcome, with its offset put back."""
+        return floats(self.means[-1] + self.covariates[-1])
+
     @staticmethod
     def of_rows(design: Floats, outcome: Floats, offset: Floats | None, variance: Floats) -> "Sums":
         """Return the statistics with each row of ``design`` as a group of its own."""

@@ -56,8 +56,7 @@ class Units:
     @cached_property
     def observed(self) -> Floats:
         """The units' mean outcomes."""
-        sums = self.posterior.tree.sums
-        return floats(sums.means[-1, self.groups] + sums.covariates[-1, self.groups])
+        return self.posterior.tree.sums.outcomes[self.groups]
 
     @cached_property
     def _by_owner(self) -> tuple[Ints, Ints]:
