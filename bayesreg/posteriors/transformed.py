@@ -1,13 +1,14 @@
 """A posterior under a monotone function: quantiles map exactly, and moments are integrated."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
 from bayesreg.posteriors.base import Joint, Marginals
+from bayesreg.posteriors.views import Repeated
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
@@ -31,16 +32,22 @@ def apply(function: Elementwise, x: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Transformed(Marginals):
-    """The marginals of ``function(base)``, which is ``rising`` or falling over each row's ``span``."""
+    """The marginals of ``function(base)``, which is ``rising`` or falling over each row's ``span``.
+
+    The moments are integrated to within ``tolerance`` sds.
+    """
 
     base: Marginals
     function: Elementwise
     rising: Bools
     span: Floats
+    tolerance: float
 
     @staticmethod
-    def of(base: Marginals, function: Elementwise) -> "Transformed":
+    def of(base: Marginals, function: Elementwise, effective_draws: float) -> Marginals:
         """Find the function's direction on each row. Raise ValueError where it has none."""
+        if isinstance(base, Repeated):
+            return Repeated(Transformed.of(base.distinct, function, effective_draws), base.codes)
         knots = base.quantile(_CHECKED)
         between = np.stack([np.interp(np.linspace(0, 3, 49), range(4), unit) for unit in np.eye(4)])
         rising = np.empty(len(base), dtype=bool)
@@ -56,7 +63,7 @@ class Transformed(Marginals):
                     f"The function is not {fault} from {x[bad][0, 0]:.4g} to {x[bad][0, -1]:.4g}, "
                     "where the posterior lies. For any other function, use derive."
                 )
-        return Transformed(base, function, rising, knots[:, [0, 3]])
+        return Transformed(base, function, rising, knots[:, [0, 3]], max(3e-5, 0.1 / effective_draws**0.5))
 
     @property
     def discrete(self) -> bool:
@@ -66,7 +73,7 @@ class Transformed(Marginals):
         return len(self.base)
 
     def take(self, rows: Ints) -> "Transformed":
-        return Transformed(self.base.take(rows), self.function, self.rising[rows], self.span[rows])
+        return replace(self, base=self.base.take(rows), rising=self.rising[rows], span=self.span[rows])
 
     def quantile(self, q: Floats) -> Floats:
         if not self.rising.all():
@@ -121,7 +128,11 @@ class Transformed(Marginals):
         both = np.empty((2, len(self)))
         for rows in blocks(len(self), _ROWS_AT_ONCE):
             part = self.base.take(np.arange(rows.start, rows.stop))
-            both[:, rows] = (_summed if self.discrete else _integrated)(part, self.function)
+            both[:, rows] = (
+                _summed(part, self.function)
+                if self.discrete
+                else _integrated(part, self.function, self.tolerance)
+            )
         return both[0], both[1]
 
 
@@ -144,7 +155,7 @@ def _summed(counts: Marginals, function: Elementwise) -> Floats:
     return np.stack([mean, np.where(np.isfinite(mean), sd, np.inf)])
 
 
-def _integrated(base: Marginals, function: Elementwise) -> Floats:
+def _integrated(base: Marginals, function: Elementwise, tolerance: float) -> Floats:
     """Return the function's means and sds, by the trapezoid rule over the normal scores of ``base``."""
     step, rows, found = _FIRST_STEP, np.arange(len(base)), np.empty((2, len(base)))
     scores = np.arange(-_REACH, _REACH + step / 2, step)
@@ -154,7 +165,7 @@ def _integrated(base: Marginals, function: Elementwise) -> Floats:
     while True:
         values = apply(function, x)
         found[:, rows] = fine = _trapezoid(values, scores)
-        rough = (np.abs(fine - _trapezoid(values[:, ::2], scores[::2])) > 3e-5 * fine[1]).any(axis=0)
+        rough = (np.abs(fine - _trapezoid(values[:, ::2], scores[::2])) > tolerance * fine[1]).any(axis=0)
         rows, x, values = rows[rough], x[rough], values[rough]
         if not len(rows):
             return found

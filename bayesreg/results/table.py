@@ -264,7 +264,7 @@ class Table:
     @public
     def transform(self, function: Elementwise) -> "Table":
         """Return the table under an increasing or a decreasing function of arrays, such as ``np.exp``."""
-        marginals = Transformed.of(self._marginals, function)
+        marginals = Transformed.of(self._marginals, function, self._joint.effective_draws)
         extras = {name: values for name, values in self._extras.items() if values.dtype == bool}
         if "raw" in self._extras:
             extras["raw"] = apply(function, self._extras["raw"])
