@@ -18,6 +18,7 @@ from bayesreg.fits.pooling import COLLAPSED, Pooling, group_table
 from bayesreg.inference.joints import Shared
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
+from bayesreg.inference.shrinkage import population_share
 from bayesreg.likelihoods.pair import log_coefficient
 from bayesreg.likelihoods.shares import Cells, Concentration, Multinomials, Shares, others
 from bayesreg.posteriors.base import Joint, Marginals
@@ -266,6 +267,12 @@ class ShareResults(Results):
                 list(counts[:, :, None]), list(self._groups.concentration(points))
             )
         return floats(value + self._allocation[units, None])
+
+    def _shrinkage(self) -> Floats:
+        groups = self._groups
+        strength, counts = groups.concentration(groups.rule.points).sum(axis=0), groups.data.counts
+        size = counts.sum(axis=0) * (not groups.pooled)
+        return population_share(groups.rule.weights, strength, size).repeat(len(counts))
 
     def _quantity(self) -> str:
         return "share"

@@ -154,7 +154,7 @@ def _root(increasing: Callable[[float], float], start: float) -> float:
     step = -math.copysign(min(1.2 * abs(function(start)), 1.0) + 1e-9, function(start))
     while function(start) * function(start + step) > 0:
         start, step = start + step, 2 * step
-    return float(brentq(function, start, start + step, xtol=1e-9, disp=False))
+    return float(brentq(function, start, start + step, xtol=1e-7, disp=False))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Posterior predictive checks. Replicates draw each unit's parameter afresh, to test the population too."""
 
 import contextlib
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -189,6 +190,8 @@ def _surprises(results: "Results", outcomes: "Outcomes", rng: np.random.Generato
         """Weight each draw by one over the unit's probability, which takes the unit out."""
         family = outcomes.given(points, units)
         log_weights = -np.maximum(family.log_pdf(observed[units, None]), -1e300)
+        if math.isnan(results.diagnostics.error):  # an approximation's tails cannot bear reweighting
+            log_weights = np.zeros_like(log_weights)
         # The few largest weights are capped, or one stray draw could make any unit look outlying.
         capped = np.minimum(log_weights, np.quantile(log_weights, 0.99, axis=1, keepdims=True))
         total = special.logsumexp(capped, axis=1)

@@ -23,5 +23,7 @@ def position(index: Labels, label: Hashable) -> int:
     """Return the position of the one row that bears ``label``."""
     found = positions(index, label)
     if len(found) != 1:
-        raise ValueError(f"{label!r} names {len(found)} rows of the table, such as {index[found[0]]!r}.")
+        raise ValueError(
+            f"{label!r} names {len(found)} rows of the table, such as {index[found].tolist()[0]!r}."
+        )
     return int(found[0])

@@ -100,6 +100,6 @@ def leave_one_out(results: "Results") -> LeaveOneOut:
         warn(
             f"Pareto k is above {MOST_PARETO_K} for {len(bad):,} of {len(labels):,} units, first "
             f"{bad[:5].tolist()}. They move the posterior too far to be left out by reweighting, so their "
-            "values are too high: refit without each, and use predictive."
+            "values are in doubt: refit without each, and use predictive."
         )
     return LeaveOneOut(pd.Series(found[0], labels, name="elpd"), pd.Series(found[1], labels, name="pareto_k"))

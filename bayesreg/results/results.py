@@ -205,7 +205,7 @@ class Results(Table, ABC):
 
         It is the posterior mean of the weight that the group's estimate gives to the population's centre.
         """
-        return pd.Series(self._shrinkage(), index=self.groups.index, name="shrinkage")
+        return self.groups._series(self._shrinkage(), "shrinkage")
 
     @public
     def predict(self, new: Any) -> Any:
@@ -259,7 +259,8 @@ class Results(Table, ABC):
         **priors
             Each value is a prior, or a dict of the model's options such as ``{"tau": ..., "prior": ...}``.
             A name that is itself an option, as in ``tau=...``, sets that option. With none, the priors
-            in force are tried at twice (``weaker``) and at half (``stronger``) their spread.
+            in force are tried at twice (``weaker``) and at half (``stronger``) their spread. Where
+            twice is too wide to integrate, ``weaker`` is 1.4 times.
 
         Returns
         -------

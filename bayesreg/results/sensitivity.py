@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.errors import ImproperError
 from bayesreg.results.table import Table
 
 if TYPE_CHECKING:
@@ -31,6 +32,17 @@ def _variant(model: Any, name: str, value: Any) -> Any:
     return dataclasses.replace(model, **value)
 
 
+def _refit(results: "Results", model: Any) -> Any:
+    return model._infer(results._statistics, results._options)
+
+
+def _weakened(results: "Results") -> Any:
+    try:
+        return _refit(results, results._widened(_FACTOR))
+    except ImproperError:  # with next to no data, so wide a prior may be past integrating
+        return _refit(results, results._widened(_FACTOR**0.5))
+
+
 def sensitivity(
     results: "Results", of: Callable[[Any], Table] | None, priors: Mapping[str, Any]
 ) -> pd.DataFrame:
@@ -39,11 +51,12 @@ def sensitivity(
         raise TypeError(f"Give each prior a name, as in sensitivity(other={of!r}).")
     if _FITTED in priors:
         raise ValueError(f"The name {_FITTED!r} is kept for the present prior. Choose another.")
-    models = {name: _variant(results.model, name, value) for name, value in priors.items()} or {
-        "weaker": results._widened(_FACTOR),
-        "stronger": results._widened(1 / _FACTOR),
+    fits = {
+        name: _refit(results, _variant(results.model, name, value)) for name, value in priors.items()
+    } or {
+        "weaker": _weakened(results),
+        "stronger": _refit(results, results._widened(1 / _FACTOR)),
     }
-    fits = {name: model._infer(results._statistics, results._options) for name, model in models.items()}
     frames = {}
     for name, fit in ({_FITTED: results} | fits).items():
         if not isinstance(table := fit if of is None else of(fit), Table):
