@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 from scipy import signal, special, stats
+from threadpoolctl import threadpool_limits
 
 from bayesreg.inference import progress
 from bayesreg.inference.chains import mixing
@@ -18,7 +19,7 @@ from bayesreg.inference.psis import pareto_smooth
 
 @pytest.fixture(autouse=True)
 def _as_in_a_public_call():
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), threadpool_limits(1):
         yield
 
 

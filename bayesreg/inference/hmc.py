@@ -17,6 +17,7 @@ from bayesreg_kernels.arrays import Floats, floats
 _CHAINS = 32
 _ACCEPTANCE = 0.8
 _MOST_LEAPS = 200
+_MOST_GRADIENTS = 200_000  # batches of them, for the default number of draws
 _MOST_WINDOWS = 12
 _MOST_R_HAT = 1.01
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
@@ -65,6 +66,7 @@ def hmc_sample(
     with Progress("Hamiltonian Monte Carlo") as progress:
         chains = _Chains(gradient, mode, rng, progress)
         chains.warm_up()
+        most = min(most, int(_MOST_GRADIENTS * max(effective_draws / EFFECTIVE_DRAWS, 1)) // chains.leaps)
         length, (log_integral, error) = max(int(1.7 * effective_draws / _CHAINS), 100), (math.nan, 0.0)
         while True:
             draws, heights, slopes = chains.run(length)
@@ -75,6 +77,8 @@ def hmc_sample(
             if evidence and (wanting <= 1 or length >= most):
                 third = length // 3
                 proposal = _matched(chains.shape, draws[:third], slopes[:third])
+                spaced = draws[:third:3].reshape(-1, size)  # beside a wall, the slopes alone mislead
+                proposal = proposal.refitted(spaced, np.ones(len(spaced)))
                 log_integral, error = bridge(
                     log_density, draws[third:], heights[third:], proposal, len(points), rng
                 )
@@ -149,10 +153,15 @@ class _Chains:
                 break
             scores[far] /= 2
 
+    @property
+    def leaps(self) -> int:
+        """The number of gradients in a transition."""
+        return min(math.ceil(self._duration / self._step), _MOST_LEAPS)
+
     def _move(self) -> float:
         """Make one transition of every chain, and return their mean chance of acceptance."""
         rng, root, (points, heights, slopes) = self._rng, self.shape.root, self._state
-        leaps = min(math.ceil(self._duration / self._step), _MOST_LEAPS)
+        leaps = self.leaps
         # Varied steps break cycles, and the rare short one frees a chain from a tight corner.
         step = min(self._step, self._duration / leaps) * 1.25 * rng.random((_CHAINS, 1)) ** 0.25
         momentum = rng.standard_normal(points.shape)

@@ -25,6 +25,7 @@ _BARS = (0.7, 0.55, 0.45, 0.35, 0.25, 0.18, 0.12, 0.08, 0.05, 0.03, 0.0)
 _BARS_BEFORE_FALLBACK = (0.7, 0.4, 0.25, 0.15)
 _MOST_DRAWS_PER_EFFECTIVE = 100
 _BATCH = 4096
+_FEW = 12
 
 
 class Sampled(Rule):
@@ -78,12 +79,15 @@ def importance_sample(
             f"{MOST_VALUES // 2:,} values. Ask for fewer."
         )
     proposal = Proposal([Ellipse.like_normal(mode.point, mode.covariance)], np.ones(1))
+    # In a few dimensions a mixture can take any shape. In many, a poor start is seldom mended.
+    persistent = patient or size <= _FEW
+    bars = _BARS if patient else _BARS[:-1] if persistent else _BARS_BEFORE_FALLBACK
     with Progress("Importance sampling") as progress:
-        for stage, bar in enumerate(_BARS if patient else _BARS_BEFORE_FALLBACK):
-            pilot = (800 + 10 * size) * (max(stage, 1) if patient else 1)
+        for stage, bar in enumerate(bars):
+            pilot = (800 + 10 * size) * (max(stage, 1) if persistent else 1)
             run = _Run(log_density, proposal, rng, parameters, progress)
             sampled = run.until(effective_draws, pilot, bar)
-            hopeless = not patient and sampled.diagnostics.effective_draws < 5 + size / 2
+            hopeless = not persistent and sampled.diagnostics.effective_draws < 5 + size / 2
             if sampled.diagnostics.shortfall is None or hopeless:
                 break
             proposal = proposal.refitted(run.points, run.log_weights, split=stage > 0)

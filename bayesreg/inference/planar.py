@@ -14,6 +14,7 @@ from bayesreg.errors import warn
 from bayesreg.inference.mode import LogDensity, Mode, find_mode
 from bayesreg.inference.quadrature import Grid, integrate
 from bayesreg.inference.rules import Rule
+from bayesreg.inference.slices import Sliced, wall_distance
 from bayesreg.posteriors.base import Marginals
 from bayesreg.posteriors.scales import LINEAR, LOG, Scale
 from bayesreg.posteriors.tabulated import Tabulated
@@ -49,16 +50,21 @@ class Plane(Rule):
         self._log_density, self._origin = log_density, mode.point
         self._root = floats(np.linalg.cholesky(mode.covariance))
         self._marginals: dict[float, Tabulated] = {}
+        self._wall = wall_distance(self._facing(0.0)) if len(mode.point) == 2 else None
         angles = self._polar(directions)[1].tolist()
         grids = [self._integrate(angle) for angle in angles]
         self._grid, self._turned = grids[-1], self._facing(angles[-1])
         worst = max((grid.diagnostics for grid in grids), key=lambda found: found.error)
         diagnostics = replace(worst, evidence_error=self._grid.diagnostics.evidence_error)
-        super().__init__(self._turned.points(self._grid.points), self._grid.weights, diagnostics)
+        super().__init__(self._placed(self._grid.points), self._grid.weights, diagnostics)
         self.log_integral = self._grid.log_integral + float(np.log(self._root.diagonal()).sum())
 
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
-        return self._turned.points(self._grid.sample(size, rng))
+        return self._placed(self._grid.sample(size, rng))
+
+    def _placed(self, nodes: Floats) -> Floats:
+        density = self._grid.log_density
+        return self._turned.points(density.straightened(nodes) if isinstance(density, Sliced) else nodes)
 
     def _polar(self, directions: Floats) -> tuple[Floats, Floats]:
         """Return the length and the angle of each direction, in standard coordinates."""
@@ -74,7 +80,14 @@ class Plane(Rule):
     def _integrate(self, angle: float) -> Grid:
         size = len(self._origin)
         scales = dict.fromkeys(["a coefficient", "the other"][:size], LINEAR)
-        grid = integrate(self._facing(angle), [Mode(np.zeros(size), 0.0, np.eye(size))], scales)
+        density, standard = self._facing(angle), Mode(np.zeros(size), 0.0, np.eye(size))
+        grids = []
+        if self._wall is not None:  # the wedge's tip lies near the mode, and needs close nodes
+            tip = replace(standard, covariance=np.diag([self._wall**2 / 4, 1]))
+            grids.append(integrate(Sliced(density), [tip], scales))
+        if not grids or grids[0].diagnostics.shortfall:
+            grids.append(integrate(density, [standard], scales))
+        grid = min(grids, key=lambda tried: tried.diagnostics.error)
         self._marginals[angle] = grid.marginal(0)
         return grid
 

@@ -12,7 +12,7 @@ from bayesreg.inference.newton import Derivatives, newton
 from bayesreg.likelihoods.coefficients import Covariates, LinearPrior
 from bayesreg.likelihoods.intercepts import Intercepts
 from bayesreg.likelihoods.logistic import Blocks, Trials, summed
-from bayesreg.likelihoods.separation import separating, singular
+from bayesreg.likelihoods.separation import fewest_terms, separating, singular
 from bayesreg.posteriors.scales import Scale
 from bayesreg.priors import Flat, Univariate
 from bayesreg_kernels.arrays import Bools, Floats, floats
@@ -21,7 +21,7 @@ from bayesreg_kernels.panels import ORDER
 _SUSPECT_SD = 30.0  # in log odds: no row that the model fits imperfectly leaves a coefficient so free
 _DIFFERENCE = 0.01  # in log odds
 _THINNING = 16
-_REMEDY = "Use the default prior, or a proper one such as priors.Normal(mean=0, sd=2.5)."
+_REMEDY = "use the default prior or a proper one such as priors.Normal(mean=0, sd=2.5)."
 
 
 @dataclass(frozen=True)
@@ -94,30 +94,31 @@ class Logit:
         if self.proper:
             return self.summit
         flat = self.prior.flat
-        if (aliased := singular(self.directions(flat), self.covariates)).any():
+        directions, involved = floats(np.linalg.inv(self.prior.matrix)[:, flat]), flat.copy()
+        involved[flat] = singular(directions, self.covariates)
+        if involved.any():
             raise ImproperError(
-                f"The posterior is improper: the design is singular, and the data cannot tell apart "
-                f"{self.named(flat, aliased)}. Drop a term. Or else: {_REMEDY}"
+                f"The posterior is improper: the design is singular in {self.named(involved)}, so the "
+                f"likelihood is level along a direction with a flat prior. Drop a term, or {_REMEDY}"
             )
-        suspect = not (self.summit.sd * self.covariates.spread < _SUSPECT_SD).all()
-        if (
-            suspect
-            and (combination := separating(self.directions(flat), self.covariates, self.data)) is not None
-        ):
-            terms = self.named(flat, combination != 0)
-            raise ImproperError(
-                f"The posterior is improper: the outcomes are separated by {terms}, "
-                f"so the likelihood rises for ever along a direction with a flat prior. {_REMEDY}"
-            )
-        return self.summit
+        to_coefficients, spread = self.covariates.to_coefficients, self.covariates.spread
+        if (self.summit.sd * spread < _SUSPECT_SD).all():
+            return self.summit
+        if (direction := separating(directions, self.covariates, self.data)) is None:
+            return self.summit
+        # Newton's method runs off along every term that takes part. If that is all, the fewest will do.
+        sd = np.sqrt(np.sum(to_coefficients @ self.summit.covariance * to_coefficients, axis=1))
+        involved = flat & ~(sd * spread < _SUSPECT_SD**2)
+        if involved[flat].all() or not involved.any():
+            involved = fewest_terms(direction, flat, self.covariates, self.data)
+        raise ImproperError(
+            f"The posterior is improper: the outcomes are separated by {self.named(involved)}, so the "
+            f"likelihood rises for ever along a direction with a flat prior. To fit it, {_REMEDY}"
+        )
 
-    def directions(self, free: Bools) -> Floats:
-        """Return, as columns, the moves that change only what the ``free`` priors are on."""
-        return floats(np.linalg.inv(self.prior.matrix)[:, free])
-
-    def named(self, among: Bools, chosen: Bools) -> str:
-        """List some of some of the coefficients."""
-        names = np.array(self.covariates.names)[among][chosen].tolist()
+    def named(self, chosen: Bools) -> str:
+        """List some of the coefficients."""
+        names = np.array(self.covariates.names)[chosen].tolist()
         return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
     def condensed(self, mode: Mode) -> "Logit":

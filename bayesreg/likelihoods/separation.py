@@ -59,9 +59,22 @@ def separating(directions: Floats, covariates: Covariates, data: Blocks) -> Floa
         combination /= np.abs(combination).max()
         worst = np.concatenate(data.map(partial(_violations, covariates.centre, basis @ combination)))
         if not len(worst):
-            return np.where(np.abs(combination) > 1e-7, combination, 0.0)
+            return floats(basis @ combination)
         cuts = np.vstack([cuts, worst @ basis])
     return None
+
+
+def fewest_terms(direction: Floats, flat: Bools, covariates: Covariates, data: Blocks) -> Bools:
+    """Flag the coefficients that a separating ``direction`` moves, or a few of them if those suffice."""
+    matrix, inverse = covariates.to_coefficients, floats(np.linalg.inv(covariates.to_coefficients))
+    leading = np.argsort(-np.abs(direction) * covariates.spread * ~covariates.constant)
+    for count in range(1, min(len(leading), 5)):
+        free = flat & (covariates.constant | np.isin(np.arange(len(flat)), leading[:count]))
+        if free.any() and (found := separating(inverse[:, free], covariates, data)) is not None:
+            direction = found
+            break
+    flags: Bools = np.abs(matrix @ direction) * covariates.spread > 1e-7
+    return flags
 
 
 def _gain(centre: Floats, block: Trials) -> Floats:

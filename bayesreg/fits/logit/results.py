@@ -74,7 +74,7 @@ class LogitResults(Results):
     @cached_property
     @public
     def groups(self) -> Table:
-        """Each group's deviation in log odds, with its ``raw`` estimate, that one's ``se``, and its trials."""
+        """Each group's deviation in log odds, beside its ``raw`` estimate, trials and raw ``se``."""
         density = self._grouped
         raw, se = density.intercepts.unpooled(self._posterior.rule.weights @ self._posterior.rule.points)
         joint = Deviations(self._posterior, np.arange(len(raw)))
@@ -104,7 +104,9 @@ class LogitResults(Results):
     def odds_ratios(self) -> Table:
         """Return the table of exp(coefficient); for the intercept, that is the baseline odds."""
         rows = np.arange(self._posterior.density.size)
-        return Table(self._marginals.take(rows), Shared(self._joint, rows), self.index[rows]).transform(np.exp)
+        return Table(self._marginals.take(rows), Shared(self._joint, rows), self.index[rows]).transform(
+            np.exp
+        )
 
     def _read(self, new: Any, *others: Hashable) -> Rows:
         if is_partitioned(new):
@@ -148,7 +150,9 @@ class LogitResults(Results):
         trials = self._layout.reader.trials
         rows = self._read(new, *key_columns(trials))
         chances = self._chances(rows)
-        joint = Counts(chances._joint, chances._marginals, np.ones(len(rows)) if trials is None else rows.counts(trials))
+        joint = Counts(
+            chances._joint, chances._marginals, np.ones(len(rows)) if trials is None else rows.counts(trials)
+        )
         return Table(joint.marginals(), joint, rows.index, chances._extras)
 
     @public
@@ -210,17 +214,31 @@ class LogitResults(Results):
     def _doses(self) -> list[Hashable]:
         """The covariates that are numbers."""
         encoder = self._layout.encoder
-        return [name for name in encoder.columns if name not in encoder.levels and any(name in s for s in encoder.sources)]
+        return [
+            name
+            for name in encoder.columns
+            if name not in encoder.levels and any(name in s for s in encoder.sources)
+        ]
 
     def _setting(self, dose: Hashable, at: Mapping[Hashable, Any] | None) -> dict[Hashable, Any]:
         encoder = self._layout.encoder
         if dose not in self._doses:
-            raise ValueError(f"dose={dose!r} is not a numeric column of the formula. {suggestion(dose, self._doses)}")
-        given = at.iloc[0].to_dict() if isinstance(at, pd.DataFrame) and len(at) == 1 else {} if at is None else dict(at)
+            raise ValueError(
+                f"dose={dose!r} is not a numeric column of the formula. {suggestion(dose, self._doses)}"
+            )
+        given = (
+            at.iloc[0].to_dict()
+            if isinstance(at, pd.DataFrame) and len(at) == 1
+            else {}
+            if at is None
+            else dict(at)
+        )
         others = [name for name in encoder.columns if name != dose]
         for name, value in given.items():
             if name not in others:
-                raise ValueError(f"at names {name!r}, which is not another covariate. {suggestion(name, others)}")
+                raise ValueError(
+                    f"at names {name!r}, which is not another covariate. {suggestion(name, others)}"
+                )
             if np.ndim(value):
                 raise ValueError(f"at must give one value for {name!r}.")
         absent = [name for name in others if name not in given]
@@ -251,7 +269,8 @@ class LogitResults(Results):
         dose = self._doses[0] if dose is None else dose
         setting = self._setting(dose, None)
         successes, trials = self._layout.reader.counts(self._layout.formula, rows)
-        doses = np.linspace(*self._span(dose).tolist(), num=_DOSES_DRAWN)
+        least, most = self._span(dose)
+        doses = np.linspace(least, most, _DOSES_DRAWN)
         curve = self.get_prediction(along(dose, doses, setting).set_axis(pd.Index(doses, name=dose)))
         return curve.summary_frame(), observed_rates(dose, rows.numbers(dose), successes, trials)
 
@@ -277,7 +296,13 @@ class LogitResults(Results):
 
     def _describe(self) -> Description:
         layout = self._layout
-        return describe(self._posterior, layout.reader, layout.formula.outcome, list(layout.priors.values()), self.model.tau is None)
+        return describe(
+            self._posterior,
+            layout.reader,
+            layout.formula.outcome,
+            list(layout.priors.values()),
+            self.model.tau is None,
+        )
 
     def _group_table(self) -> Table | None:
         return self.groups if isinstance(self._posterior.density, MixedLogit) else None
@@ -288,7 +313,9 @@ class LogitResults(Results):
         encoded: Trials = as_trials(layout.encoder.design(rows), *layout.reader.counts(layout.formula, rows))
         if not isinstance(self._posterior.density, MixedLogit):
             return RowUnits(self._posterior, encoded)
-        return GroupUnits(self._posterior, replace(encoded, groups=factorize(row_labels(rows, layout.reader.group))[0]))
+        return GroupUnits(
+            self._posterior, replace(encoded, groups=factorize(row_labels(rows, layout.reader.group))[0])
+        )
 
     def _by_unit(self, values: Floats) -> Series:
         index = self._layout.labels if isinstance(self._units, GroupUnits) else self._statistics.kept.index  # type: ignore[union-attr]
@@ -308,5 +335,7 @@ class LogitResults(Results):
         density = self._posterior.density
         tau = density.tau if isinstance(density, MixedLogit) else None
         priors = {name: prior.widened(factor) for name, prior in self._layout.priors.items()}
-        model: Estimator[Any, Any] = replace(self.model, prior=priors, tau=tau.widened(factor) if isinstance(tau, Univariate) else tau)
+        model: Estimator[Any, Any] = replace(
+            self.model, prior=priors, tau=tau.widened(factor) if isinstance(tau, Univariate) else tau
+        )
         return model

@@ -14,12 +14,13 @@ from bayesreg.inference.quadrature import Grid, integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.likelihoods.logistic import Trials
 from bayesreg.likelihoods.logit import Logit, MixedLogit
+from bayesreg.likelihoods.tails import tail_powers
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.draws import Draws
 from bayesreg.posteriors.families import Normal
 from bayesreg.posteriors.mixture import Mixture
 from bayesreg.posteriors.scales import LINEAR, Scale
-from bayesreg.posteriors.views import OnScale, Stacked
+from bayesreg.posteriors.views import OnScale, Stacked, WithMoments
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -29,11 +30,12 @@ _CELLS_KEPT = 2**24
 
 @dataclass(frozen=True)
 class Posterior:
-    """A logit's ``density``, and the ``rule`` that integrates over it."""
+    """A logit's ``density``, and the ``rule`` that integrates over it; ``powers`` are as in `tail_powers`."""
 
     density: Logit
     rule: Plane | Grid | Sampled | Laplace
     options: Options
+    powers: Floats | None = None
     _kept: dict[int, Floats] = field(default_factory=dict, repr=False)
 
     @property
@@ -54,7 +56,14 @@ class Posterior:
         return Functions(self.rule, self.values)
 
     def marginals(self) -> Marginals:
-        """Return the parameters' marginals."""
+        """Return the parameters' marginals, with no finite value for a moment that does not exist."""
+        marginals = self._marginals()
+        if (powers := self.powers) is None or (powers > 2).all():
+            return marginals
+        (mean, sd), (above, below) = marginals.moments(), np.where(powers <= 1, np.inf, 0.0)
+        return WithMoments(marginals, mean + above - below, np.where((powers > 2).all(axis=0), sd, np.inf))
+
+    def _marginals(self) -> Marginals:
         rule, matrix = self.rule, self.density.covariates.to_coefficients
         if isinstance(rule, Sampled):
             return Draws(self.values(rule.points), rule.weights, rule.diagnostics.effective_draws)
@@ -101,7 +110,9 @@ class Posterior:
 
     def log_odds(self, rows: Trials, points: Floats | None = None, seed: int | None = None) -> Floats:
         """Return rows-by-points log odds, with any intercepts drawn as `intercepts` draws them."""
-        values = rows.log_odds(self.density.covariates.centre, self.draws.points if points is None else points)
+        values = rows.log_odds(
+            self.density.covariates.centre, self.draws.points if points is None else points
+        )
         return values + self.intercepts(rows.groups, points, seed) if len(rows.groups) else values
 
     def __getstate__(self) -> dict[str, object]:
@@ -111,6 +122,7 @@ class Posterior:
 def infer(density: Logit, options: Options) -> Posterior:
     """Take the route that ``options.method`` names, or for ``"auto"`` the fastest that is exact."""
     mode, rng = density.mode, np.random.default_rng(options.seed)
+    powers = tail_powers(density)
     if options.method == "laplace":
         likeness = density.thinned
         error = laplace_error(likeness.log_density, likeness.summit, rng)
@@ -130,8 +142,8 @@ def infer(density: Logit, options: Options) -> Posterior:
             parameters=density.parameters,
             evidence=density.proper,
         )
-        return Posterior(density, sampled, options)
-    return Posterior(density, on_grid(density), options)
+        return Posterior(density, sampled, options, powers)
+    return Posterior(density, on_grid(density), options, powers)
 
 
 def on_grid(density: Logit) -> Plane | Grid:
@@ -140,6 +152,8 @@ def on_grid(density: Logit) -> Plane | Grid:
     if isinstance(density, MixedLogit):
         fine = replace(density, intercepts=replace(density.intercepts, fineness=1.5))
         if density.scale is not None:
-            return integrate(fine.log_density, [mode], {density.covariates.names[0]: LINEAR, "tau": density.scale})
+            return integrate(
+                fine.log_density, [mode], {density.covariates.names[0]: LINEAR, "tau": density.scale}
+            )
         return Plane(fine.log_density, mode, density.covariates.to_coefficients)
     return Plane(density.condensed(mode).log_density, mode, floats(density.covariates.to_coefficients))

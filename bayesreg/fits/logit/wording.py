@@ -38,13 +38,17 @@ def describe(
         known = not isinstance(density.tau, Univariate)
         lines.append(f"tau = {density.tau:g} (known)" if known else f"tau ~ {density.tau}")
         notes.append("The groups' rows are their deviations in log odds, from draws.")
-    everything = np.ones(density.size, dtype=bool)
     if density.covariates.trials and (aliased := singular(np.eye(density.size), density.covariates)).any():
-        notes.append(f"The design is singular: only the prior tells apart {density.named(everything, aliased)}.")
+        notes.append(f"The design is singular: only the prior tells apart {density.named(aliased)}.")
+    defaults = [isinstance(prior, UnitFree) for prior in priors] & ~density.covariates.constant
+    if (np.count_nonzero(density.prior.matrix[defaults], axis=1) > 1).any():
+        notes.append("The default prior of a term inside a product or a power is on its average effect.")
     if density.proper and any(isinstance(prior, UnitFree) for prior in priors):
         notes.append("The evidence depends on default priors that are scaled by the covariates.")
     if isinstance(posterior.rule, Laplace):
-        notes.append('This is the normal approximation at the mode; method="auto" gives the posterior itself.')
+        notes.append(
+            'This is the normal approximation at the mode; method="auto" gives the posterior itself.'
+        )
     return Description(str(outcome), facts, lines, notes)
 
 
@@ -54,8 +58,6 @@ def _prior_lines(density: Logit, priors: Sequence[CoefficientPrior]) -> list[str
         name, scaled = covariates.names[j], isinstance(given, UnitFree)
         if scaled and covariates.constant[j] and covariates.centre.any():
             name += " at the average covariates"
-        elif scaled and np.count_nonzero(np.abs(density.prior.matrix[j]) > 1e-12) > 1:
-            name += " averaged over its higher terms"
         sharing.setdefault(f"{resolved}{' (default)' * scaled}", []).append(name)
     lines = [
         f"{', '.join(names) if len(names) <= 6 else f'{names[0]} and {len(names) - 1} others'} ~ {prior}"
@@ -73,7 +75,9 @@ def _influence(posterior: Posterior, priors: Sequence[CoefficientPrior], default
     if not density.covariates.trials:
         return []
     pairs = zip(priors, density.prior.priors, strict=True)
-    wider = LinearPrior(density.prior.matrix, [p.widened(WIDENING) if isinstance(g, UnitFree) else p for g, p in pairs])
+    wider = LinearPrior(
+        density.prior.matrix, [p.widened(WIDENING) if isinstance(g, UnitFree) else p for g, p in pairs]
+    )
     points, names = rule.points[:, : density.size], list(density.covariates.names)
     log_ratio = wider.log_density(points) - density.prior.log_density(points)
     if isinstance(density, MixedLogit) and isinstance(density.tau, Univariate):
