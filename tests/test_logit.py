@@ -228,7 +228,7 @@ def test_improper_posteriors_name_their_terms():
     flat = priors.Flat()
     with pytest.raises(br.ImproperError, match="singular in x0, x2,"):
         br.BayesLogit(formula, prior=flat).fit(data.assign(x2=3 * data["x0"] + 7))
-    with pytest.raises(br.ImproperError, match="separated by (Intercept, )?x1, so"):
+    with pytest.raises(br.ImproperError, match=r"separated by (Intercept, )?x1, so"):
         br.BayesLogit(formula, prior=flat).fit(
             data.assign(x1=data["x1"].abs() * (2 * data["y"] - 1) + 0.0, x0=0.01 * data["x0"])
         )

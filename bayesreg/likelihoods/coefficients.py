@@ -14,7 +14,7 @@ import numpy as np
 from bayesreg.inference.newton import Derivatives
 from bayesreg.likelihoods.logistic import Blocks, Trials
 from bayesreg.priors import Flat, Normal, StudentT, UnitFree
-from bayesreg_kernels.arrays import Bools, Floats, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 Resolved: TypeAlias = Flat | Normal | StudentT
@@ -169,10 +169,19 @@ class LinearPrior:
         peak = sum(float(prior.log_density(at)) for prior, at in zip(self.priors, mean, strict=True))
         return mean, precision, heaviness, peak
 
+    @cached_property
+    def _mixed(self) -> tuple[Ints, Floats]:
+        """The few rows in which the matrix is not the identity, and by how much."""
+        extra = self.matrix - np.eye(len(self.matrix))
+        (rows,) = np.nonzero(extra.any(axis=1))
+        return rows, extra[rows]
+
     def _terms(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the log density, and each combination's first derivative and negated second."""
         mean, precision, heaviness, peak = self._shape
-        distance = points @ self.matrix.T - mean
+        rows, extra = self._mixed
+        distance = points - mean
+        distance[..., rows] += points @ extra.T
         pull = precision * distance
         squares = pull * distance
         if not heaviness.any():
@@ -189,7 +198,8 @@ class LinearPrior:
     def gradient(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the log density at each point, and its gradient."""
         values, slopes, _ = self._terms(points)
-        return values, slopes @ self.matrix
+        rows, extra = self._mixed
+        return values, slopes + slopes[:, rows] @ extra
 
     def derivatives(self, point: Floats) -> Derivatives:
         """Return the log density at a point, its gradient and its negated Hessian."""
