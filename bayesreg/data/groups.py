@@ -31,7 +31,8 @@ def row_labels(rows: Rows, key: Key) -> Labels:
     if not names:
         return rows.index
     if len(names) == 1:
-        return pd.Index(rows.column(names[0]).array, name=names[0], tupleize_cols=False)
+        labels: Labels = pd.Index(rows.column(names[0]).array, name=names[0], tupleize_cols=False)
+        return labels
     return pd.MultiIndex.from_arrays([rows.column(name).array for name in names], names=names)
 
 
@@ -50,12 +51,12 @@ def factorize(labels: Labels) -> tuple[Ints, Labels]:
         codes, values = _factorize_integers(labels.to_numpy())
         return codes, pd.Index(values, name=labels.name)
     try:
-        codes, distinct = labels.factorize(sort=True)
+        codes, uniques = labels.factorize(sort=True)
     except TypeError as error:
         raise DataError(
             f"Column {labels.name!r} holds cells that cannot serve as labels: {error}."
         ) from error
-    return codes, distinct.rename(labels.name)
+    return codes, pd.Index(uniques, name=labels.name, tupleize_cols=False)
 
 
 def _factorize_integers(values: Ints) -> tuple[Ints, Ints]:

@@ -191,12 +191,12 @@ def is_blank(values: "pd.Series[Any]") -> Bools:
         return np.isnan(numbers) if numbers.dtype.kind == "f" else np.zeros(len(numbers), dtype=bool)
     if values.dtype.kind == "f":  # nullable and Arrow floats can hold NaN beside their own NA
         return np.isnan(values.to_numpy(dtype=np.float64, na_value=np.nan))
-    blank = values.isna().to_numpy(dtype=bool)
+    blank: Bools = values.isna().to_numpy(dtype=bool)
     if isinstance(values.dtype, pd.CategoricalDtype):
-        return blank | np.append(is_blank(values.cat.categories.to_series()), True)[values.cat.codes]
+        return np.append(is_blank(values.cat.categories.to_series()), True).take(values.cat.codes)
     if values.dtype == object:
         return blank | np.array(
-            [isinstance(cell, str) and not cell.strip() for cell in values.to_numpy()], dtype=bool
+            [isinstance(x, str) and not x.strip() for x in values.to_numpy()], dtype=np.bool_
         )
     if types.is_string_dtype(values.dtype):
         return blank | (values.str.isspace() | (values == "")).to_numpy(dtype=bool, na_value=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -44,7 +45,7 @@ def sum_answers(
 
 @dataclass(frozen=True)
 class ShareCounts:
-    """Categories-by-groups ``counts``, with the ``respondents`` and the ``squares`` of weights in each group."""
+    """Categories-by-groups ``counts``, with each group's ``respondents`` and ``squares`` of weights."""
 
     labels: Labels
     categories: Labels
@@ -59,7 +60,7 @@ class ShareCounts:
         """Arrange what `sum_columns` summed."""
         if sums.keyed:
             check_spelling(sums.labels)
-        categories = pd.Index(columns, tupleize_cols=False)
+        categories = pd.Index(list(columns), tupleize_cols=False)
         return ShareCounts(sums.labels, categories, np.stack(sums.sums[:-3]), *sums.sums[-3:])
 
     @staticmethod
@@ -73,7 +74,7 @@ class ShareCounts:
             categories = pd.Index([*categories, *unchosen], name=categories.name, tupleize_cols=False)
         group, labels = np.zeros(len(category), dtype=np.intp), pd.Index([0][: len(category)])
         if sums.labels.nlevels > 1:
-            group, labels = factorize(sums.labels.droplevel(-1))
+            group, labels = factorize(cast(pd.MultiIndex, sums.labels).droplevel(-1))
         if len(categories) > MOST_CATEGORIES or len(categories) * len(labels) > MOST_CELLS:
             raise DataError(
                 f"Column {categories.name!r} has {len(categories):,} categories, in {len(labels):,} groups. "
@@ -105,8 +106,10 @@ class ShareCounts:
             np.tile(np.arange(len(self.categories)), len(labels)),
         )
         if labels.nlevels == 1 and labels.is_unique and not labels.hasnans:
-            codes = [np.arange(len(labels)).repeat(len(self.categories)), categories]
+            codes: Any = [np.arange(len(labels)).repeat(len(self.categories)), categories]
             names = [labels.name, self.categories.name]
-            return pd.MultiIndex([labels, self.categories], codes, names=names, verify_integrity=False)
+            return pd.MultiIndex(
+                cast(Any, [labels, self.categories]), codes, names=names, verify_integrity=False
+            )
         levels = [rows.get_level_values(level) for level in range(rows.nlevels)]
         return pd.MultiIndex.from_arrays([*levels, self.categories[categories]])

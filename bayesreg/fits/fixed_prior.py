@@ -45,6 +45,9 @@ def _given_parameter(groups: Groups, points: Floats, units: Ints) -> Family:
 class FixedPriorResults(CountResults):
     """The results under complete pooling, or none."""
 
+    _a: float
+    _b: float
+
     def __init__(self, model: CountModel[Any], sums: GroupSums, options: Options) -> None:
         pair, pooled = model._pair, model.pooling == "complete"
         self._a, self._b = pair.default if model.prior is None else vars(model.prior).values()

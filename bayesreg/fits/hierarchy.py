@@ -220,7 +220,9 @@ class EmpiricalResults(_PartialResults):
         codes, first = distinct_rows(population.events, population.size)
         events, size = population.events[first], population.size[first]
         others = population.events.sum() - events, population.size.sum() - size
-        pooled = pair.predictive(size, *pair.updated(*floats(pair.default), *others)).log_pmf(events)
+        pooled = pair.predictive(
+            size, *pair.updated(floats(pair.default[0]), floats(pair.default[1]), *others)
+        ).log_pmf(events)
 
         def refit(unit: int) -> float:
             mode = population.without(first[unit]).maximum_likelihood()

@@ -95,7 +95,7 @@ class FixedShareResults(ShareResults):
             counts = data.counts[:, 0]
             check_cells(int(counts.sum()), 1, "answers", "Give group=, to leave out groups.")
             values = np.log((alpha + counts - 1) / (alpha.sum() + counts.sum() - 1))
-            return pd.Series(values, index=data.categories).repeat(counts.astype(np.intp))
+            return pd.Series(values, index=data.categories).repeat(counts.astype(np.intp).tolist())
         if self._statistics.collapsed:
             raise DataError(pooling.COLLAPSED)
         values = (

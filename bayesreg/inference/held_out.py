@@ -10,7 +10,7 @@ from bayesreg.inference.mode import Mode
 from bayesreg.inference.planar import Plane
 from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 _AGREEMENT = 1e-6
@@ -71,4 +71,4 @@ def held_out_of_maximum(
     values = values[:, 0] - optimism
     for unit in np.flatnonzero(optimism > 0.02).tolist():
         values[unit] = refit(unit)
-    return values
+    return floats(values)

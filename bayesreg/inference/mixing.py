@@ -82,7 +82,7 @@ class _Compacted(Marginals):
                 *((mean[1:] - mean[0]) / np.sqrt(variance[0])),
             ]
             table = np.where(variance[0] > 0, traits, floats(traits)[:, np.argmax(variance[0]), None])
-            return rows[np.unique([table.argmin(axis=1), table.argmax(axis=1)])]
+            return np.unique(rows[np.r_[table.argmin(axis=1), table.argmax(axis=1)]])
 
         parts = in_threads(extremes, [self._whole.rows[block] for block in blocks(len(self), 2**14)])
         return parts[0] if len(parts) == 1 else extremes(np.concatenate(parts))

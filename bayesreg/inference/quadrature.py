@@ -147,6 +147,9 @@ def integrate(
     """
     if not math.isfinite(modes[0].height):
         raise ImproperError(f"The posterior density of {' and '.join(scales)} is not finite. {remedy}")
+    for (name, scale), u in zip(scales.items(), modes[0].point, strict=True):
+        if not scale.linear and abs(u) > 2 * _REACH_IN_LOGS:  # the search for a mode ran away
+            raise _divergence(name, scale.upper if u > 0 else scale.lower, remedy)
     axes = _place(log_density, modes, list(scales.values()))
     values = _evaluate(log_density, axes)
     while True:
@@ -265,10 +268,14 @@ def _refuse_divergence(mass: Floats, axes: list[Axis], names: list[str], remedy:
     for index, (axis, name) in enumerate(zip(axes, names, strict=True)):
         for end, bound in ((0, axis.scale.lower), (-1, axis.scale.upper)):
             if mass.take(end, axis=index).sum() > 1e-7:
-                raise ImproperError(
-                    f"The posterior is improper, or too nearly so to integrate: its mass does not "
-                    f"fall off as {name} goes to {bound:g}. {remedy}"
-                )
+                raise _divergence(name, bound, remedy)
+
+
+def _divergence(name: str, bound: float, remedy: str) -> ImproperError:
+    return ImproperError(
+        f"The posterior is improper, or too nearly so to integrate: its mass does not "
+        f"fall off as {name} goes to {bound:g}. {remedy}"
+    )
 
 
 def _errors(mass: Floats, axes: list[Axis], index: int) -> tuple[float, float]:

@@ -86,4 +86,4 @@ class _LogOddsFunnel(Funnel):
         return dirichlet.spread(_concentration(points))
 
     def coordinate(self, first: Floats, spread: Floats) -> Floats:
-        return 2 * np.log(spread) + LOGIT.log_slope(first)
+        return floats(2 * np.log(spread) + LOGIT.log_slope(first))

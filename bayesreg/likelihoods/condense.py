@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.panels import ORDER, chebyshev_moments
 from bayesreg_kernels.threads import blocks, in_threads
 
@@ -51,5 +51,5 @@ def tally(counts: Floats) -> tuple[Floats, Floats]:
         distinct, times = values + 1.0, times[values + 1]
     else:
         distinct, times = np.unique(counts[counts > 0], return_counts=True)
-    points, weights = condense(distinct, times[None].astype(np.float64))
+    points, weights = condense(floats(distinct), floats(times[None]))
     return points, weights[0]

@@ -99,7 +99,7 @@ class Shares(Joint):
         alpha = self.concentration(self.rule.points)[:, 0] + self.counts[:, group[0]]
         if kind == "ratio":  # shares are independent gammas over their sum, which cancels
             return Unconditional(Gamma(alpha[category], np.ones(2))).joint().contrast(0, 1, kind)
-        return Lead.of(*alpha[category], np.delete(alpha, category).sum())
+        return Lead.of(alpha[category[0]], alpha[category[1]], np.delete(alpha, category).sum())
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 Contrast = Literal["difference", "ratio"]
 
@@ -74,7 +74,7 @@ class Marginals(ABC):
 
     def _density_gap(self, interval: Floats) -> Floats:
         """Return the density at the lower end less that at the upper, scaled to lie in [-1, 1]."""
-        return np.tanh(0.5 * (np.log(self.pdf(interval[:, 0])) - np.log(self.pdf(interval[:, 1]))))
+        return floats(np.tanh(0.5 * (np.log(self.pdf(interval[:, 0])) - np.log(self.pdf(interval[:, 1])))))
 
     def _equal_densities(self, alpha: float, bracket: Floats) -> Floats:
         """Find the intervals with no density gap by regula falsi (Anderson and Bjorck's form)."""

@@ -176,7 +176,7 @@ class BetaBinomial(Count):
 
 
 def _summed_lower_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
-    return np.exp(BetaBinomial(n, a, b).log_pmf(k)) * beta_binomial_tail_ratio(k, n, a, b)
+    return floats(np.exp(BetaBinomial(n, a, b).log_pmf(k)) * beta_binomial_tail_ratio(k, n, a, b))
 
 
 def _integrated_lower_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:

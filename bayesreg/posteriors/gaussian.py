@@ -10,7 +10,7 @@ from bayesreg.posteriors.families import Normal
 from bayesreg.posteriors.mixture import Mixture
 from bayesreg.posteriors.scales import Scale
 from bayesreg.posteriors.views import OnScale, Stacked
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Gaussian(Joint):
         unit = np.where(sd > 0, sd, 1.0)  # factorise correlations, so that units do not matter
         values, vectors = np.linalg.eigh(self.matrix / np.outer(unit, unit))
         root = (sd[:, None] * vectors * np.sqrt(np.where(values > 1e-13, values, 0)))[rows]
-        return self.mean[rows] + rng.standard_normal((size, len(sd))) @ root.T
+        return floats(self.mean[rows] + rng.standard_normal((size, len(sd))) @ root.T)
 
     def covariance(self) -> Floats:
         return self.matrix

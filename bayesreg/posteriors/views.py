@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesreg.posteriors.base import Marginals
 from bayesreg.posteriors.scales import Scale
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Repeated(Marginals):
             values = getattr(self.distinct, method)(np.full(len(self.distinct), x[0]))[self.codes]
         else:
             values = getattr(self.distinct.take(self.codes), method)(x)
-        return values
+        return floats(values)
 
     def pdf(self, x: Floats) -> Floats:
         return self._at("pdf", x)

@@ -24,7 +24,8 @@ def _largest_root(excess: Callable[[Any], Any], problem: str) -> float:
     (crossings,) = np.nonzero(signs[:-1] * signs[1:] <= 0)
     if not len(crossings):
         raise ValueError(problem)
-    return float(brentq(excess, *strengths[crossings[-1] : crossings[-1] + 2], xtol=1e-300, rtol=1e-14))
+    low, high = strengths[crossings[-1] :][:2].tolist()
+    return float(brentq(excess, low, high, xtol=1e-300, rtol=1e-14))
 
 
 def _check_increasing(bound: float, prob: float, **values: float) -> None:

@@ -62,7 +62,7 @@ def _where(condition: bool, chosen: float, otherwise: float) -> float:
 
 
 @in_kernels(exp)
-def _exp(x: float) -> float:
+def _exp(x: float) -> Any:
     x = where(x < -708.0, -708.0, where(x > 709.0, 709.0, x))
     shifted = x * 1.4426950408889634 + _ROUNDER
     twos = shifted - _ROUNDER

@@ -1,0 +1,146 @@
+"""Shares from raw answers, survey weights and partial pooling."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, special, stats
+
+import bayesreg as br
+from bayesreg import priors
+
+COUNTS = np.array([[30, 22, 6], [11, 25, 9], [42, 30, 4], [8, 3, 1]])
+WIDE = pd.DataFrame(COUNTS, columns=list("abc"), index=list("ENSW")).rename_axis("region").reset_index()
+LONG = WIDE.melt("region", var_name="answer", value_name="n")
+ANSWERS = LONG.loc[LONG.index.repeat(LONG["n"])].drop(columns="n").reset_index(drop=True)
+
+
+def pooled(counts, **options):
+    frame = pd.DataFrame(counts)
+    return br.DirichletMultinomial(list(frame), pooling="partial").fit(frame, **options)
+
+
+@pytest.mark.parametrize("pooling", ["complete", "none", "partial"])
+def test_three_layouts_agree(pooling):
+    options = {"group": "region", "pooling": pooling}
+    wide = br.DirichletMultinomial(list("abc"), **options).fit(WIDE)
+    long = br.DirichletMultinomial("answer", counts="n", **options).fit(LONG)
+    answers = br.DirichletMultinomial("answer", **options).fit(ANSWERS.sample(frac=1, random_state=1))
+    for other in (long, answers):
+        assert other.groups.index.tolist() == wide.groups.index.tolist()
+        np.testing.assert_allclose(other.groups.summary_frame(), wide.groups.summary_frame())
+    orders = special.gammaln(COUNTS.sum(axis=1) + 1).sum() - special.gammaln(COUNTS + 1).sum()
+    assert (long.log_evidence, answers.log_evidence + orders) == pytest.approx((wide.log_evidence,) * 2)
+
+
+def test_evidence_of_other_answers_or_another_grouping_is_not_compared():
+    model = br.DirichletMultinomial("answer")
+    with pytest.raises(br.DataError, match="different data"):
+        br.bayes_factor(
+            model.fit(ANSWERS), model.fit(ANSWERS.assign(answer=ANSWERS["answer"].shift(1, fill_value="a")))
+        )
+    with pytest.raises(br.DataError, match="different data"):
+        br.bayes_factor(
+            *(br.DirichletMultinomial("answer", counts="n", group=key).fit(LONG) for key in (None, "region"))
+        )
+
+
+def test_weights_count_for_their_effective_size():
+    weight = np.random.default_rng(1).uniform(0.3, 3, len(ANSWERS))
+    shares = pd.Series(weight).groupby(ANSWERS["answer"]).sum() / weight.sum()
+    for effect, size in ((None, weight.sum() ** 2 / (weight @ weight)), (1.7, len(weight) / 1.7)):
+        model = br.DirichletMultinomial("answer", weights="w", design_effect=effect)
+        results = model.fit(ANSWERS.assign(w=1000 * weight)[:100]).update(ANSWERS.assign(w=1000 * weight)[100:])
+        assert results.bse.to_numpy() ** 2 == pytest.approx(stats.dirichlet(1 + size * shares).var())
+    with pytest.raises(br.ImproperError, match="Weighted"):
+        _ = results.log_evidence
+
+
+def test_categories_that_no_one_chose_survive():
+    declared = pd.DataFrame({"answer": pd.Categorical(["b", "b"], categories=["c", "b", "a"])})
+    assert br.DirichletMultinomial("answer").fit(declared).params.to_dict() == pytest.approx(
+        {"c": 0.2, "b": 0.6, "a": 0.2}
+    )
+    named = br.DirichletMultinomial("answer", prior=priors.Dirichlet({"b": 1, "z": 2}))
+    assert named.fit({"answer": ["b"]}).params.to_dict() == pytest.approx({"b": 0.5, "z": 0.5})
+    assert named.prior_only().params.to_dict() == pytest.approx({"b": 1 / 3, "z": 2 / 3})
+    with pytest.raises(br.DataError, match="only 'b'"):
+        br.DirichletMultinomial("answer").fit({"answer": ["b"]})
+
+
+def test_two_categories_are_the_beta_binomial():
+    rats = br.datasets.rat_tumors()
+    shares = pooled(np.c_[rats["tumors"], rats["rats"] - rats["tumors"]])
+    binomial = br.HierBetaBinomial("tumors", trials="rats").fit(rats)
+    np.testing.assert_allclose(shares.summary_frame().iloc[[0, 2]], binomial.summary_frame(), rtol=1e-9)
+    np.testing.assert_allclose(1 - shares.conf_int().iloc[1, ::-1], binomial.conf_int().iloc[0], rtol=1e-9)
+    np.testing.assert_allclose(shares.groups.conf_int().iloc[::2], binomial.groups.conf_int(), atol=2e-6)
+    assert (shares.log_evidence, shares.loo().elpd) == pytest.approx(
+        (binomial.log_evidence, binomial.loo().elpd)
+    )
+
+
+def log_likelihood(counts, alpha):
+    return sum(stats.dirichlet_multinomial.logpmf(row, alpha, row.sum()) for row in counts)
+
+
+def test_sampled_pooling_against_a_dense_grid():
+    first, second, z = np.meshgrid(np.linspace(-4, 6, 90), np.linspace(-4, 6, 90), (np.arange(36) + 0.5) / 8)
+    mean, spread = special.softmax([first, second, 0 * z], axis=0).reshape(3, -1).T, 0.2 * np.sinh(z.ravel())
+    alpha = mean * (2 * np.mean(1 / mean, axis=1) / spread**2)[:, None]
+    log_prior = (
+        stats.dirichlet.logpdf(mean.T, [0.5] * 3) + np.log(mean).sum(1) + stats.halfcauchy.logpdf(spread)
+    )
+    log_mass = (
+        log_likelihood(COUNTS, alpha) + log_prior + np.log(0.2 * np.cosh(z.ravel()) / 8 * (10 / 89) ** 2)
+    )
+    weights, results = special.softmax(log_mass), pooled(COUNTS, effective_draws=20_000)
+    assert results.log_evidence == pytest.approx(
+        special.logsumexp(log_mass), abs=4 * results.diagnostics.evidence_error
+    )
+    expected = weights @ np.c_[mean, 1 / (alpha.sum(1) + 1)]
+    assert (np.abs(results.params - expected) < 4 * results.mcse).all()
+    last = stats.beta(alpha[:, 2] + 1, alpha[:, :2].sum(1) + 11)
+    found = results.groups.summary_frame().loc[(3, 2)]
+    assert [weights @ last.cdf(found[name]) for name in ("lower", "median", "upper")] == pytest.approx(
+        [0.025, 0.5, 0.975], abs=0.006
+    )
+    held_out = -np.log(weights @ np.exp(-log_likelihood(COUNTS[3:], alpha)))
+    with pytest.warns(br.AccuracyWarning, match="Pareto k"):  # of four groups, the large ones are influential
+        loo = results.loo()
+    assert loo.pointwise[3] == pytest.approx(held_out, abs=0.03)
+
+
+def test_the_plug_in_maximises_scipys_likelihood():
+    counts = np.random.default_rng(2).multinomial(80, np.random.default_rng(3).dirichlet([8, 5, 2, 1], 25))
+    best = optimize.minimize(lambda x: -log_likelihood(counts, np.exp(x)), np.zeros(4), tol=1e-9)
+    results = pooled(counts, method="empirical")
+    assert list(results.fitted_prior.alpha.values()) == pytest.approx(np.exp(best.x), rel=1e-4)
+    assert results.llf == pytest.approx(-best.fun)
+    with pytest.warns(br.AccuracyWarning, match="no spread"):
+        assert pooled([[50, 30, 20]] * 3, method="empirical").groups.params.iloc[0] == pytest.approx(
+            151 / 303
+        )
+
+
+def test_a_rare_category_is_not_inflated():
+    results = pooled([[6000, 3999, 1], [6020, 3980, 0], [5950, 4048, 2]])
+    assert 0.5e-4 < results.new_group.params[2] < 3e-4
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [[[5e8, 3e8, 2e8], [2, 1, 0], [3, 3, 1]], [[40, 30, 9]], [[9, 0, 0], [0, 7, 0], [0, 0, 8], [6, 0, 0]]],
+)
+def test_hard_cases_reach_their_effective_draws(counts):
+    assert pooled(counts).diagnostics.effective_draws >= 4000
+
+
+def test_predictions():
+    results = br.DirichletMultinomial("answer", counts="n", group="region").fit(LONG)
+    means = results.predict(pd.DataFrame({"region": ["W", "unseen"]}, index=[7, 7]))
+    assert means.index.tolist() == [7, 7]
+    assert means.to_numpy() == pytest.approx(np.array([[9 / 15, 4 / 15, 2 / 15], [1 / 3] * 3]))
+    assert results.predict(LONG).iloc[-1] == pytest.approx(2 / 15)
+    assert results.predictive(LONG).pmf(1).iloc[-1] == pytest.approx(stats.betabinom.pmf(1, 12, 2, 13))
+    with pytest.raises(br.DataError, match="unseen categories"):
+        results.predict({"answer": ["zebra"]})
