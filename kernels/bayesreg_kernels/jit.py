@@ -43,7 +43,13 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function, assigned=("__module__", "__name__", "__doc__"))
     def call(*inputs: Any, **outputs: Any) -> Any:
-        return compiled(*[read_only(x) if isinstance(x, np.ndarray) else x for x in inputs], **outputs)
+        try:
+            return compiled(*[read_only(x) if isinstance(x, np.ndarray) else x for x in inputs], **outputs)
+        except SystemError as error:  # Numba buries a Ctrl-C that arrives as it hands back several arrays
+            cause: BaseException = error
+            while cause.__cause__ is not None:
+                cause = cause.__cause__
+            raise cause from None
 
     call.__qualname__ = function.__name__  # so that it pickles by name
     call.__dict__["compiled"] = compiled
