@@ -309,6 +309,11 @@ def test_options_that_cannot_work(options, error):
         br.BayesLogit("y ~ x", **options)
 
 
+def test_a_covariate_too_small_to_square_is_refused():
+    with pytest.raises(br.DataError, match="dose varies by less"):
+        assay().fit(ASSAY.assign(dose=ASSAY["dose"] * 1e-200))
+
+
 def test_the_grid_is_for_two_parameters():
     formula, data = simulate(30, 2)
     with pytest.raises(ValueError, match="this model has 3"):

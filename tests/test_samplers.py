@@ -105,6 +105,16 @@ def test_hmc_finds_the_scales_for_itself():
     assert_matches(hmc_sample(target, target.gradient, start, np.random.default_rng(4)), target)
 
 
+def test_annealing_finds_the_integral_where_a_bridge_is_too_long(monkeypatch):
+    monkeypatch.setattr("bayesreg.inference.hmc.bridge", lambda *_: (0.0, np.inf))
+    target = LogGammas(np.full(20, 3.0))
+    sampled = hmc_sample(target, target.gradient, target.mode, np.random.default_rng(9))
+    assert sampled.diagnostics.evidence_error <= 0.025
+    assert sampled.log_integral == pytest.approx(
+        target.log_integral, abs=3 * sampled.diagnostics.evidence_error
+    )
+
+
 def test_effective_draws_of_an_autoregression():
     draws = signal.lfilter([1], [1, -0.6], np.random.default_rng(5).normal(size=(2000, 16, 1)), axis=0)
     effective, r_hat = mixing(draws)

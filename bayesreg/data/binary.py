@@ -137,14 +137,19 @@ def as_trials(design: Design, successes: Floats, trials: Floats, groups: Ints = 
     return Trials(design.matrix.T, offset, successes, trials, groups)
 
 
+def alike(rows: Trials, *also: Floats) -> tuple[Ints, Ints]:
+    """Return `distinct_rows` by group, offset, covariates and anything that ``also`` must agree."""
+    keys = [floats(values) for values in (rows.groups, rows.offset) if len(values)]
+    return distinct_rows(*keys, *rows.columns, *also)
+
+
 def compacted(rows: Trials) -> Trials:
     """Drop the rows without trials, add up those that repeat, and sort them by group."""
     constant = float(log_choose(rows.successes, rows.trials).sum()) if rows.trials.max(initial=0) > 1 else 0.0
     if not rows.trials.all():
         rows = rows.take(np.flatnonzero(rows.trials))
     if _often_repeats(rows):
-        keys = [floats(values) for values in (rows.groups, rows.offset) if len(values)]
-        codes, first = distinct_rows(*keys, *rows.columns)
+        codes, first = alike(rows)
         if 2 * len(first) <= len(rows):  # single trials are the faster to sum, so a few repeats do not pay
             successes, trials = (
                 floats(np.bincount(codes, counts)) for counts in (rows.successes, rows.trials)

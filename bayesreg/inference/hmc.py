@@ -1,7 +1,7 @@
 """Hamiltonian Monte Carlo that tunes itself, with many chains in step so that gradients come in batches."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,9 @@ from bayesreg.inference.importance import MOST_VALUES, Parameters, Sampled, impo
 from bayesreg.inference.mode import Gradient, LogDensity, Mode
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Ellipse
+from bayesreg.inference.rules import normalise
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.special import HALF_LOG_2PI
 
 _CHAINS = 32
 _ACCEPTANCE = 0.8
@@ -21,6 +23,7 @@ _MOST_GRADIENTS = 200_000  # batches of them, for the default number of draws
 _MOST_WINDOWS = 12
 _MOST_R_HAT = 1.01
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
+_TOO_WIDE_TO_BRIDGE = 0.07  # past this error, annealing costs less than more draws do
 _MOST_DRAWS_PER_EFFECTIVE = 40
 
 
@@ -66,7 +69,8 @@ def hmc_sample(
     with Progress("Hamiltonian Monte Carlo") as progress:
         chains = _Chains(gradient, mode, rng, progress)
         chains.warm_up()
-        most = min(most, int(_MOST_GRADIENTS * max(effective_draws / EFFECTIVE_DRAWS, 1)) // chains.leaps)
+        budget = int(_MOST_GRADIENTS * max(effective_draws / EFFECTIVE_DRAWS, 1)) // chains.leaps
+        most = min(most, budget)
         length, (log_integral, error) = max(int(1.7 * effective_draws / _CHAINS), 100), (math.nan, 0.0)
         while True:
             draws, heights, slopes = chains.run(length)
@@ -79,9 +83,13 @@ def hmc_sample(
                 proposal = _matched(chains.shape, draws[:third], slopes[:third])
                 spaced = draws[:third:3].reshape(-1, size)  # beside a wall, the slopes alone mislead
                 proposal = proposal.refitted(spaced, np.ones(len(spaced)))
-                log_integral, error = bridge(
-                    log_density, draws[third:], heights[third:], proposal, len(points), rng
-                )
+                more = len(points) * max(chains.leaps // 3, 1)  # these cost one density each, and no leaps
+                log_integral, error = bridge(log_density, draws[third:], heights[third:], proposal, more, rng)
+                if error > _TOO_WIDE_TO_BRIDGE:
+                    log_integral, error = min(
+                        (log_integral, error), chains.anneal(proposal, budget), key=lambda found: found[1]
+                    )
+                    break
                 wanting = max(wanting, (error / _EVIDENCE_ERROR) ** 2)
             if wanting <= 1 or length >= most:
                 break
@@ -136,6 +144,30 @@ def _matched(shape: Ellipse, draws: Floats, slopes: Floats) -> Ellipse:
     return Ellipse(shape.at(centre), shape.root @ np.linalg.cholesky(factor @ factor.T), 50.0 * size)
 
 
+@dataclass
+class _Tempered:
+    """The geometric path from a normal with the shape of ``start``, at a ``power`` of 0, to the posterior."""
+
+    gradient: Gradient
+    start: Ellipse
+    power: float = 0.0
+
+    def __post_init__(self) -> None:
+        whitener = np.linalg.inv(self.start.root)
+        self._precision = whitener.T @ whitener
+        self._peak = np.log(whitener.diagonal()).sum() - len(whitener) * HALF_LOG_2PI
+
+    def with_gap(self, points: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return the log density, its gradient, and its derivative with respect to the power."""
+        heights, slopes = self.gradient(points)
+        pull = (self.start.centre - points) @ self._precision
+        gap = heights - self._peak - np.einsum("ij,ij->i", pull, points - self.start.centre) / 2
+        return heights - (1 - self.power) * gap, pull + self.power * (slopes - pull), gap
+
+    def __call__(self, points: Floats) -> tuple[Floats, Floats]:
+        return self.with_gap(points)[:2]
+
+
 class _Chains:
     """Chains that move in coordinates where the posterior is about as round as ``shape`` can make it."""
 
@@ -158,7 +190,7 @@ class _Chains:
         """The number of gradients in a transition."""
         return min(math.ceil(self._duration / self._step), _MOST_LEAPS)
 
-    def _move(self) -> float:
+    def _move(self, gradient: Gradient) -> float:
         """Make one transition of every chain, and return their mean chance of acceptance."""
         rng, root, (points, heights, slopes) = self._rng, self.shape.root, self._state
         leaps = self.leaps
@@ -169,7 +201,7 @@ class _Chains:
         momentum += step / 2 * (slopes @ root)
         for leap in range(leaps, 0, -1):
             points = points + (step * momentum) @ root.T
-            heights, slopes = self._gradient(points)
+            heights, slopes = gradient(points)
             momentum += (step if leap > 1 else step / 2) * (slopes @ root)
         excess = np.einsum("ij,ij->i", momentum, momentum) / 2 - heights - energy
         excess[~np.isfinite(excess)] = np.inf
@@ -186,7 +218,9 @@ class _Chains:
         states = []
         for move in range(moves):
             gain = 2 / math.sqrt(1 + move / 2)
-            self._step = min(self._step * math.exp(gain * (self._move() - _ACCEPTANCE)), self._duration)
+            self._step = min(
+                self._step * math.exp(gain * (self._move(self._gradient) - _ACCEPTANCE)), self._duration
+            )
             states.append(self._state)
             self._progress.reach(0)
         return floats([state[0] for state in states]), floats([state[2] for state in states])
@@ -211,8 +245,31 @@ class _Chains:
     def run(self, length: int) -> tuple[Floats, Floats, Floats]:
         """Extend the chains to ``length``; return their draws, log densities and slopes."""
         while len(self._kept) < length:
-            self._move()
+            self._move(self._gradient)
             self._kept.append(self._state)
             self._progress.reach(len(self._kept) / length)
         draws, heights, slopes = map(floats, zip(*self._kept, strict=True))
         return draws, heights, slopes
+
+    def anneal(self, start: Ellipse, most: int) -> tuple[float, float]:
+        """Return the log integral and its error by annealed importance sampling (Neal 2001).
+
+        The chains walk from a normal to the posterior, as slowly as a first, quick walk shows they must.
+        """
+        path, moves, divergences = _Tempered(self._gradient, start), 150, self.divergences
+        while True:
+            points = start.at(self._rng.standard_normal(self._state[0].shape))
+            log_weights = np.zeros(_CHAINS)
+            for move in range(1, moves + 1):
+                before, path.power = path.power * (move > 1), (move / moves) ** 2
+                heights, slopes, gap = path.with_gap(points)
+                log_weights += (path.power - before) * gap
+                self._state = points, heights, slopes
+                self._move(path)
+                points = self._state[0]
+                self._progress.reach(move / moves)
+            error = float(log_weights.std(ddof=1)) / math.sqrt(_CHAINS)
+            if not error > 1.25 * _EVIDENCE_ERROR or moves >= most:
+                self.divergences = divergences
+                return normalise(log_weights)[1] - math.log(_CHAINS), error
+            moves = min(int(moves * (error / _EVIDENCE_ERROR) ** 2), most)

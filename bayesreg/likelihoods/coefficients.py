@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from bayesreg.errors import DataError
 from bayesreg.inference.newton import Derivatives
 from bayesreg.likelihoods.logistic import Blocks, Trials
 from bayesreg.priors import Flat, Normal, StudentT, UnitFree
@@ -68,6 +69,8 @@ class Covariates:
         rows, has_offset, sums, least, most, adds_to_one = map(np.array, zip(*parts, strict=True))
         self.has_offset = bool(has_offset.any())
         self.rows, self.least, self.most = int(rows.sum()), least.min(axis=0), most.max(axis=0)
+        for j in np.flatnonzero((self.least < self.most) & (self.most - self.least < 1e-100)).tolist():
+            raise DataError(f"The term {names[j]} varies by less than 1e-100. Change its unit.")
         self.trials, self.successes = sums[:, :2].sum(axis=0)
         means = sums[:, 2:].sum(axis=0) / max(self.trials, 1)
         self.offset, self.mean = means[0], np.where(self.least == self.most, self.least, means[1:])

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesreg.data.binary import BinaryReader, BinaryRows, as_trials
+from bayesreg.data.binary import BinaryReader, BinaryRows, alike, as_trials
 from bayesreg.data.formulas import Encoder, Formula
 from bayesreg.data.frames import as_frame, has_column
-from bayesreg.data.groups import Labels, distinct_rows, factorize, key_columns, locate, row_labels
+from bayesreg.data.groups import Labels, factorize, key_columns, locate, row_labels
 from bayesreg.data.partitions import is_partitioned
 from bayesreg.data.rows import Rows, is_blank
 from bayesreg.errors import DataError, ImproperError, check_probability, public, suggestion
@@ -129,8 +129,7 @@ class LogitResults(Results):
         grouped, ones = isinstance(self._posterior.density, MixedLogit), np.ones(len(rows))
         groups = self._groups_of(rows) if grouped else np.empty(0, dtype=np.intp)
         encoded = as_trials(self._layout.encoder.design(rows), ones, ones, groups)
-        keys = [floats(values) for values in (groups, encoded.offset) if len(values)]
-        codes, first = distinct_rows(*keys, *encoded.columns)
+        codes, first = alike(encoded)
         joint = Chances(self._posterior, encoded.take(first))
         extras = {"new_group": groups >= len(self._layout.labels)} if grouped else None
         return Table(Repeated(joint.marginals(), codes), Shared(joint, codes), rows.index, extras)
@@ -309,7 +308,7 @@ class LogitResults(Results):
 
     @cached_property
     def _units(self) -> RowUnits:
-        rows, layout = self._fitted_rows("This answer"), self._layout
+        rows, layout = self._fitted_rows("Leaving out, checking or exporting"), self._layout
         encoded: Trials = as_trials(layout.encoder.design(rows), *layout.reader.counts(layout.formula, rows))
         if not isinstance(self._posterior.density, MixedLogit):
             return RowUnits(self._posterior, encoded)
@@ -318,7 +317,8 @@ class LogitResults(Results):
         )
 
     def _by_unit(self, values: Floats) -> Series:
-        index = self._layout.labels if isinstance(self._units, GroupUnits) else self._statistics.kept.index  # type: ignore[union-attr]
+        grouped, kept = isinstance(self._units, GroupUnits), self._statistics.kept
+        index = self._layout.labels if grouped or kept is None else kept.index
         return pd.Series(values, index=index)
 
     def _outcomes(self) -> Outcomes:

@@ -4,15 +4,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesreg.data.binary import compacted
-from bayesreg.data.groups import distinct_rows
+from bayesreg.data.binary import alike, compacted
+from bayesreg.errors import ImproperError
 from bayesreg.fits.logit.routes import Posterior, on_grid
 from bayesreg.inference.held_out import held_out
 from bayesreg.inference.planar import Plane
 from bayesreg.inference.quadrature import Grid
 from bayesreg.likelihoods.logistic import Trials, log_choose
 from bayesreg.likelihoods.logit import Logit, MixedLogit
-from bayesreg.errors import ImproperError
 from bayesreg.posteriors.counts import BetaBinomial, Binomial
 from bayesreg.posteriors.families import Family
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -41,11 +40,12 @@ class RowUnits:
         """Return the units-by-points log probability of the rows."""
         rows = self.rows.take(units)
         log_odds, y, n = self.posterior.log_odds(rows, points), rows.successes[:, None], rows.trials[:, None]
-        return floats(log_choose(rows.successes, rows.trials)[:, None] + y * log_odds - n * softplus(log_odds))
+        return floats(
+            log_choose(rows.successes, rows.trials)[:, None] + y * log_odds - n * softplus(log_odds)
+        )
 
     def _alike(self) -> tuple[Ints, Ints]:
-        rows = self.rows
-        return distinct_rows(rows.successes, rows.trials, *rows.columns, *[rows.offset][: len(rows.offset)])
+        return alike(self.rows, self.rows.successes, self.rows.trials)
 
     def _without(self, unit: int) -> Logit:
         others = compacted(self.rows.take(np.flatnonzero(np.arange(len(self.rows)) != unit)))
@@ -64,7 +64,9 @@ class RowUnits:
             except ImproperError:  # the others alone predict nothing
                 return -np.inf
 
-        return held_out(rule, lambda points, units: self.log_likelihood(points, first[units]), len(first), refit)[codes]
+        return held_out(
+            rule, lambda points, units: self.log_likelihood(points, first[units]), len(first), refit
+        )[codes]
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ class GroupUnits(RowUnits):
     def log_likelihood(self, points: Floats, units: Ints) -> Floats:
         rows, intercepts = self.rows, self._density.intercepts
         constants = np.bincount(rows.groups, log_choose(rows.successes, rows.trials), intercepts.count)
-        return floats(intercepts.by_group(points, self._density.tau_at(points), units) + constants[units, None])
+        return floats(
+            intercepts.by_group(points, self._density.tau_at(points), units) + constants[units, None]
+        )
 
     def _alike(self) -> tuple[Ints, Ints]:
         groups = np.arange(self._density.intercepts.count)
