@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.groups import Labels
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.errors import ImproperError, public
 from bayesreg.fits.normal import NormalResults
@@ -15,12 +14,10 @@ from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out_of_maximum
 from bayesreg.inference.mode import Mode
 from bayesreg.likelihoods.normal.empirical import Estimates
-from bayesreg.likelihoods.normal.posterior import Posterior, Targets
+from bayesreg.likelihoods.normal.posterior import Posterior
 from bayesreg.posteriors.clipped import BoundedEstimates
-from bayesreg.posteriors.normal_means import Means
 from bayesreg.posteriors.views import WithMoments
 from bayesreg.priors import Normal, NormalMixture
-from bayesreg.results.decisions import false_flag_probability
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.results import Description
 from bayesreg.results.table import Series, Table
@@ -34,20 +31,8 @@ PLUG_IN = (
 )
 
 
-class Effects(Table):
-    """A `Table` of effects, which also has their local false sign rates."""
-
-    @property
-    @public
-    def lfsr(self) -> Series:
-        """The probability that each effect is zero or has the less likely sign (Stephens 2017)."""
-        if isinstance(self._marginals, Means):
-            return self._series(self._marginals.false_sign_rates(), "lfsr")
-        return self._series(false_flag_probability(self._marginals, np.zeros(len(self)), "either"), "lfsr")
-
-
 class EmpiricalBayesResults(NormalResults):
-    """A fitted `EmpiricalBayesNormal`. Its ``groups`` and predictions also have ``lfsr``."""
+    """A fitted `EmpiricalBayesNormal`."""
 
     @property
     @abstractmethod
@@ -65,6 +50,9 @@ class EmpiricalBayesResults(NormalResults):
             "Empirical Bayes puts no prior on the parameters that it estimates, so it has no evidence. "
             "Compare fits by llf or loo(), or use HierNormal with proper priors."
         )
+
+    def _default_plot(self) -> str:
+        return "shrinkage"
 
     def _facts(self) -> dict[str, str]:
         return super()._facts() | {"Log-Likelihood": f"{self.llf:.3f}"}
@@ -128,9 +116,6 @@ class NormalPriorResults(EmpiricalBayesResults):
         mean = 0.0 if has_slopes(self._statistics) else float(self._estimates.coefficients[0])
         tau = self._estimates.tau
         return Normal(mean=mean, sd=tau) if tau else NormalMixture(weights=[1], means=[mean], sds=[0])
-
-    def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
-        return Effects(*self._posterior.targets(targets), index, extras)
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:

@@ -11,7 +11,7 @@ from scipy import linalg
 from bayesreg.data.groups import Labels
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.errors import DataError, ImproperError, public
-from bayesreg.fits.empirical_normal import FEW_UNITS, PLUG_IN, Effects, EmpiricalBayesResults, has_slopes
+from bayesreg.fits.empirical_normal import FEW_UNITS, PLUG_IN, EmpiricalBayesResults, has_slopes
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.rules import Rule
 from bayesreg.likelihoods import flexible_priors
@@ -25,7 +25,7 @@ from bayesreg.posteriors.gaussian import Gaussian
 from bayesreg.posteriors.normal_means import Convolved, Means
 from bayesreg.priors import NormalMixture
 from bayesreg.results.estimator import Estimator, Options
-from bayesreg.results.results import Description, Outcomes
+from bayesreg.results.results import Description, Outcomes, Results
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -144,7 +144,7 @@ class MixturePriorResults(EmpiricalBayesResults):
         if targets.noise is not None:
             noise[:] = np.sqrt(targets.noise)
         means = Means(self._fitted.prior, units)
-        return Effects(
+        return Table(
             means, means if (np.diff(groups) > 0).all() else _SameGroups(means, groups), index, extras
         )
 
@@ -152,6 +152,9 @@ class MixturePriorResults(EmpiricalBayesResults):
     def normal_approximation(self, use_prior: bool = True) -> Table:
         """Return the estimates with their large-sample errors. There is no prior on them to leave out."""
         return Table(self._wald.normal.marginals(), self._wald.normal, self.index)
+
+    def _shrinkage(self) -> Floats:
+        return Results._shrinkage(self)  # a mixture's posterior means are not weighted means
 
     def _widened(self, factor: float) -> Estimator[Any, Any]:
         model: Any = self.model

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.arrays import Floats, floats
 
 _MOST_SIZES = 4_000
 
@@ -14,4 +14,4 @@ def population_share(weights: Floats, strength: Floats, size: Floats) -> Floats:
     if len(knots) > _MOST_SIZES:  # the share is smooth in the size's logarithm
         knots = np.geomspace(knots[0], knots[-1], _MOST_SIZES)
     shares = [weights @ (1 / (1 + knot / strength)) for knot in knots]
-    return np.where(finite, np.interp(size, knots, shares), size == 0)
+    return floats(np.where(finite, np.interp(size, knots, shares), size == 0))

@@ -52,6 +52,15 @@ class Marginals(ABC):
     def sf(self, x: Floats) -> Floats:
         """Return P(X > x), accurate in the upper tail."""
 
+    def at_least(self, x: Floats) -> Floats:
+        """Return P(X >= x), which counts any mass on ``x`` itself."""
+        return self.sf(np.nextafter(x, -np.inf))
+
+    def false_sign_rates(self) -> Floats:
+        """Return the lesser of P(X <= 0) and P(X >= 0)."""
+        zero = np.zeros(len(self))
+        return floats(np.minimum(self.cdf(zero), self.at_least(zero)))
+
     def shortest(self, alpha: float) -> Floats:
         """Return the rows-by-2 shortest intervals that leave out probability ``alpha``."""
         tails = alpha * (np.linspace(0, 1, 41) if self.discrete else _TAIL_SHARES)

@@ -151,12 +151,10 @@ class Beta(Continuous):
         value = np.where(x == 1, special.xlogy(b - 1, 0.0) + np.log(a), value)
         return np.where((x < 0) | (x > 1), -np.inf, value)
 
-    def _where_sharp(
-        self, x: Floats, exact: Callable[[Floats, Floats, Floats], Floats], limit: Callable[..., Floats]
-    ) -> Floats:
+    def _where_sharp(self, x: Floats, exact: Callable[..., Any], limit: Callable[..., Floats]) -> Floats:
         """Return ``exact(a, b, x)``, but ``limit(mean, sd, skew, x)`` where both parameters are huge."""
         if not np.any(self.a >= _SHARP):
-            return exact(self.a, self.b, x)
+            return floats(exact(self.a, self.b, x))
         a, b, x = np.broadcast_arrays(self.a, self.b, x)
         sharp, values = np.minimum(a, b) >= _SHARP, np.empty(x.shape)
         values[~sharp] = exact(a[~sharp], b[~sharp], x[~sharp])

@@ -1,5 +1,6 @@
 """A posterior under a monotone function: quantiles map exactly, and moments are integrated."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,8 @@ from bayesreg_kernels.threads import blocks
 
 Elementwise = Callable[[Floats], ArrayLike]
 
-_CHECKED = np.array([[1e-6, 0.1, 0.9, 1 - 1e-6]])  # the function must be monotone between these quantiles
+_CHECKED = np.array([-4.75, -1.3, 1.3, 4.75])  # the function must be monotone between these normal scores
+_SAMPLED_REACH = 3.5  # further out, a few thousand draws say nothing
 _REACH = 7.0  # in normal scores; further out, a probability is too near 1 to be held
 _FIRST_STEP, _LAST_STEP = 1 / 2, 1 / 64
 _SETTLED = 1e-4  # a sum whose last terms add a smaller share than this, for each score, has settled
@@ -34,21 +36,21 @@ def apply(function: Elementwise, x: Floats) -> Floats:
 class Transformed(Marginals):
     """The marginals of ``function(base)``, which is ``rising`` or falling over each row's ``span``.
 
-    The moments are integrated to within ``tolerance`` sds.
+    ``effective_draws`` is that of the base, whose Monte Carlo error sets how finely moments are integrated.
     """
 
     base: Marginals
     function: Elementwise
     rising: Bools
     span: Floats
-    tolerance: float
+    effective_draws: float
 
     @staticmethod
     def of(base: Marginals, function: Elementwise, effective_draws: float) -> Marginals:
         """Find the function's direction on each row. Raise ValueError where it has none."""
         if isinstance(base, Repeated):
             return Repeated(Transformed.of(base.distinct, function, effective_draws), base.codes)
-        knots = base.quantile(_CHECKED)
+        knots = _at_scores(base, _CHECKED, effective_draws)
         between = np.stack([np.interp(np.linspace(0, 3, 49), range(4), unit) for unit in np.eye(4)])
         rising = np.empty(len(base), dtype=bool)
         for rows in blocks(len(base), _ROWS_AT_ONCE):
@@ -63,7 +65,7 @@ class Transformed(Marginals):
                     f"The function is not {fault} from {x[bad][0, 0]:.4g} to {x[bad][0, -1]:.4g}, "
                     "where the posterior lies. For any other function, use derive."
                 )
-        return Transformed(base, function, rising, knots[:, [0, 3]], max(3e-5, 0.1 / effective_draws**0.5))
+        return Transformed(base, function, rising, knots[:, [0, 3]], effective_draws)
 
     @property
     def discrete(self) -> bool:
@@ -131,7 +133,7 @@ class Transformed(Marginals):
             both[:, rows] = (
                 _summed(part, self.function)
                 if self.discrete
-                else _integrated(part, self.function, self.tolerance)
+                else _integrated(part, self.function, self.effective_draws)
             )
         return both[0], both[1]
 
@@ -139,6 +141,18 @@ class Transformed(Marginals):
 def _ordinal(bits: Ints) -> Ints:
     """Turn floats' bits into integers that have the floats' order, and back."""
     return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
+
+
+def _at_scores(base: Marginals, scores: Floats, effective_draws: float) -> Floats:
+    """Return quantiles at normal scores. A sampled posterior's far tails continue its nearer ones."""
+    if math.isinf(effective_draws) or base.discrete:
+        return base.quantile(special.ndtr(scores)[None])
+    within, anchors = np.clip(scores, -_SAMPLED_REACH, _SAMPLED_REACH), [-np.inf, np.inf, -2, 2]
+    x, ends = np.split(base.quantile(special.ndtr(floats([[*within, *anchors]]))), [len(scores)], axis=1)
+    bound, nearer = ends[:, (scores > 0) * 1], ends[:, 2 + (scores > 0)]
+    steps = np.abs(scores - within) / (_SAMPLED_REACH - 2)
+    closing = bound + (x - bound) * np.nan_to_num((x - bound) / (nearer - bound)) ** steps
+    return np.where(steps == 0, x, np.where(np.isinf(bound), x + (x - nearer) * steps, closing))
 
 
 def _summed(counts: Marginals, function: Elementwise) -> Floats:
@@ -155,11 +169,11 @@ def _summed(counts: Marginals, function: Elementwise) -> Floats:
     return np.stack([mean, np.where(np.isfinite(mean), sd, np.inf)])
 
 
-def _integrated(base: Marginals, function: Elementwise, tolerance: float) -> Floats:
+def _integrated(base: Marginals, function: Elementwise, effective_draws: float) -> Floats:
     """Return the function's means and sds, by the trapezoid rule over the normal scores of ``base``."""
     step, rows, found = _FIRST_STEP, np.arange(len(base)), np.empty((2, len(base)))
     scores = np.arange(-_REACH, _REACH + step / 2, step)
-    x = base.quantile(special.ndtr(scores)[None])
+    x, tolerance = _at_scores(base, scores, effective_draws), max(3e-5, 0.1 / math.sqrt(effective_draws))
     # Rounding a probability near 1 moves its score a little, which extrapolation would magnify.
     x[:, -4:] += np.diff(x[:, -5:]) / step * (scores - special.ndtri(special.ndtr(scores)))[-4:]
     while True:
@@ -174,7 +188,7 @@ def _integrated(base: Marginals, function: Elementwise, tolerance: float) -> Flo
         step /= 2
         scores, known = np.arange(-_REACH, _REACH + step / 2, step), x
         x = np.repeat(known, 2, axis=1)[:, :-1]
-        x[:, 1::2] = base.take(rows).quantile(special.ndtr(scores[1::2])[None])
+        x[:, 1::2] = _at_scores(base.take(rows), scores[1::2], effective_draws)
     # Atoms and draws make steps, which no rule resolves. The same rule errs alike on the base itself,
     # whose moments are known: that corrects the part of the function that is linear.
     (mean, sd), (rule_mean, rule_sd) = base.take(rows).moments(), _trapezoid(x, scores)

@@ -125,7 +125,7 @@ def _intervals(ax: "Axes", frame: pd.DataFrame, upright: bool) -> dict[str, Any]
     return legend
 
 
-def forest(ax: "Axes", frame: pd.DataFrame, overall: pd.DataFrame | None, quantity: str) -> None:
+def forest(ax: "Axes", frame: pd.DataFrame, overall: pd.DataFrame | None, quantity: str, log: bool) -> None:
     """Draw labelled intervals from the top down, and beneath them those of the ``overall`` rows."""
     legend = _intervals(ax, frame, upright=False)
     ticks: list[float] = [*_spaced(len(frame), _MOST_LABELS)]
@@ -136,6 +136,17 @@ def forest(ax: "Axes", frame: pd.DataFrame, overall: pd.DataFrame | None, quanti
         ax.plot(overall["median"], at, "D", color=_ORANGE)
         ax.axvline(overall["median"].iloc[0], color=_ORANGE, linewidth=0.6, zorder=0)
         ticks, labels = [*ticks, *at], [*labels, *map(_plain, overall.index)]
+    if log:
+        ax.set_xscale("log")
+        low, high = ax.get_xlim()
+        ax.xaxis.set_major_formatter("{x:g}")
+        if high < 300 * low:  # too few powers of ten to label the axis
+            marks = np.outer(10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high)), [1, 2, 5]).ravel()
+            marks = marks[(low < marks) & (marks < high)]
+            ax.set_xticks(
+                marks if len(marks) > 2 else [float(f"{x:.3g}") for x in np.geomspace(low, high, 7)[1:-1]]
+            )
+            ax.tick_params("x", which="minor", labelbottom=False)
     ax.set_yticks(ticks, labels, fontsize="small")
     ax.set_ylim(ticks[-1] + 0.7 * stride, -0.7 * stride)
     _finish(ax, quantity, "", legend)

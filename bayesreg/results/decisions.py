@@ -22,8 +22,11 @@ def false_flag_probability(marginals: Marginals, threshold: Floats, side: Side) 
     """Return the probability that each row is not strictly on that side (or its likelier side)."""
     if side == "above":
         return marginals.cdf(threshold)
-    at_least = marginals.sf(np.nextafter(threshold, -np.inf))  # with any mass on the threshold itself
-    return at_least if side == "below" else np.minimum(at_least, marginals.cdf(threshold))
+    if side == "below":
+        return marginals.at_least(threshold)
+    if not threshold.any():
+        return marginals.false_sign_rates()
+    return np.minimum(marginals.at_least(threshold), marginals.cdf(threshold))
 
 
 def largest_set(false: Floats, fdr: float) -> Bools:

@@ -77,10 +77,11 @@ def _prior_density(results: "Results", table: Table, row: int, x: Floats) -> Flo
 
 def _points(table: Table, row: int, count: int) -> Floats:
     """Return the centres of cells that show a row's bulk, however heavy its tails, within its support."""
-    levels = np.array([[0, 0.001, 0.1, 0.9, 0.999, 1]])
-    least, low, first, last, high, most = table._marginals.take(np.array([row])).quantile(levels)[0]
-    if not first < last:
-        raise ValueError(f"{table.index[row]!r} has no spread, so it has no density. Try a forest plot.")
+    levels = np.r_[0, 0.001, np.linspace(0.1, 0.9, 9), 0.999, 1]
+    quantiles = table._marginals.take(np.array([row])).quantile(levels[None])[0]
+    if not (np.diff(quantiles[1:-1]) > 0).all():
+        raise ValueError(f'{table.index[row]!r} has mass on single values, so no density. Try "forest".')
+    least, low, first, *_, last, high, most = quantiles
     low, high = max(low, first - 2 * (last - first)), min(high, last + 2 * (last - first))
     low, high = max(low - (high - low) / 8, least), min(high + (high - low) / 8, most)
     return floats(low + (high - low) * (np.arange(count) + 0.5) / count)
@@ -108,6 +109,11 @@ def posterior(results: "Results", *, rows: Names = None) -> Drawing:
 
 def _smoothed(shown: Floats, effective_draws: float) -> Floats:
     """Return y-by-x masses from draws' cell positions, smoothed along their own axes to keep a ridge thin."""
+    repeats = max(len(shown) / effective_draws, 1)
+    width = (len(shown) / repeats) ** (-1 / 6)
+    # Smoothing spreads the draws, so they are drawn in by as much, unless they lie against a bound.
+    free = np.mean((shown < 1) | (shown > _CELLS - 2), axis=0) < 1e-3
+    shown = shown + (shown.mean(axis=0) - shown) * free * (1 - 1 / np.hypot(1, width + 0.08))
     cells = np.rint(shown).astype(np.intp) @ [1, _CELLS]
     counts = floats(np.bincount(cells, minlength=_CELLS**2)).reshape(_CELLS, _CELLS)
     offsets = np.stack(np.meshgrid(*[np.arange(-_REACH, _REACH + 1)] * 2), axis=-1)
@@ -122,8 +128,6 @@ def _smoothed(shown: Floats, effective_draws: float) -> Floats:
         return floats(np.maximum(total / cover, 0))
 
     # Where draws are few, a wider window steadies the contours.
-    repeats = max(len(shown) / effective_draws, 1)
-    width = (len(shown) / repeats) ** (-1 / 6)
     sharp, broad = smoothed(width), smoothed(width + 0.13)
     return floats(broad + (sharp - broad) * broad / (broad + 20 * repeats))
 

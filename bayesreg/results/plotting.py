@@ -63,7 +63,9 @@ def _forest(results: "Results", *, rows: Names = None, transform: Elementwise | 
             [_estimates(part, np.arange(1), transform) for part in (results, results.new_group)]
         )
     quantity = _quantity(results, table, transform)
-    return partial(plots.forest, frame=frame, overall=overall, quantity=quantity), len(frame) + 3
+    return partial(
+        plots.forest, frame=frame, overall=overall, quantity=quantity, log=transform is np.exp
+    ), len(frame) + 3
 
 
 def _caterpillar(results: "Results", *, rows: Names = None, transform: Elementwise | None = None) -> Drawing:

@@ -33,7 +33,10 @@ def _variant(model: Any, name: str, value: Any) -> Any:
 
 
 def _refit(results: "Results", model: Any) -> Any:
-    return model._infer(results._statistics, results._options)
+    options = results._options
+    if options.method == results.model._methods[0] or options.method not in model._methods:
+        options = dataclasses.replace(options, method=model._methods[0])  # the default may go with the prior
+    return model._infer(results._statistics, options)
 
 
 def _weakened(results: "Results") -> Any:

@@ -309,8 +309,7 @@ class Table:
     @public
     def lfsr(self) -> Series:
         """The local false sign rates: the lesser of P(X <= 0) and P(X >= 0)."""
-        rates = decisions.false_flag_probability(self._marginals, self._per_row(0), "either")
-        return self._series(rates, "lfsr")
+        return self._series(self._marginals.false_sign_rates(), "lfsr")
 
     def _section(self, alpha: float, max_rows: int | None) -> Section:
         """Format the estimates. Of a long table, only the first and last rows are computed."""
