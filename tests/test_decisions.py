@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pytest import approx
 from scipy import integrate, special, stats
 
 import bayesreg as br
@@ -50,17 +49,17 @@ def test_a_ratio_of_gammas_is_beta_prime(a, b, c, d):
     ratio, truth = table(Gamma, [a, c], [b, d]).contrast(0, 1, "ratio"), stats.betaprime(a, c, scale=d / b)
     expected = described(truth)
     expected[1] = expected[1] if c > 2 else np.inf
-    assert row(ratio) == approx(expected, rel=1e-6)
+    assert row(ratio) == pytest.approx(expected, rel=1e-6)
     x = truth.isf(1e-9)
-    assert [ratio.sf(x).iloc[0], ratio.pdf(x).iloc[0]] == approx([1e-9, truth.pdf(x)], rel=1e-4, abs=0)
+    assert [ratio.sf(x).iloc[0], ratio.pdf(x).iloc[0]] == pytest.approx([1e-9, truth.pdf(x)], rel=1e-4, abs=0)
 
 
 def test_a_difference_of_exponentials_is_laplace():
     difference, truth = table(Gamma, [1, 1], [2, 2]).contrast(0, 1), stats.laplace(scale=0.5)
-    assert row(difference) == approx(described(truth), abs=1e-8)
-    assert difference.pdf([-1, 0.2]).iloc[0].tolist() == approx(truth.pdf([-1, 0.2]))
-    assert difference.sf(9).iloc[0] == approx(truth.sf(9), rel=1e-6, abs=0)
-    assert difference.conf_int(kind="hpd").iloc[0].tolist() == approx(truth.interval(0.95), abs=1e-6)
+    assert row(difference) == pytest.approx(described(truth), abs=1e-8)
+    assert difference.pdf([-1, 0.2]).iloc[0].tolist() == pytest.approx(truth.pdf([-1, 0.2]))
+    assert difference.sf(9).iloc[0] == pytest.approx(truth.sf(9), rel=1e-6, abs=0)
+    assert difference.conf_int(kind="hpd").iloc[0].tolist() == pytest.approx(truth.interval(0.95), abs=1e-6)
     assert difference.quantile([0, 1]).iloc[0].tolist() == [-np.inf, np.inf]
     assert difference.mcse.iloc[0] == 0
 
@@ -76,20 +75,20 @@ def test_contrasts_of_betas_match_adaptive_quadrature(a, b, c, d, kind):
             return special.betainc(a, b, np.clip(second + x if kind == "difference" else second * x, 0, 1))
 
         ends = np.geomspace(1e-9, 0.1, 9)
-        steps = stats.beta.ppf(special.ndtr(np.linspace(-9, 9, 37)), a, b)
+        steps = stats.beta.ppf(special.ndtr(np.linspace(-7, 7, 29)), a, b)
         breaks = stats.beta.cdf(steps - x if kind == "difference" else steps / x, c, d)
         assert integrate.quad(below, 0, 1, points=np.r_[breaks, ends, 1 - ends], limit=200, full_output=1)[
             0
-        ] == approx(level, abs=3e-6)
+        ] == pytest.approx(level, abs=3e-6)
 
 
 def test_betas_too_sharp_for_scipy():
     levels, near = np.array([1e-6, 0.025, 0.5, 0.9]), table(Beta, [2e9], [3e10])
     x = near.quantile(levels).iloc[0].to_numpy()
-    assert special.betainc(2e9, 3e10, x) == approx(levels, rel=1e-6)
-    assert near.cdf(x).iloc[0].to_numpy() == approx(levels, rel=1e-6)
+    assert special.betainc(2e9, 3e10, x) == pytest.approx(levels, rel=1e-6)
+    assert near.cdf(x).iloc[0].to_numpy() == pytest.approx(levels, rel=1e-6)
     far = table(Beta, [1e18], [3e18])
-    assert far.sf(0.25 + far.bse.item()).item() == approx(stats.norm.sf(1), abs=1e-6)
+    assert far.sf(0.25 + far.bse.item()).item() == pytest.approx(stats.norm.sf(1), abs=1e-6)
     assert far.quantile([0, 1]).iloc[0].tolist() == [0, 1]
 
 
@@ -97,23 +96,23 @@ def test_moments_of_a_ratio_of_betas():
     first, second = stats.beta(3, 9), stats.beta(4, 7)
     mean, square = (first.moment(k) * second.expect(lambda y, k=k: y**-k) for k in (1, 2))
     ratio = table(Beta, [3, 4], [9, 7]).contrast(0, 1, "ratio")
-    assert row(ratio)[:2] == approx([mean, np.sqrt(square - mean**2)])
+    assert row(ratio)[:2] == pytest.approx([mean, np.sqrt(square - mean**2)])
     assert row(table(Beta, [3, 1], [9, 7]).contrast(0, 1, "ratio"))[:2].tolist() == [np.inf, np.inf]
 
 
 def test_contrasts_of_normals():
     normals = table(Normal, [1, 0], [3, 4])
-    assert row(normals.contrast(0, 1)) == approx(described(stats.norm(1, 5)))
+    assert row(normals.contrast(0, 1)) == pytest.approx(described(stats.norm(1, 5)))
     cauchy = table(Normal, [0, 0], [1, 1]).contrast(0, 1, "ratio")
     assert np.isnan(cauchy.params.iloc[0])
-    assert cauchy.quantile([0.25, 0.75]).iloc[0].tolist() == approx([-1, 1], abs=0.03)
+    assert cauchy.quantile([0.25, 0.75]).iloc[0].tolist() == pytest.approx([-1, 1], abs=0.03)
 
 
 def test_a_simulated_ratio_owns_up_to_missing_moments():
     for shape, exists in ((0.5, [False, False]), (1.5, [True, False]), (6, [True, True])):
         ratio = table(Gamma, [3, shape], [1, 1]).transform(np.positive).contrast(0, 1, "ratio")
         assert np.isfinite(row(ratio)[:2]).tolist() == exists
-        assert row(ratio)[3] == approx(stats.betaprime(3, shape).median(), rel=0.03)
+        assert row(ratio)[3] == pytest.approx(stats.betaprime(3, shape).median(), rel=0.03)
 
 
 def test_contrasts_refuse_what_is_not_defined():
@@ -133,10 +132,10 @@ def test_contrasts_refuse_what_is_not_defined():
 def test_exp_of_a_normal_is_lognormal(sd, sign):
     found = table(Normal, [0.5], [sd]).transform(lambda x: np.exp(sign * x))
     truth = stats.lognorm(sd, scale=np.exp(sign * 0.5))
-    assert row(found) == approx(described(truth), rel=1e-6)
+    assert row(found) == pytest.approx(described(truth), rel=1e-6)
     x = truth.isf([0.9, 0.3, 1e-30])
-    assert found.sf(x).iloc[0].tolist() == approx([0.9, 0.3, 1e-30], rel=1e-6, abs=0)
-    assert found.pdf(x[:2]).iloc[0].tolist() == approx(truth.pdf(x[:2]), rel=1e-5)
+    assert found.sf(x).iloc[0].tolist() == pytest.approx([0.9, 0.3, 1e-30], rel=1e-6, abs=0)
+    assert found.pdf(x[:2]).iloc[0].tolist() == pytest.approx(truth.pdf(x[:2]), rel=1e-5)
     assert found.cdf([-1, np.inf]).iloc[0].tolist() == [0, 1]
     assert found.pdf(-1).iloc[0] == 0
 
@@ -145,31 +144,31 @@ def test_exp_of_a_normal_is_lognormal(sd, sign):
 def test_the_inverse_of_a_gamma_has_only_some_moments(shape):
     expected = described(stats.invgamma(shape, scale=2))
     expected[1] = expected[1] if shape > 2 else np.inf
-    assert row(table(Gamma, [shape], [2]).transform(np.reciprocal)) == approx(expected, rel=1e-4)
+    assert row(table(Gamma, [shape], [2]).transform(np.reciprocal)) == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_shortest_interval_is_found_on_the_new_scale():
     found = table(Normal, [0], [0.5]).transform(np.exp).conf_int(kind="hpd").iloc[0].to_numpy()
     truth = stats.lognorm(0.5)
-    assert np.diff(truth.cdf(found))[0] == approx(0.95)
-    assert truth.pdf(found[0]) == approx(truth.pdf(found[1]), rel=1e-4)
+    assert np.diff(truth.cdf(found))[0] == pytest.approx(0.95)
+    assert truth.pdf(found[0]) == pytest.approx(truth.pdf(found[1]), rel=1e-4)
 
 
 def test_transforms_of_counts_and_of_draws():
     roots, k = table(Poisson, [2.5]).transform(lambda k: -np.sqrt(k)), np.arange(60)
     mean = -np.sqrt(k) @ stats.poisson.pmf(k, 2.5)
-    assert row(roots) == approx([mean, np.sqrt(2.5 - mean**2), -np.sqrt(6), -np.sqrt(2), 0])
-    assert roots.cdf(-2).iloc[0] == approx(stats.poisson.sf(3, 2.5))
-    assert roots.pmf([-2, -1.9, 0]).iloc[0].tolist() == approx(stats.poisson.pmf([4, 0.5, 0], 2.5))
+    assert row(roots) == pytest.approx([mean, np.sqrt(2.5 - mean**2), -np.sqrt(6), -np.sqrt(2), 0])
+    assert roots.cdf(-2).iloc[0] == pytest.approx(stats.poisson.sf(3, 2.5))
+    assert roots.pmf([-2, -1.9, 0]).iloc[0].tolist() == pytest.approx(stats.poisson.pmf([4, 0.5, 0], 2.5))
     values = np.random.default_rng(0).normal(0, 0.5, (4_000, 1))
     found = br.Table(Draws(values), Draws(values), pd.Index(["x"])).transform(np.exp)
-    assert row(found)[:2] == approx([np.exp(values).mean(), np.exp(values).std()], abs=1e-3)
+    assert row(found)[:2] == pytest.approx([np.exp(values).mean(), np.exp(values).std()], abs=1e-3)
 
 
 def test_each_row_has_its_own_direction():
     squares = table(Normal, [-9, 9], [1, 1]).transform(np.square)
-    assert squares.summary_frame().to_numpy() == approx(np.tile(described(stats.ncx2(1, 81)), (2, 1)))
-    assert squares.cdf(70).tolist() == approx([stats.ncx2.cdf(70, 1, 81)] * 2)
+    assert squares.summary_frame().to_numpy() == pytest.approx(np.tile(described(stats.ncx2(1, 81)), (2, 1)))
+    assert squares.cdf(70).tolist() == pytest.approx([stats.ncx2.cdf(70, 1, 81)] * 2)
     assert pickle.loads(pickle.dumps(squares)).sample(5, 1).equals(squares.sample(5, 1))
 
 
@@ -183,10 +182,10 @@ def test_other_functions_are_refused(function, message):
 
 def test_ranks_of_two_normals_in_closed_form():
     found, gap = table(Normal, [1, 0], [0.01, 2]).ranks(), stats.norm(1, np.hypot(0.01, 2))
-    assert found["prob_top"].tolist() == approx([gap.sf(0), gap.cdf(0)], abs=1e-7)
-    assert found["mean"].tolist() == approx([2 - gap.sf(0), 1 + gap.sf(0)], abs=1e-7)
+    assert found["prob_top"].tolist() == pytest.approx([gap.sf(0), gap.cdf(0)], abs=1e-7)
+    assert found["mean"].tolist() == pytest.approx([2 - gap.sf(0), 1 + gap.sf(0)], abs=1e-7)
     loss = gap.expect(np.negative, ub=0)
-    assert found["expected_loss"].tolist() == approx([loss, 1 + loss], abs=1e-6)
+    assert found["expected_loss"].tolist() == pytest.approx([loss, 1 + loss], abs=1e-6)
 
 
 @pytest.mark.parametrize("size", [5, 40])
@@ -196,18 +195,20 @@ def test_ranks_match_plain_simulation(size):
     draws = rng.beta(a, b, (40_000, size))
     places = stats.rankdata(-draws, axis=1)
     found = table(Beta, a, b).ranks(alpha=0.2, top=3)
-    assert found["mean"].to_numpy() == approx(places.mean(axis=0), abs=size / 200)
-    assert found["prob_top"].to_numpy() == approx((places <= 3).mean(axis=0), abs=0.012)
-    assert found["expected_loss"].to_numpy() == approx(draws.max(axis=1).mean() - a / (a + b), abs=0.005)
+    assert found["mean"].to_numpy() == pytest.approx(places.mean(axis=0), abs=size / 200)
+    assert found["prob_top"].to_numpy() == pytest.approx((places <= 3).mean(axis=0), abs=0.012)
+    assert found["expected_loss"].to_numpy() == pytest.approx(
+        draws.max(axis=1).mean() - a / (a + b), abs=0.005
+    )
     bounds = np.quantile(places, [0.1, 0.5, 0.9], axis=0).T
-    assert found[["lower", "median", "upper"]].to_numpy() == approx(bounds, abs=1)
+    assert found[["lower", "median", "upper"]].to_numpy() == pytest.approx(bounds, abs=1)
 
 
 def test_ties_are_fair():
     for alike in (table(Poisson, [0.1] * 4), table(Normal, [1] * 4, [0] * 4)):
         found = alike.ranks()
-        assert found["prob_top"].tolist() == approx([0.25] * 4, abs=0.01)
-        assert found["mean"].tolist() == approx([2.5] * 4, abs=0.02)
+        assert found["prob_top"].tolist() == pytest.approx([0.25] * 4, abs=0.01)
+        assert found["mean"].tolist() == pytest.approx([2.5] * 4, abs=0.02)
 
 
 def test_ranks_of_many_rows_take_bounded_memory():
@@ -217,7 +218,7 @@ def test_ranks_of_many_rows_take_bounded_memory():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 120e6
-    assert [found["prob_top"].sum(), found["mean"].mean()] == approx([1_000, 5_000.5])
+    assert [found["prob_top"].sum(), found["mean"].mean()] == pytest.approx([1_000, 5_000.5])
 
 
 @given(st.lists(st.integers(-8, 8), min_size=1, max_size=7), st.sampled_from(["above", "below", "either"]))
@@ -232,6 +233,6 @@ def test_discoveries_are_the_largest_set_within_the_rate(scores, side):
 
 def test_mass_on_the_threshold_counts_against_a_flag():
     at_zero = table(Normal, [0, 3, -3], [0, 1, 1])
-    assert at_zero.lfsr.tolist() == approx([1, stats.norm.sf(3), stats.norm.sf(3)])
+    assert at_zero.lfsr.tolist() == pytest.approx([1, stats.norm.sf(3), stats.norm.sf(3)])
     assert at_zero.discoveries(0, "below").tolist() == [False, False, True]
     assert at_zero.discoveries(pd.Series({2: -9, 1: 9, 0: 0})).tolist() == [False, False, True]

@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from pytest import approx
 
 import bayesreg as br
 
@@ -104,7 +103,9 @@ def test_printed_numbers_resolve_the_posterior_at_any_scale(offset, unit):
     schools = schools.assign(effect=offset + unit * schools["effect"], se=unit * schools["se"])
     groups = br.HierNormal("effect", se="se", group="school").fit(schools).groups
     printed = pd.read_csv(io.StringIO(groups.summary().as_csv()), skiprows=1, index_col="school")
-    assert printed.to_numpy() == approx(groups.summary_frame().to_numpy(), rel=0, abs=0.06 * groups.bse.min())
+    assert printed.to_numpy() == pytest.approx(
+        groups.summary_frame().to_numpy(), rel=0, abs=0.06 * groups.bse.min()
+    )
 
 
 def test_a_long_table_is_abridged_and_counts_print_whole():
