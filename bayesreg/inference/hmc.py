@@ -24,6 +24,7 @@ _MOST_WINDOWS = 12
 _MOST_R_HAT = 1.01
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
 _TOO_WIDE_TO_BRIDGE = 0.07  # past this error, annealing costs less than more draws do
+_QUICK_WALK = 100
 _MOST_DRAWS_PER_EFFECTIVE = 40
 
 
@@ -251,25 +252,35 @@ class _Chains:
         draws, heights, slopes = map(floats, zip(*self._kept, strict=True))
         return draws, heights, slopes
 
+    def _walk(self, path: _Tempered, moves: int, done: float, share: float) -> Floats:
+        """Take the chains along the path, which is a ``share`` of the job; return their log weights."""
+        points = path.start.at(self._rng.standard_normal(self._state[0].shape))
+        log_weights = np.zeros(_CHAINS)
+        for move in range(1, moves + 1):
+            path.power = move / moves
+            heights, slopes, gap = path.with_gap(points)
+            log_weights += gap / moves
+            self._state = points, heights, slopes
+            self._move(path)
+            points = self._state[0]
+            self._progress.reach(done + share * path.power)
+        return log_weights
+
     def anneal(self, start: Ellipse, most: int) -> tuple[float, float]:
         """Return the log integral and its error by annealed importance sampling (Neal 2001).
 
-        The chains walk from a normal to the posterior, as slowly as a first, quick walk shows they must.
+        The chains walk from a normal to the posterior, again and again. A first, quick walk shows how
+        slowly they must go for their weights to be nearly even.
         """
-        path, moves, divergences = _Tempered(self._gradient, start), 150, self.divergences
+        path, divergences = _Tempered(self._gradient, start), self.divergences
+        difficulty = _QUICK_WALK * float(np.nan_to_num(self._walk(path, _QUICK_WALK, 0, 0).var(), nan=most))
+        moves = int(np.clip(5 * difficulty, _QUICK_WALK / 4, most / 2))
+        expected = max(difficulty / moves / _CHAINS / _EVIDENCE_ERROR**2, 2)
+        walks: list[Floats] = []
         while True:
-            points = start.at(self._rng.standard_normal(self._state[0].shape))
-            log_weights = np.zeros(_CHAINS)
-            for move in range(1, moves + 1):
-                before, path.power = path.power * (move > 1), (move / moves) ** 2
-                heights, slopes, gap = path.with_gap(points)
-                log_weights += (path.power - before) * gap
-                self._state = points, heights, slopes
-                self._move(path)
-                points = self._state[0]
-                self._progress.reach(move / moves)
-            error = float(log_weights.std(ddof=1)) / math.sqrt(_CHAINS)
-            if not error > 1.25 * _EVIDENCE_ERROR or moves >= most:
+            walks.append(self._walk(path, moves, len(walks) / expected, 1 / expected))
+            weights, log_total = normalise(np.concatenate(walks))
+            error = math.sqrt(max(float(weights @ weights) - 1 / len(weights), 0.0))
+            if len(walks) > 1 and (error < 1.2 * _EVIDENCE_ERROR or len(walks) * moves >= most):
                 self.divergences = divergences
-                return normalise(log_weights)[1] - math.log(_CHAINS), error
-            moves = min(int(moves * (error / _EVIDENCE_ERROR) ** 2), most)
+                return log_total - math.log(len(weights)), error
