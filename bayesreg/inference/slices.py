@@ -83,4 +83,4 @@ class Sliced:
 
 
 def _share(v: Floats) -> Floats:
-    return special.expit(v / _NORMAL_WIDTHS)
+    return floats(special.expit(v / _NORMAL_WIDTHS))

@@ -55,7 +55,7 @@ def separating(directions: Floats, covariates: Covariates, data: Blocks) -> Floa
         )
         if not solution.success:
             return None
-        combination = both_signs @ floats(solution.x)
+        combination = both_signs @ np.asarray(solution.x, dtype=np.float64)
         combination /= np.abs(combination).max()
         worst = np.concatenate(data.map(partial(_violations, covariates.centre, basis @ combination)))
         if not len(worst):
@@ -79,7 +79,7 @@ def fewest_terms(direction: Floats, flat: Bools, covariates: Covariates, data: B
 
 def _gain(centre: Floats, block: Trials) -> Floats:
     """Return the sum of the rows with only successes, less that of the rows with only failures."""
-    sign = (block.successes > 0) - (block.successes < block.trials).astype(np.float64)
+    sign = floats(block.successes > 0) - floats(block.successes < block.trials)
     parts = [(block.columns[:, rows] - centre[:, None]) @ sign[rows] for rows in blocks(len(block), 2**12)]
     return floats(sum(parts))
 

@@ -27,7 +27,7 @@ def _extremes(block: Trials) -> Floats:
     outcomes = block.successes > 0, block.successes < block.trials
     greatest = [block.columns.max(axis=1, where=rows, initial=-np.inf) for rows in outcomes]
     least = [block.columns.min(axis=1, where=rows, initial=np.inf) for rows in outcomes]
-    return floats([greatest, np.negative(least)])
+    return np.stack([floats(greatest), -floats(least)])
 
 
 def tail_powers(density: Logit) -> Floats:
@@ -55,7 +55,7 @@ def tail_powers(density: Logit) -> Floats:
         sides = floats([[lower[0, 1:] < 0, upper[1, 1:] > 0], [upper[0, 1:] > 0, lower[1, 1:] < 0]]) > 0
         inherited = np.where(sides, together, np.inf).min(axis=(1, 2), initial=np.inf)
         coefficients[:, 0] = np.minimum(coefficients[:, 0], inherited)
-    if (unbounded := (coefficients <= 0).any(axis=0)).any():
+    if (unbounded := coefficients.min(axis=0) <= 0).any():
         raise ImproperError(
             f"The posterior is improper: the outcomes are separated by {density.named(unbounded)}, and "
             "these priors' tails are too heavy to make up for it. Give each of them a proper prior."

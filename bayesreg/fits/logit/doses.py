@@ -63,7 +63,9 @@ class Line:
         encoder: Encoder, centre: Floats, dose: Hashable, span: Floats, setting: Mapping[Hashable, Any]
     ) -> "Line":
         """Find the scale on which the formula is straight in the dose, by encoding a few doses."""
-        doses = np.linspace(span[0], span[1] if span[1] > span[0] else span[0] + max(abs(span[0]), 1), _PROBES)
+        doses = np.linspace(
+            span[0], span[1] if span[1] > span[0] else span[0] + max(abs(span[0]), 1), _PROBES
+        )
         design = encoder.design(Rows(along(dose, doses, setting), encoder.columns))
         matrix, offset = design.matrix - centre, np.zeros(_PROBES) if design.offset is None else design.offset
         rise = design.matrix - design.matrix[0]
@@ -131,7 +133,11 @@ def effective_doses(posterior: Posterior, line: Line, p: Floats, span: Floats) -
     pair = floats([line.base, line.slope])
     shape: Marginals
     source: Rule
-    if isinstance(rule, Plane) and pair.shape == (2, 2) and pair[0, 0] * pair[1, 1] != pair[0, 1] * pair[1, 0]:
+    if (
+        isinstance(rule, Plane)
+        and pair.shape == (2, 2)
+        and pair[0, 0] * pair[1, 1] != pair[0, 1] * pair[1, 0]
+    ):
         rising = float(rule.combinations(line.slope[None]).sf(np.zeros(1))[0])
         sign, source = math.copysign(1, rising - 0.5), rule
         parts = []

@@ -101,7 +101,9 @@ def _fixed(posterior: Posterior, at: str, atexog: Mapping[str, float]) -> Floats
             fixed[j] = np.quantile(column, halves, weights=data.trials, method="inverted_cdf").mean()
     for name, value in atexog.items():
         if name not in covariates.names:
-            raise ValueError(f"atexog names {name!r}, which is no coefficient. {suggestion(name, covariates.names)}")
+            raise ValueError(
+                f"atexog names {name!r}, which is no coefficient. {suggestion(name, covariates.names)}"
+            )
         if not np.isfinite(value):
             raise ValueError(f"atexog must hold {name!r} at a finite number, not {value!r}.")
         fixed[list(covariates.names).index(name)] = value

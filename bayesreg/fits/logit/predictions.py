@@ -71,7 +71,9 @@ class Chances(_Simulated):
 
     @property
     def _exact(self) -> bool:
-        return isinstance(self.posterior.rule, Plane | Laplace) and not isinstance(self.posterior.density, MixedLogit)
+        return isinstance(self.posterior.rule, Plane | Laplace) and not isinstance(
+            self.posterior.density, MixedLogit
+        )
 
     @property
     def effective_draws(self) -> float:
