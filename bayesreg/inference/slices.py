@@ -71,15 +71,10 @@ class Sliced:
         return np.column_stack([points[:, 0], lower + (upper - lower) * _share(points[:, 1])])
 
     def __call__(self, points: Floats) -> Floats:
-        lower, upper = self._range(points[:, 0])
-        heights = self._log_density(
-            np.column_stack([points[:, 0], lower + (upper - lower) * _share(points[:, 1])])
-        )
-        return (
-            heights
-            + np.log((upper - lower) / _NORMAL_WIDTHS)
-            + LOGIT.log_slope(points[:, 1] / _NORMAL_WIDTHS)
-        )
+        (lower, upper), (x, v) = self._range(points[:, 0]), points.T
+        heights = self._log_density(np.column_stack([x, lower + (upper - lower) * _share(v)]))
+        log_slope = np.log((upper - lower) / _NORMAL_WIDTHS) + LOGIT.log_slope(v / _NORMAL_WIDTHS)
+        return floats(heights + log_slope)
 
 
 def _share(v: Floats) -> Floats:
