@@ -73,6 +73,21 @@ def test_transforms(name):
     assert found.cdf(x).to_numpy() == pytest.approx(np.mean(draws <= x, axis=0), abs=0.012)
 
 
+def test_a_transform_of_a_spike_and_slab_is_exact():
+    frame = data("point-normal").set_index("g").sort_index()
+    frame["effect"] *= np.arange(10) % 2
+    results = br.EmpiricalBayesNormal("effect", se="se", prior="point-normal").fit(frame)
+    y, se = frame["effect"].to_numpy()[:, None], frame["se"].to_numpy()[:, None]
+    sds = np.array(results.fitted_prior.sds)
+    weights = results.fitted_prior.weights * stats.norm.pdf(y, 0, np.hypot(se, sds))
+    trust = sds**2 / (sds**2 + se**2)
+    mean, square = (np.average(np.exp(k * trust * (y + k * se**2 / 2)), 1, weights) for k in (1, 2))
+    found = results.groups.transform(np.exp)
+    assert sorted(sds > 0) == [False, True]
+    assert found.params.to_numpy() == pytest.approx(mean)
+    assert found.bse.to_numpy() == pytest.approx(np.sqrt(square - mean**2))
+
+
 @pytest.mark.parametrize("name", SEVERAL_ROWS)
 def test_ranks_and_discoveries(name):
     table = main_table(name)

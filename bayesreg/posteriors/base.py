@@ -52,6 +52,10 @@ class Marginals(ABC):
     def sf(self, x: Floats) -> Floats:
         """Return P(X > x), accurate in the upper tail."""
 
+    def parts(self) -> "tuple[Floats, Marginals]":
+        """Split each row into parts that are smooth or single points; return their weights, and them."""
+        return np.ones((len(self), 1)), self
+
     def at_least(self, x: Floats) -> Floats:
         """Return P(X >= x), which counts any mass on ``x`` itself."""
         return self.sf(np.nextafter(x, -np.inf))

@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.families import Continuous, Normal
+from bayesreg.posteriors.mixture import Mixture
 from bayesreg.posteriors.variates import draw_in_blocks
 from bayesreg_kernels import normal_means as kernels
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -49,6 +50,10 @@ class Means(Marginals, Joint):
     def moments(self) -> tuple[Floats, Floats]:
         mean, sd = self._by_block(lambda units, _: kernels.posterior_moments(self.prior, units), 2).T
         return mean, sd
+
+    def parts(self) -> tuple[Floats, Marginals]:
+        weights, means, variances = kernels.posterior_components(self.prior, self.units).transpose(1, 0, 2)
+        return weights, Mixture.exact(Normal(means.ravel(), np.sqrt(variances).ravel()))
 
     def quantile(self, q: Floats) -> Floats:
         q = np.broadcast_to(q, (len(self), q.shape[1]))

@@ -20,8 +20,9 @@ _SAMPLED_REACH = 3.5  # further out, a few thousand draws say nothing
 _REACH = 7.0  # in normal scores; further out, a probability is too near 1 to be held
 _FIRST_STEP, _LAST_STEP = 1 / 2, 1 / 64
 _SETTLED = 1e-4  # a sum whose last terms add a smaller share than this, for each score, has settled
+_NEGLIGIBLE = 1e-15  # a part this light may lie where the function is not defined
 _MOST_COUNTS = 4_096
-_ROWS_AT_ONCE = 2**12
+_ROWS_AT_ONCE = 2**10
 
 
 def apply(function: Elementwise, x: Floats) -> Floats:
@@ -129,12 +130,16 @@ class Transformed(Marginals):
     def moments(self) -> tuple[Floats, Floats]:
         both = np.empty((2, len(self)))
         for rows in blocks(len(self), _ROWS_AT_ONCE):
-            part = self.base.take(np.arange(rows.start, rows.stop))
-            both[:, rows] = (
-                _summed(part, self.function)
+            weights, parts = self.base.take(np.arange(rows.start, rows.stop)).parts()
+            means, sds = (
+                _summed(parts, self.function)
                 if self.discrete
-                else _integrated(part, self.function, self.effective_draws)
-            )
+                else _integrated(parts, self.function, self.effective_draws)
+            ).reshape(2, *weights.shape)
+            means, sds = np.where(weights > _NEGLIGIBLE, [means, sds], 0)
+            both[0, rows] = mean = np.sum(weights * means, axis=1)
+            variance = np.sum(weights * (sds**2 + (means - mean[:, None]) ** 2), axis=1)
+            both[1, rows] = np.where(np.isfinite(mean), np.sqrt(variance), np.inf)
         return both[0], both[1]
 
 
@@ -179,7 +184,10 @@ def _integrated(base: Marginals, function: Elementwise, effective_draws: float) 
     while True:
         values = apply(function, x)
         found[:, rows] = fine = _trapezoid(values, scores)
-        rough = (np.abs(fine - _trapezoid(values[:, ::2], scores[::2])) > tolerance * fine[1]).any(axis=0)
+        rough = (
+            np.abs(fine - _trapezoid(values[:, ::2], scores[::2]))
+            > tolerance * fine[1] + 1e-14 * np.abs(fine[0])
+        ).any(axis=0)
         rows, x, values = rows[rough], x[rough], values[rough]
         if not len(rows):
             return found

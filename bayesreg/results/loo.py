@@ -35,11 +35,14 @@ class LeaveOneOut:
         Each unit's log probability given the others, with its own parameter integrated out.
     pareto_k : Series or None
         For an estimate from draws, each unit's Pareto k: above 0.7, its estimate cannot be trusted.
-        None where the values are exact.
+        None where no draws were used.
+    method : str
+        How the values were found.
     """
 
     pointwise: Series
-    pareto_k: "Series | None" = None
+    pareto_k: "Series | None"
+    method: str
 
     @property
     def elpd(self) -> float:
@@ -52,7 +55,7 @@ class LeaveOneOut:
         return error_of_sum(floats(self.pointwise))
 
     def __repr__(self) -> str:
-        how = "exact" if self.pareto_k is None else f"Pareto-smoothed, largest k {self.pareto_k.max():.2f}"
+        how = self.method + ("" if self.pareto_k is None else f", largest k {self.pareto_k.max():.2f}")
         worst = self.pointwise.nsmallest(3).items()
         improper = "\nWithout a unit at -inf the posterior is improper. A proper prior mends that."
         return (
@@ -72,7 +75,8 @@ def error_of_sum(terms: Floats) -> float:
 def leave_one_out(results: "Results") -> LeaveOneOut:
     """Return the answer of `Results.loo`."""
     if (exact := results._held_out()) is not None:
-        return LeaveOneOut(exact.rename("elpd"))
+        plug_in = "plug-in" in results.diagnostics.method
+        return LeaveOneOut(exact.rename("elpd"), None, "by refits and Newton steps" if plug_in else "exact")
     outcomes = results._outcomes()
     labels, rng = outcomes.units, np.random.default_rng(SEED)
 
@@ -102,4 +106,8 @@ def leave_one_out(results: "Results") -> LeaveOneOut:
             f"{bad[:5].tolist()}. They move the posterior too far to be left out by reweighting, so their "
             "values are in doubt: refit without each, and use predictive."
         )
-    return LeaveOneOut(pd.Series(found[0], labels, name="elpd"), pd.Series(found[1], labels, name="pareto_k"))
+    return LeaveOneOut(
+        pd.Series(found[0], labels, name="elpd"),
+        pd.Series(found[1], labels, name="pareto_k"),
+        "Pareto-smoothed",
+    )

@@ -77,6 +77,15 @@ def _posterior(prior: Floats, units: Floats, row: int, out: Floats) -> None:
 
 
 @kernel
+def posterior_components(prior: Floats, units: Floats) -> Floats:
+    """Return each unit's posterior, as `_posterior` lays it out."""
+    result = np.empty((units.shape[1], 3, prior.shape[1]))
+    for row in range(len(result)):
+        _posterior(prior, units, row, result[row])
+    return result
+
+
+@kernel
 def posterior_moments(prior: Floats, units: Floats) -> Floats:
     """Return each unit's posterior mean and sd."""
     result, mixture = np.empty((units.shape[1], 2)), np.empty(prior.shape)
