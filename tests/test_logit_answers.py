@@ -166,3 +166,12 @@ def test_no_matrix_of_rows_by_draws_is_held():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10_000 * 4_000 * 8 / 10
+
+
+def test_a_difference_of_coefficients_on_the_grid_is_exact():
+    """The intercept less the slope is the log odds at a dose of -1."""
+    results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
+    difference = results.contrast("Intercept", "dose")
+    shifted = br.BayesLogit("deaths ~ I(dose + 1)", trials="animals").fit(br.datasets.bioassay())
+    expected = shifted.summary_frame().iloc[0]
+    np.testing.assert_allclose(difference.summary_frame().iloc[0], expected, atol=1e-4 * expected["sd"])

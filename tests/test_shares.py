@@ -49,7 +49,9 @@ def test_weights_count_for_their_effective_size():
     shares = pd.Series(weight).groupby(ANSWERS["answer"]).sum() / weight.sum()
     for effect, size in ((None, weight.sum() ** 2 / (weight @ weight)), (1.7, len(weight) / 1.7)):
         model = br.DirichletMultinomial("answer", weights="w", design_effect=effect)
-        results = model.fit(ANSWERS.assign(w=1000 * weight)[:100]).update(ANSWERS.assign(w=1000 * weight)[100:])
+        results = model.fit(ANSWERS.assign(w=1000 * weight)[:100]).update(
+            ANSWERS.assign(w=1000 * weight)[100:]
+        )
         assert results.bse.to_numpy() ** 2 == pytest.approx(stats.dirichlet(1 + size * shares).var())
     with pytest.raises(br.ImproperError, match="Weighted"):
         _ = results.log_evidence

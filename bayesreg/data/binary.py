@@ -15,7 +15,8 @@ from bayesreg.data.kept import KeptRows
 from bayesreg.data.partitions import in_block, is_dask, is_partitioned, reduce_table, select
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.errors import DataError, suggestion
-from bayesreg.likelihoods.logistic import Trials, log_choose
+from bayesreg.likelihoods.logistic import Trials
+from bayesreg.likelihoods.pair import log_coefficient
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 T = TypeVar("T")
@@ -145,7 +146,11 @@ def alike(rows: Trials, *also: Floats) -> tuple[Ints, Ints]:
 
 def compacted(rows: Trials) -> Trials:
     """Drop the rows without trials, add up those that repeat, and sort them by group."""
-    constant = float(log_choose(rows.successes, rows.trials).sum()) if rows.trials.max(initial=0) > 1 else 0.0
+    constant = (
+        float(log_coefficient([rows.successes, rows.trials - rows.successes]).sum())
+        if rows.trials.max(initial=0) > 1
+        else 0.0
+    )
     if not rows.trials.all():
         rows = rows.take(np.flatnonzero(rows.trials))
     if _often_repeats(rows):

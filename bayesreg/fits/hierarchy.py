@@ -183,7 +183,7 @@ class HierarchyResults(_PartialResults):
         )
 
 
-class EmpiricalResults(_PartialResults):
+class EmpiricalResults(_PartialResults, pooling.PlugIn):
     """The results of partial pooling, with the maximum-likelihood population plugged in."""
 
     def __init__(self, model: CountModel[Any], sums: GroupSums, options: Options) -> None:
@@ -200,10 +200,6 @@ class EmpiricalResults(_PartialResults):
             estimates = _estimates(pair, mode)
             params = Table(estimates.marginals(), estimates, pd.Index(list(pair.scales)))
         super().__init__(model, sums, options, params, pooling.plug_in_diagnostics(mode))
-
-    @property
-    def log_evidence(self) -> float:
-        raise ImproperError(pooling.PLUG_IN_HAS_NO_EVIDENCE)
 
     @cached_property
     @public
@@ -241,9 +237,6 @@ class EmpiricalResults(_PartialResults):
             else held_out_of_maximum(self._mode, log_likelihood, len(first), refit)
         )
         return pd.Series(values[codes] + self._allocation, index=self._statistics.labels)
-
-    def _widened(self, factor: float) -> CountModel[Any]:
-        raise ValueError(pooling.PLUG_IN_HAS_NO_PRIOR)
 
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
         return [f"each {self.model._pair.parameter} ~ {self.fitted_prior} (estimated)"], [pooling.PLUG_IN]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -33,13 +33,9 @@ NO_SPREAD = (
     "The likelihood is greatest with no spread between groups, so each group gets the completely "
     "pooled posterior. Leave out method, for a posterior that allows for some spread."
 )
-PLUG_IN_HAS_NO_EVIDENCE = (
-    "A plug-in fit has no prior on its population, so no evidence. Leave out method, or see llf."
-)
 FLAT_HAS_NO_EVIDENCE = "A flat hyperprior is improper, so there is no evidence. Use a proper one."
 ON_BOUNDARY = "The mode of {} is on the boundary, where no normal matches it. Use the full posterior."
 COLLAPSED = "Rows that came in blocks were added up, not kept. To check them, fit with group=."
-PLUG_IN_HAS_NO_PRIOR = 'method="empirical" has no prior to vary. Leave out method, for the full posterior.'
 
 
 def resolve_pooling(pooling: Pooling | None, group: Key, prior: object, hyperprior: object) -> Pooling:
@@ -150,3 +146,16 @@ def group_table(results: Results, pooling: Pooling | None) -> Table | None:
     if pooling == "complete" or not results.nobs:
         return None
     return results if pooling == "none" else results.groups
+
+
+class PlugIn(Results):
+    """Results whose population was estimated, and so has no prior."""
+
+    @property
+    def log_evidence(self) -> float:
+        raise ImproperError(
+            "A plug-in has no prior on its population, so no evidence. Leave out method, or see llf."
+        )
+
+    def _widened(self, factor: float) -> NoReturn:
+        raise ValueError('method="empirical" has no prior to vary. Leave out method, for the full posterior.')

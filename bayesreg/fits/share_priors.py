@@ -242,7 +242,7 @@ class ShareHierarchyResults(_LearntShareResults):
         )
 
 
-class EmpiricalShareResults(_LearntShareResults):
+class EmpiricalShareResults(_LearntShareResults, pooling.PlugIn):
     """The results of partial pooling, with the maximum-likelihood population plugged in."""
 
     def __init__(self, model: ShareModel, sums: GroupSums, options: Options, data: ShareCounts) -> None:
@@ -257,10 +257,6 @@ class EmpiricalShareResults(_LearntShareResults):
             )
             params = Table((estimates := self._estimates(mode)).marginals(), estimates, names)
         super().__init__(model, sums, options, params, pooling.plug_in_diagnostics(mode))
-
-    @property
-    def log_evidence(self) -> float:
-        raise ImproperError(pooling.PLUG_IN_HAS_NO_EVIDENCE)
 
     @cached_property
     @public
@@ -288,9 +284,6 @@ class EmpiricalShareResults(_LearntShareResults):
             else held_out_of_maximum(self._mode, self._log_likelihood, len(values), refit)
         )
         return pd.Series(found, index=data.labels)
-
-    def _widened(self, factor: float) -> ShareModel:
-        raise ValueError(pooling.PLUG_IN_HAS_NO_PRIOR)
 
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
         return [f"each set of shares ~ {self.fitted_prior} (estimated)"], [pooling.PLUG_IN]

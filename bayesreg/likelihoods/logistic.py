@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
-from scipy import special
 
 from bayesreg.inference.newton import Derivatives
 from bayesreg.likelihoods.condense import on_panels
@@ -136,11 +135,3 @@ def summed(parts: Sequence[Derivatives]) -> Derivatives:
     """Add up the derivatives of several terms."""
     value, slope, information = map(sum, zip(*parts, strict=True))
     return float(value), floats(slope), floats(information)
-
-
-def log_choose(successes: Floats, trials: Floats) -> Floats:
-    """Return the log binomial coefficients."""
-    values, mixed = np.zeros(len(trials)), (successes > 0) & (successes < trials)
-    y, n = successes[mixed], trials[mixed]
-    values[mixed] = -np.log1p(n) - special.betaln(y + 1, n - y + 1)
-    return values

@@ -143,9 +143,11 @@ def forest(ax: "Axes", frame: pd.DataFrame, overall: pd.DataFrame | None, quanti
         if high < 300 * low:  # too few powers of ten to label the axis
             marks = np.outer(10.0 ** np.arange(np.floor(np.log10(low)), np.log10(high)), [1, 2, 5]).ravel()
             marks = marks[(low < marks) & (marks < high)]
-            ax.set_xticks(
-                marks if len(marks) > 2 else [float(f"{x:.3g}") for x in np.geomspace(low, high, 7)[1:-1]]
-            )
+            if len(marks) < 3:
+                from matplotlib.ticker import MaxNLocator
+
+                marks = np.asarray(MaxNLocator(6).tick_values(low, high))
+            ax.set_xticks(marks[(low < marks) & (marks < high)])
             ax.tick_params("x", which="minor", labelbottom=False)
     ax.set_yticks(ticks, labels, fontsize="small")
     ax.set_ylim(ticks[-1] + 0.7 * stride, -0.7 * stride)

@@ -35,6 +35,11 @@ class Section:
             table[0][0].data, table[0][0].datatype = header[0], "stub"
         return table
 
+    @property
+    def _aligns(self) -> str:
+        """Values go to the right. Without a header, every other column holds labels."""
+        return "r" if self.header else "rl"
+
     def _widths(self) -> list[int]:
         columns = zip(*([self.header] if self.header else []), *self.rows, strict=True)
         return [max(map(len, column)) for column in columns]
@@ -50,10 +55,7 @@ class Section:
         stretched = range(1, len(widths), 1 if self.header else 2)
         for extra in range(width - self.width):
             widths[stretched[extra % len(stretched)]] += 1
-        aligns = "r" if self.header else "rl"
-        formats = {"colsep": "  ", "colwidths": widths, "data_aligns": aligns, "table_dec_below": None}
-        if not self.header:  # alignments cycle over the whole row, its label included
-            formats["data_aligns"] = "lr"
+        formats = {"colsep": "  ", "colwidths": widths, "data_aligns": self._aligns, "table_dec_below": None}
         return str(self._table(str, txt_fmt=formats | {"header_align": "r"}).as_text())
 
     def as_html(self) -> str:
@@ -62,8 +64,7 @@ class Section:
 
     def as_latex(self) -> str:
         """Return the table as a LaTeX tabular, which needs the booktabs package."""
-        aligns = "r" if self.header else "lr"
-        formats: dict[str, Any] = {"replacements": {}, "data_aligns": aligns, "header_align": "r"}
+        formats: dict[str, Any] = {"replacements": {}, "data_aligns": self._aligns, "header_align": "r"}
         return str(self._table(text.for_latex, ltx_fmt=formats).as_latex_tabular())
 
     __str__ = as_text

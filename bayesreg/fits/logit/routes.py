@@ -15,7 +15,7 @@ from bayesreg.inference.rules import Rule
 from bayesreg.likelihoods.logistic import Trials
 from bayesreg.likelihoods.logit import Logit, MixedLogit
 from bayesreg.likelihoods.tails import tail_powers
-from bayesreg.posteriors.base import Joint, Marginals
+from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.draws import Draws
 from bayesreg.posteriors.families import Normal
 from bayesreg.posteriors.mixture import Mixture
@@ -53,7 +53,7 @@ class Posterior:
     @property
     def joint(self) -> Joint:
         """The parameters' joint distribution."""
-        return Functions(self.rule, self.values)
+        return _Parameters(self.rule, self.values, self)
 
     def marginals(self) -> Marginals:
         """Return the parameters' marginals, with no finite value for a moment that does not exist."""
@@ -117,6 +117,25 @@ class Posterior:
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_kept": {}}
+
+
+@dataclass(frozen=True)
+class _Parameters(Functions):
+    """Draws of the parameters. Unless they were sampled, a difference of two coefficients is exact."""
+
+    posterior: Posterior
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        matrix = self.posterior.density.covariates.to_coefficients
+        exact = isinstance(self.rule, Plane | Laplace) and self.posterior.tau_scale is None
+        if (
+            not exact
+            or kind != "difference"
+            or (self.posterior.powers is not None
+            and (self.posterior.powers <= 2).any())
+        ):
+            return None
+        return self.posterior.combinations(matrix[[first]] - matrix[second])
 
 
 def infer(density: Logit, options: Options) -> Posterior:

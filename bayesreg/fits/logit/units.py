@@ -10,8 +10,9 @@ from bayesreg.fits.logit.routes import Posterior, on_grid
 from bayesreg.inference.held_out import held_out
 from bayesreg.inference.planar import Plane
 from bayesreg.inference.quadrature import Grid
-from bayesreg.likelihoods.logistic import Trials, log_choose
+from bayesreg.likelihoods.logistic import Trials
 from bayesreg.likelihoods.logit import Logit, MixedLogit
+from bayesreg.likelihoods.pair import log_coefficient
 from bayesreg.posteriors.counts import BetaBinomial, Binomial
 from bayesreg.posteriors.families import Family
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -41,7 +42,9 @@ class RowUnits:
         rows = self.rows.take(units)
         log_odds, y, n = self.posterior.log_odds(rows, points), rows.successes[:, None], rows.trials[:, None]
         return floats(
-            log_choose(rows.successes, rows.trials)[:, None] + y * log_odds - n * softplus(log_odds)
+            log_coefficient([rows.successes, rows.trials - rows.successes])[:, None]
+            + y * log_odds
+            - n * softplus(log_odds)
         )
 
     def _alike(self) -> tuple[Ints, Ints]:
@@ -94,7 +97,9 @@ class GroupUnits(RowUnits):
 
     def log_likelihood(self, points: Floats, units: Ints) -> Floats:
         rows, intercepts = self.rows, self._density.intercepts
-        constants = np.bincount(rows.groups, log_choose(rows.successes, rows.trials), intercepts.count)
+        constants = np.bincount(
+            rows.groups, log_coefficient([rows.successes, rows.trials - rows.successes]), intercepts.count
+        )
         return floats(
             intercepts.by_group(points, self._density.tau_at(points), units) + constants[units, None]
         )
