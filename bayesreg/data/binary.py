@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data.formulas import Design, Encoder, Formula, parse
-from bayesreg.data.frames import as_frame
+from bayesreg.data.frames import as_frame, optional
 from bayesreg.data.groups import Key, check_spelling, distinct_rows, key_columns
 from bayesreg.data.kept import KeptRows
 from bayesreg.data.partitions import in_block, is_dask, is_partitioned, reduce_table, select
@@ -68,7 +68,7 @@ class BinaryReader:
     @property
     def others(self) -> list[Hashable]:
         """The columns that are read beside the formula's."""
-        return [*key_columns(self.trials), *key_columns(self.group)]
+        return [*optional(self.trials), *key_columns(self.group)]
 
     def reduce(self, data: Any, missing: Missing) -> BinaryRows:
         """Check the outcomes, and keep the rows or the way to them."""

@@ -1,35 +1,101 @@
 """Any in-memory table as a pandas DataFrame, and its columns by name."""
 
+import sys
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
 from bayesreg.errors import DataError, suggestion
 
 
 def as_frame(data: Any) -> pd.DataFrame:
-    """Return a pandas, Polars or PyArrow table, a record array or a dict of columns as a DataFrame."""
+    """Return a pandas, Polars or PyArrow table, a dict of columns, or records, as a DataFrame."""
     if isinstance(data, pd.DataFrame):
         return data
+    if _is_record(data):
+        return pd.DataFrame([dict(data)])
     if isinstance(data, Mapping):
         try:
-            return pd.DataFrame(dict(data), index=[0] if all(map(np.isscalar, data.values())) else None)
-        except ValueError as error:
+            return pd.DataFrame({name: _foreign_column(values) for name, values in data.items()})
+        except (TypeError, ValueError) as error:
             raise DataError(f"The columns {list(data)} do not form a table: {error}.") from error
-    if isinstance(data, np.ndarray) and data.dtype.names:
-        return pd.DataFrame(data)
+    if is_records(data) or (isinstance(data, np.ndarray) and data.dtype.names):
+        return pd.DataFrame(data, copy=True)
+    if isinstance(data, pd.Series):
+        raise DataError(
+            "Expected a table, not a Series. For a column use .to_frame(); for a row, .loc[[label]]."
+        )
+    return _foreign_frame(data)
+
+
+def _is_record(data: Any) -> bool:
+    return isinstance(data, Mapping) and not any(map(types.is_list_like, data.values()))
+
+
+def is_records(data: Any) -> bool:
+    """Tell a list of rows, each a dict of cells, from a list of tables."""
+    return isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_record, data))
+
+
+def _foreign_frame(data: Any) -> pd.DataFrame:
     import narwhals
 
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.RecordBatch):
+        data = arrow.Table.from_batches([data])
     table = narwhals.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(table, narwhals.DataFrame):
         raise DataError(
-            f"Expected a table (a pandas, Polars or PyArrow frame, or a dict of columns), not "
-            f"{type(data).__name__}. Read a file with pandas first, and collect a lazy frame."
+            "Expected one table in memory (a pandas, Polars or PyArrow frame, or a dict of columns), not "
+            f"{type(data).__module__.partition('.')[0]}.{type(data).__name__}. Read a file with pandas "
+            "first, collect a lazy frame, and predict for one block at a time."
         )
-    frame: pd.DataFrame = table.to_pandas()
+    columns = {series.name: _foreign_column(series.to_native()) for series in table.iter_columns()}
+    frame = pd.DataFrame(columns, copy=False)
+    if table.implementation.is_pyarrow() and (origin := data.schema.pandas_metadata):  # it remembers an index
+        stored = [name for name in table.columns if name in origin["index_columns"]]
+        if len(index := data.select(stored).to_pandas().index) == len(frame):
+            return frame.drop(columns=stored).set_axis(index)
     return frame
+
+
+def _foreign_column(values: Any) -> Any:
+    """Return a Polars or Arrow column as pandas holds it, losing nothing; and anything else as it is."""
+    library = type(values).__module__.partition(".")[0]
+    if library not in ("polars", "pyarrow"):
+        return values
+    import narwhals
+
+    if library == "pyarrow":
+        values = sys.modules["pyarrow"].chunked_array(getattr(values, "chunks", [values]), values.type)
+    series = narwhals.from_native(values, series_only=True)
+    if series.dtype.is_integer() and series.dtype not in (narwhals.Int128, narwhals.UInt128):
+        whole = series.fill_null(0).to_numpy()  # as floats, long identifiers would be rounded
+        return pd.arrays.IntegerArray(whole, series.is_null().to_numpy()) if series.null_count() else whole
+    if series.dtype.is_float():
+        return series.to_numpy()
+    if library == "polars" and series.dtype == narwhals.Categorical:  # it declares no levels, and no order
+        series = series.cast(narwhals.String)
+    try:
+        return series.to_native().to_pandas().array
+    except (ImportError, ValueError):  # that way is through PyArrow, which may be absent or lack the type
+        if isinstance(series.dtype, narwhals.Enum):
+            return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
+        return pd.Series(series.to_list()).array
+
+
+def plain(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Return a column out of the storage formats in which pandas can neither sort nor search it."""
+    dtype = values.dtype
+    if isinstance(dtype, pd.SparseDtype):
+        return pd.Series(np.asarray(values), index=values.index)
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith(("dictionary", "string_view")):
+        return pd.Series(sys.modules["pyarrow"].array(values).to_pandas().array, index=values.index)
+    if isinstance(dtype, np.dtype) and not dtype.isnative:
+        return values.astype(dtype.newbyteorder())
+    return values
 
 
 def has_column(frame: pd.DataFrame, name: Hashable) -> bool:
@@ -42,11 +108,29 @@ def column(frame: pd.DataFrame, name: Hashable) -> "pd.Series[Any]":
     if not has_column(frame, name):
         raise DataError(f"The table has no column {name!r}. {_advice(frame, name)}")
     if name not in frame.columns:
-        return pd.Series(frame.index.get_level_values(frame.index.names.index(name)), index=frame.index)
+        level = frame.index.get_level_values(frame.index.names.index(name))
+        return plain(pd.Series(level, index=frame.index))
     values = frame[name]
     if isinstance(values, pd.DataFrame):
-        raise DataError(f"The table has {values.shape[1]} columns called {name!r}. Keep one of them.")
-    return values
+        remedy = "Keep one of them."
+        if frame.columns.nlevels > 1:
+            remedy = "Name one with its whole tuple; as a key or a category, put that tuple in a list."
+        raise DataError(f"The table has {values.shape[1]} columns called {name!r}. {remedy}")
+    return plain(values)
+
+
+def has_optional_column(frame: pd.DataFrame, name: Hashable) -> bool:
+    """Tell whether a column that may be absent is there. One that differs only in case or spaces raises."""
+    if has_column(frame, name):
+        return True
+    if str(name).strip().lower() in {str(header).strip().lower() for header in frame.columns}:
+        column(frame, name)
+    return False
+
+
+def optional(name: Hashable | None) -> list[Hashable]:
+    """Return the name of an optional column as a list of one, or of none."""
+    return [] if name is None else [name]
 
 
 def _advice(frame: pd.DataFrame, name: Hashable) -> str:
@@ -56,8 +140,9 @@ def _advice(frame: pd.DataFrame, name: Hashable) -> str:
         for separator in ";\t|,":
             if wanted in [part.strip(" \"'") for part in header.split(separator)] and separator in header:
                 return f"Its header is one piece, {header!r}: read the file with sep={separator!r}."
-    for position, row in enumerate(frame.head(10).reset_index().itertuples(index=False)):
-        if any(wanted in str(cell).replace("\t", ";").split(";") for cell in row):
+    for position, (label, *row) in enumerate(frame.head(10).itertuples(name=None)):
+        cells = [*(label if isinstance(label, tuple) else [label]), *row]
+        if any(isinstance(cell, str) and wanted in cell.replace("\t", ";").split(";") for cell in cells):
             return (
                 f"That name stands in row {position + 1} of the data, below the header "
                 f"{str(frame.columns[0])!r}: skip the lines above it, with read_csv's skiprows or header."

@@ -1,5 +1,7 @@
 """Group labels, and sums by group that merge across blocks of rows."""
 
+import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -8,7 +10,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesreg.data.frames import has_column
+from bayesreg.data.frames import has_optional_column
 from bayesreg.data.rows import Ledger, Rows, is_blank
 from bayesreg.errors import DataError, DataWarning, warn
 from bayesreg_kernels.arrays import Bools, Floats, Ints
@@ -16,6 +18,9 @@ from bayesreg_kernels.arrays import Bools, Floats, Ints
 Labels: TypeAlias = "pd.Index[Any]"
 #: A column, a list of columns that key the groups together, or None for one group per row.
 Key: TypeAlias = Hashable | Sequence[Hashable] | None
+
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
+_ALIKE = "only in case, spaces, encoding or type"
 
 
 def key_columns(key: Key) -> list[Hashable]:
@@ -31,9 +36,28 @@ def row_labels(rows: Rows, key: Key) -> Labels:
     if not names:
         return rows.index
     if len(names) == 1:
-        labels: Labels = pd.Index(rows.column(names[0]).array, name=names[0], tupleize_cols=False)
+        labels: Labels = pd.Index(_key(rows, names[0]), name=names[0], tupleize_cols=False)
         return labels
-    return pd.MultiIndex.from_arrays([rows.column(name).array for name in names], names=names)
+    return pd.MultiIndex.from_arrays([_key(rows, name) for name in names], names=names)
+
+
+def _key(rows: Rows, name: Hashable) -> Any:
+    """Return a column's labels. A blank is a missing value, even where a categorical lists it as a level."""
+    values = rows.column(name)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        levels = values.cat.categories
+        if (blank := is_blank(levels.to_series())).any():
+            return values.cat.set_categories(levels[~blank]).array
+    return values.astype(np.float32).array if values.dtype == np.float16 else values.array
+
+
+def is_labelled(rows: Rows, key: Key) -> Bools:
+    """Flag the new rows that have a label in every column of ``key``."""
+    names = key_columns(key)
+    if not names or not all(has_optional_column(rows.frame, name) for name in names):
+        return np.zeros(len(rows), dtype=bool)
+    labelled: Bools = ~np.logical_or.reduce([is_blank(rows.column(name)) for name in names])
+    return labelled
 
 
 def factorize(labels: Labels) -> tuple[Ints, Labels]:
@@ -84,19 +108,36 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
         levels = [concatenate([part.get_level_values(i) for part in parts]) for i in range(first.nlevels)]
         return pd.MultiIndex.from_arrays(levels, names=first.names)
     joined = first.append(list(parts[1:]))
-    if isinstance(first, pd.CategoricalIndex) and not isinstance(joined, pd.CategoricalIndex):
-        categories = first.categories.append(joined).unique()
-        return pd.CategoricalIndex(joined, categories=categories, ordered=first.ordered, name=first.name)
-    return joined
+    declared = [part for part in parts if isinstance(part, pd.CategoricalIndex)]
+    if not declared or (isinstance(joined, pd.CategoricalIndex) and len(declared) == len(parts)):
+        return joined
+    joined, ordered = pd.Index(np.asarray(joined), name=first.name, tupleize_cols=False), declared[0].ordered
+    found = declared[0].categories.append([*(part.categories for part in declared[1:]), joined]).unique()
+    # Blocks that each found their own levels have them sorted, as the whole table would.
+    if not ordered and all(part.categories.is_monotonic_increasing for part in declared):
+        found = factorize(found)[1]
+    return pd.CategoricalIndex(
+        joined, categories=found.dropna().rename(None), ordered=ordered, name=first.name
+    )
 
 
 def _spellings(labels: Labels) -> Labels:
-    """Return labels as text without case or outer spaces, with 7.0 spelt as 7."""
-    if labels.dtype == object and labels.inferred_type != "string":
-        labels = labels.map(lambda x: int(x) if isinstance(x, float) and x.is_integer() else str(x))
-    elif labels.dtype.kind == "f" and (labels.to_numpy(dtype=float) % 1 == 0).all():
-        labels = labels.astype(np.int64)
-    return labels.astype(str).str.strip().str.lower()
+    """Return labels as text without case, outer spaces or invisible differences, with 7.0 spelt as 7."""
+    if not isinstance(labels.dtype, pd.StringDtype):
+        labels = pd.Index([_as_text(label) for label in labels.tolist()], dtype=str)
+    if labels.str.contains(r"[^\x00-\x7f]", na=False).any():
+        labels = labels.map(_as_seen, na_action="ignore")
+    return labels.str.strip().str.lower()
+
+
+def _as_text(label: object) -> str:
+    if isinstance(label, pd.Timestamp):
+        return str(label.tz_localize(None)).removesuffix(" 00:00:00")
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _as_seen(text: str) -> str:
+    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\xa0", " "))
 
 
 def check_spelling(labels: Labels) -> None:
@@ -115,7 +156,7 @@ def check_spelling(labels: Labels) -> None:
         if spellings.equals(values) or spellings.is_unique:
             continue
         alike = values[spellings == spellings[spellings.duplicated()][0]].tolist()
-        problem = f"Column {values.name!r} has labels that differ only in case, spaces or type: {alike}."
+        problem = f"Column {values.name!r} has labels that differ {_ALIKE}: {alike}."
         if not declared:
             raise DataError(
                 f"{problem} If they are one, spell them alike (.str.strip().str.lower()); "
@@ -127,7 +168,7 @@ def check_spelling(labels: Labels) -> None:
 def locate(known: Labels, rows: Rows, key: Key) -> Ints:
     """Return the position of each row's group among ``known``; -1 for an absent or unseen label."""
     names = key_columns(key)
-    if not len(known) or not all(has_column(rows.frame, name) for name in names):
+    if not len(known) or not all(has_optional_column(rows.frame, name) for name in names):
         return np.full(len(rows), -1)
     labels = row_labels(rows, key)
     if labels.equals(known):
@@ -141,20 +182,40 @@ def locate(known: Labels, rows: Rows, key: Key) -> Ints:
                 f"Row label {ambiguous.tolist()[0]!r} names several of the fitted rows. "
                 "Fit with a unique index, or with group=."
             )
-        return np.append(np.flatnonzero(~repeated), -1)[known[~repeated].get_indexer(labels)]
-    positions = known.get_indexer(labels)
-    if len(names) == 1 and (positions < 0).any():
-        _refuse_near_misses(known, rows, names[0], positions)
+        return np.append(np.flatnonzero(~repeated), -1)[_positions(known[~repeated], labels)]
+    positions = _positions(known, labels)
+    if (positions < 0).any():
+        for level, name in enumerate(names):
+            _refuse_near_misses(known.unique(level), rows, name, positions < 0)
     return positions
 
 
-def _refuse_near_misses(known: Labels, rows: Rows, name: Hashable, positions: Ints) -> None:
-    """Refuse an unseen label that is a known one but for its case, spaces or type."""
-    unseen = (positions < 0) & ~is_blank(rows.column(name))
-    near = unseen.copy()
-    near[unseen] = _spellings(row_labels(rows, name)[unseen]).isin(_spellings(known))
-    problem = "has labels that differ from fitted ones only in case, spaces or type"
-    rows.refuse(near, name, problem, "Spell them as in the fitted data.")
+def _positions(known: Labels, labels: Labels) -> Ints:
+    return _comparable(known).get_indexer(_comparable(labels))
+
+
+def _comparable(labels: Labels) -> Labels:
+    """Return labels that pandas matches by equality: dates as timestamps, and intervals as objects."""
+    if isinstance(labels, pd.MultiIndex):
+        levels: Any = [_comparable(level) for level in labels.levels]
+        return labels.set_levels(levels, verify_integrity=False)
+    if isinstance(labels, pd.CategoricalIndex):
+        labels = pd.Index(np.asarray(labels), tupleize_cols=False)
+    if isinstance(labels, pd.IntervalIndex) and labels.is_overlapping:
+        return labels.astype(object)
+    return pd.DatetimeIndex(labels) if labels.inferred_type == "date" else labels
+
+
+def _refuse_near_misses(known: Labels, rows: Rows, name: Hashable, unseen: Bools) -> None:
+    """Refuse an unseen label that is a known one but for its spelling."""
+    near = unseen & ~is_blank(rows.column(name))
+    labels = row_labels(rows, [name])[near]
+    if labels.dtype == known.dtype and not types.is_string_dtype(labels.dtype) and labels.dtype != "category":
+        return
+    near[near.copy()] = (_positions(known, labels) < 0) & _spellings(labels).isin(_spellings(known))
+    rows.refuse(
+        near, name, f"has labels that differ from fitted ones {_ALIKE}", "Spell them as in the fitted data."
+    )
 
 
 @dataclass(frozen=True)
@@ -220,10 +281,8 @@ def assign_groups(known: Labels, rows: Rows, key: Key) -> tuple[Ints, Bools]:
     Rows that share an unseen label share a new group. A row without a label has one to itself.
     """
     groups = locate(known, rows, key)
-    unseen, names = groups < 0, key_columns(key)
-    fresh = np.arange(len(rows))
-    if unseen.any() and names and all(has_column(rows.frame, name) for name in names):
-        labelled = ~np.any([is_blank(rows.column(name)) for name in names], axis=0)
+    unseen, fresh = groups < 0, np.arange(len(rows))
+    if unseen.any() and (labelled := unseen & is_labelled(rows, key)).any():
         fresh[labelled] = len(rows) + factorize(row_labels(rows, key)[labelled])[0]
     return np.where(unseen, len(known) + fresh, groups), unseen
 

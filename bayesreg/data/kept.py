@@ -46,6 +46,6 @@ class KeptRows:
 
 
 def _join(parts: Sequence["pd.Series[Any]"]) -> "pd.Series[Any]":
-    if isinstance(parts[0].dtype, pd.CategoricalDtype):
+    if any(isinstance(part.dtype, pd.CategoricalDtype) for part in parts):
         return pd.Series(concatenate([pd.Index(part.array) for part in parts]))
     return pd.concat(parts, ignore_index=True)

@@ -20,6 +20,7 @@ from bayesreg.data.groups import (
     key_columns,
     row_labels,
 )
+from bayesreg.data.kept import KeptRows
 from bayesreg.data.partitions import is_dask, is_partitioned, reduce_table
 from bayesreg.data.rows import MOST_MAGNITUDE, Ledger, Missing, Rows
 from bayesreg.errors import DataError
@@ -50,7 +51,7 @@ class Measurements:
         The levels that they are nested in.
     encoder : Encoder or None
         The formula's terms; None where there were no rows to learn them from.
-    source : DataFrame or None
+    source : KeptRows or None
         The rows themselves, kept only where more rows would change the terms, as with categories.
     """
 
@@ -62,7 +63,7 @@ class Measurements:
     levels: Sequence[Level]
     encoder: Encoder | None
     ledger: Ledger
-    source: pd.DataFrame | None = None
+    source: KeptRows | None = None
 
     @staticmethod
     def merge(parts: Sequence["Measurements"]) -> "Measurements":
@@ -179,6 +180,11 @@ class Columns:
         """Return each row's sampling variance. It may be 0, and ``infinite`` unless that is refused."""
         if self.error_columns:
             errors = rows.nonnegative(self._error, infinite=infinite)
+        elif self.known_errors and self._error in rows.frame.columns:
+            option = "variance" if self.se is None else "se"
+            raise DataError(
+                f"{option}={self._error!r} could be that number, or the column of that name. Rename it."
+            )
         else:
             errors = np.full(len(rows), float(self._error) if isinstance(self._error, Real) else 1.0)
         return errors if self.se is None else errors * errors
@@ -213,9 +219,8 @@ class Columns:
             source = self._source(formula, rows)
         return replace(self._measured(formula, rows, design), source=source)
 
-    def _source(self, formula: Formula, rows: Rows) -> pd.DataFrame:
-        names = [*formula.columns, *self._others]
-        return pd.DataFrame({name: rows.column(name).array for name in names}, index=rows.index, copy=True)
+    def _source(self, formula: Formula, rows: Rows) -> KeptRows:
+        return KeptRows.of(rows, [*formula.columns, *self._others], Ledger())
 
     def _measured(self, formula: Formula, rows: Rows, design: Design | None) -> Measurements:
         outcome = rows.numbers(formula.outcome) if len(rows) else np.empty(0)
@@ -240,9 +245,7 @@ class Columns:
         frame = as_frame(more)
         formula = parse(self.formula, frame)
         rows = formula.rows(frame, self._others, missing)
-        both = self.reduce(
-            pd.concat([old.source, self._source(formula, rows)]) if len(rows) else old.source, missing
-        )
+        both = self.reduce(KeptRows.merge([old.source, self._source(formula, rows)]).frame(), missing)
         ledger = Ledger.merge([old.ledger, rows.ledger()])
         return replace(both, ledger=replace(ledger, fingerprint=both.ledger.fingerprint))
 

@@ -6,7 +6,7 @@ from typing import Any, Protocol, Self, TypeVar
 
 import pandas as pd
 
-from bayesreg.data.frames import as_frame, column
+from bayesreg.data.frames import as_frame, column, is_records
 from bayesreg.data.rows import Ledger
 from bayesreg.errors import DataError
 from bayesreg_kernels.threads import numerical
@@ -37,7 +37,7 @@ def is_dask(data: Any) -> bool:
 
 def is_partitioned(data: Any) -> bool:
     """Tell whether ``data`` comes in blocks, and so may be larger than memory."""
-    return is_dask(data) or isinstance(data, Iterator | list | tuple)
+    return is_dask(data) or (isinstance(data, Iterator | list | tuple) and not is_records(data))
 
 
 def reduce_table(data: Any, columns: Sequence[Hashable], summarise: Callable[[pd.DataFrame], S]) -> S:

@@ -1,17 +1,22 @@
 """The one place where cells are checked. Every DataError about a value is raised here."""
 
+import math
 import re
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesreg.data.frames import column
+from bayesreg.data.frames import column, plain
 from bayesreg.errors import DataError
-from bayesreg_kernels.arrays import Bools, Floats
+from bayesreg_kernels.arrays import Bools, Floats, floats
 
 Missing = Literal["raise", "drop"]
 
@@ -20,7 +25,9 @@ MOST_COUNT = 2.0**53
 #: Larger magnitudes would overflow when squared and summed.
 MOST_MAGNITUDE = 1e100
 _ROWS_SHOWN = 5
-_TOTAL = re.compile(r"\W*((grand|sub)\W*)?(totals?|totale?|sum|summe|gesamt|all|overall)\b", re.IGNORECASE)
+_TOTAL = re.compile(
+    r"\W*((grand|sub)\W*)?((totals?|totale|summe|gesamt|insgesamt|overall|all)\b.*|sum\W*)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class Rows:
             return
         unusable = np.logical_or.reduce(list(gaps.values()))
         empty = unusable.copy()
-        empty[unusable] = np.all([is_blank(values) for _, values in frame[unusable].items()], axis=0)
+        empty[unusable] = np.all([is_blank(plain(values)[unusable]) for _, values in frame.items()], axis=0)
         if missing == "raise":
             for name, gap in gaps.items():
                 self.refuse(gap & ~empty, name, "has missing values", _missing_remedy(self._columns[name]))
@@ -69,10 +76,10 @@ class Rows:
     def __len__(self) -> int:
         return len(self.frame.index)
 
-    @property
+    @cached_property
     def index(self) -> "pd.Index[Any]":
-        """The labels of the rows kept."""
-        return self.frame.index
+        """The labels of the rows kept, out of reach of a later change to the frame's index names."""
+        return self.frame.index.copy()
 
     def column(self, name: Hashable) -> "pd.Series[Any]":
         """Return a column as the user holds it, for the rows kept."""
@@ -115,19 +122,12 @@ class Rows:
 
     def _parse(self, name: Hashable) -> "pd.Series[float]":
         """Read numbers that are held as text or objects."""
-        cells = self.column(name).astype(object)
-        readable = cells.map(
-            lambda cell: (
-                isinstance(cell, str)
-                or (types.is_number(cell) and not types.is_complex(cell))
-                or types.is_bool(cell)
-            )
-        )
-        parsed = pd.to_numeric(cells.where(readable.astype(bool)), errors="coerce").astype(np.float64)
-        bad = parsed.isna().to_numpy()
-        if bad.any():
-            self.refuse(bad, name, "must hold numbers", _number_remedy(name, str(cells[bad].iloc[0])))
-        return parsed
+        cells = self.column(name)
+        held = np.asarray(cells) if isinstance(cells.dtype, pd.CategoricalDtype) else cells.to_numpy(object)
+        parsed = held.astype(np.float64) if held.dtype.kind in "biuf" else floats(list(map(_number, held)))
+        if (bad := np.isnan(parsed)).any():
+            self.refuse(bad, name, "must hold numbers", _number_remedy(name, str(held[bad][0])))
+        return pd.Series(parsed)
 
     def nonnegative(self, name: Hashable, *, infinite: bool = False) -> Floats:
         """Return a column of numbers that are zero or more."""
@@ -150,18 +150,7 @@ class Rows:
             numbers = whole + 0.0
         if numbers.max(initial=0) > MOST_COUNT:
             self.refuse(numbers > MOST_COUNT, name, "has counts beyond the limit of 2**53")
-        self._refuse_total(name, numbers)
         return numbers
-
-    def _refuse_total(self, name: Hashable, counts: Floats) -> None:
-        """Refuse a spreadsheet's closing line of totals, which would count everything twice."""
-        if len(counts) < 3 or counts[-1] == 0 or counts[-1] < counts[-2] or 2 * counts[-1] != counts.sum():
-            return
-        if any(
-            isinstance(cell, str) and _TOTAL.match(cell) for cell in [self.index[-1], *self.frame.iloc[-1]]
-        ):
-            last = np.arange(len(counts)) == len(counts) - 1
-            self.refuse(last, name, "ends with the total of the rows above", "Remove that row.")
 
     def binomial(self, successes: Hashable, trials: Hashable | None) -> tuple[Floats, Floats]:
         """Return successes and trials; without ``trials``, each row is one trial."""
@@ -175,6 +164,7 @@ class Rows:
 
     def ledger(self, *outcomes: Floats) -> Ledger:
         """Account for the rows. ``outcomes`` are the columns whose probability the evidence is."""
+        self._refuse_total(outcomes)
         mixed = np.zeros(len(self), dtype=np.uint64)
         for outcome in outcomes:
             mixed ^= (outcome + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
@@ -182,6 +172,41 @@ class Rows:
             mixed *= np.uint64(0x9E3779B97F4A7C15)
             mixed ^= mixed >> np.uint64(29)
         return Ledger(len(self), self._empty, self._dropped, int(mixed.sum()))
+
+    def _refuse_total(self, outcomes: Sequence[Floats]) -> None:
+        """Refuse a spreadsheet's opening or closing line of totals, which would count everything twice."""
+        if len(self) < 3 or not outcomes:
+            return
+        for at in (0, len(self) - 1):
+            if not all(math.isclose(2 * values[at], values.sum(), rel_tol=1e-9) for values in outcomes):
+                continue
+            (label,) = self.index[[at]].tolist()
+            cells = [*(label if isinstance(label, tuple) else [label]), *self.frame.iloc[at]]
+            named = any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in cells)
+            terms = max(map(np.count_nonzero, outcomes))
+            if (named and terms) or (terms > 3 and self._alone_lacks_a_cell(at)):
+                totals = ", ".join(f"{values[at]:.12g}" for values in outcomes)
+                raise DataError(
+                    f"The table holds the total of the other rows ({totals}) in row {label!r}. Remove it."
+                )
+
+    def _alone_lacks_a_cell(self, at: int) -> bool:
+        gaps = (is_blank(plain(values)) for _, values in self.frame.items())
+        return any(gap[at] and gap.sum() == 1 for gap in gaps)
+
+
+def _number(cell: object) -> float:
+    """Return a cell as a float, or NaN if it is no real number."""
+    if isinstance(cell, np.timedelta64) or not isinstance(
+        cell, str | float | int | Real | Decimal | np.bool_
+    ):
+        return math.nan
+    try:
+        return float(cell)
+    except ValueError:
+        return math.nan
+    except OverflowError:
+        return sys.float_info.max
 
 
 def is_blank(values: "pd.Series[Any]") -> Bools:
@@ -198,8 +223,9 @@ def is_blank(values: "pd.Series[Any]") -> Bools:
         return blank | np.array(
             [isinstance(x, str) and not x.strip() for x in values.to_numpy()], dtype=np.bool_
         )
-    if types.is_string_dtype(values.dtype):
-        return blank | (values.str.isspace() | (values == "")).to_numpy(dtype=bool, na_value=True)
+    if values.dtype.kind == "U" or isinstance(values.dtype, pd.StringDtype):
+        spaces, empty = (test.to_numpy(bool, na_value=True) for test in (values.str.isspace(), values == ""))
+        return blank | spaces | empty
     return blank
 
 

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import pandas as pd
 
+from bayesreg.data.frames import optional
 from bayesreg.data.groups import GroupSums, Key, key_columns
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.fits.pooling import METHODS, Pooling, check_type, prior_option, reduce_counts, resolve_pooling
@@ -77,7 +78,7 @@ class CountModel(Estimator[GroupSums, R]):
 
     def _reduce(self, data: Any, missing: Missing) -> GroupSums:
         events, size = self._columns
-        needed = [events, *key_columns(size), *key_columns(self.group)]
+        needed = [events, *optional(size), *key_columns(self.group)]
         one_group = self.pooling == "complete" and not key_columns(self.group)
         return reduce_counts(data, needed, partial(self._summarise, needed, missing), one_group)
 

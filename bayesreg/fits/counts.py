@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesreg.data.frames import as_frame
-from bayesreg.data.groups import GroupSums, Labels, assign_groups, check_spelling, distinct_rows, key_columns
+from bayesreg.data.frames import as_frame, optional
+from bayesreg.data.groups import GroupSums, Labels, assign_groups, check_spelling, distinct_rows
 from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError, public
 from bayesreg.fits.count_model import CountModel
@@ -137,7 +137,7 @@ class CountResults(Results):
 
     @public
     def predictive(self, new: Any) -> Table:
-        rows = Rows(as_frame(new), key_columns(self.model._columns[1]))
+        rows = Rows(as_frame(new), optional(self.model._columns[1]))
         return self._for_rows(rows, self.model._read_size(rows))
 
     @cached_property

@@ -55,7 +55,10 @@ class FixedPriorResults(CountResults):
         size = self._groups.size
         if self._b == 0 and not (size.any() if pooled else len(size) and size.all()):
             where = "" if pooled or not len(size) else f" in {listed(sums.labels[size == 0])}"
-            raise ImproperError(f"Jeffreys' prior is improper, and there is no exposure{where}. {_REMEDY}")
+            other = ' Or use pooling="partial", or drop those rows and unused categories.' * bool(where)
+            raise ImproperError(
+                f"Jeffreys' prior is improper, and there is no exposure{where}. {_REMEDY}{other}"
+            )
         if pooled or not len(size):
             params = Table(*self._groups.posterior(np.zeros(1, dtype=np.intp)), pd.Index([pair.parameter]))
         else:

@@ -1,17 +1,16 @@
 """What a normal hierarchy answers, whether its sds were integrated over or plugged in."""
 
 from abc import ABC
-from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.frames import as_frame, has_column
-from bayesreg.data.groups import Key, Labels, factorize, key_columns, locate, row_labels
+from bayesreg.data.frames import as_frame
+from bayesreg.data.groups import Key, Labels, factorize, is_labelled, key_columns, locate, row_labels
 from bayesreg.data.measurements import Columns, Measurements
-from bayesreg.data.rows import Rows, is_blank
+from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError, ImproperError, public, suggestion
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out
@@ -126,7 +125,7 @@ class NormalResults(Results, ABC):
             keys, [statistics.labels, *(up.labels for up in statistics.levels)], strict=True
         ):
             groups, fresh = locate(labels, rows, key), -1 - np.arange(len(rows))
-            labelled = _has_label(rows, key)
+            labelled = is_labelled(rows, key)
             if (
                 unseen := labelled & (groups < 0)
             ).any():  # rows with the same unseen label share one new group
@@ -231,11 +230,3 @@ class NormalResults(Results, ABC):
 def level_name(key: Key) -> str:
     """Return a level's name as it stands in ``tau[name]``; where each row is a group, that is ``row``."""
     return ":".join(map(str, key_columns(key))) or "row"
-
-
-def _has_label(rows: Rows, key: Key) -> Any:
-    """Flag the rows that have a label in every column of ``key``."""
-    names: list[Hashable] = key_columns(key)
-    if not names or not all(has_column(rows.frame, name) for name in names):
-        return np.zeros(len(rows), dtype=bool)
-    return ~np.any([is_blank(rows.column(name)) for name in names], axis=0)

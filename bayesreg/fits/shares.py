@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from bayesreg.data.frames import as_frame, has_column
-from bayesreg.data.groups import GroupSums, Key, assign_groups, distinct_rows, key_columns, locate
+from bayesreg.data.frames import as_frame, has_column, optional
+from bayesreg.data.groups import GroupSums, Key, assign_groups, distinct_rows, locate
 from bayesreg.data.rows import Rows
 from bayesreg.data.shares import ShareCounts
 from bayesreg.errors import DataError, ImproperError, public, suggestion
@@ -196,7 +196,7 @@ class ShareResults(Results):
             if trials is not None
             else list(model.categories)
             if model._wide
-            else key_columns(model.counts)
+            else optional(model.counts)
         )
         rows = Rows(frame, columns)
         size = floats(sum(rows.counts(name) for name in columns)) if columns else np.ones(len(rows))

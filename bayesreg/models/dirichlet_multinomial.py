@@ -11,6 +11,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 
 from bayesreg import priors
+from bayesreg.data.frames import optional
 from bayesreg.data.groups import GroupSums, Key, key_columns, listed
 from bayesreg.data.rows import Missing, Rows
 from bayesreg.data.shares import ShareCounts, sum_answers, sum_columns
@@ -126,9 +127,10 @@ class DirichletMultinomial(ShareModel):
 
     def _reduce(self, data: Any, missing: Missing) -> GroupSums:
         needed = [
-            name
-            for key in (self.categories, self.counts, self.weights, self.group)
-            for name in key_columns(key)
+            *key_columns(self.categories),
+            *optional(self.counts),
+            *optional(self.weights),
+            *key_columns(self.group),
         ]
         one_group = self._wide and self.pooling == "complete" and self.group is None
         return reduce_counts(data, needed, partial(self._summarise, needed, missing), one_group)

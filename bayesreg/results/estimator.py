@@ -1,10 +1,11 @@
 """What every estimator does: reduce a table to statistics, then infer from them."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing
@@ -74,7 +75,8 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
         check_choice("method", method, self._methods)
         if not 100 <= effective_draws <= 10**7:
             raise ValueError(f"effective_draws must be from 100 to 10,000,000, not {effective_draws!r}.")
-        statistics = self._reduce(data, missing)
+        model = self._for_columns_of(data)
+        statistics = model._reduce(data, missing)
         if not (ledger := statistics.ledger).used:
             left_out = f" ({ledger.empty} empty, {ledger.dropped} with missing values)" * bool(
                 ledger.empty + ledger.dropped
@@ -83,7 +85,14 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
                 f"The table has no rows to fit{left_out}. For the prior alone, call prior_only()."
             )
         seed = SEED if rng is None else int(np.random.default_rng(rng).integers(2**63))
-        return self._infer(statistics, Options(missing, method, seed, int(effective_draws)))
+        return model._infer(statistics, Options(missing, method, seed, int(effective_draws)))
+
+    def _for_columns_of(self, data: Any) -> Self:
+        """Return the model with its key in a list, if that is a tuple which names one column of ``data``."""
+        model: Any = self
+        if isinstance(model.group, tuple) and isinstance(data, pd.DataFrame) and model.group in data.columns:
+            return replace(model, group=[model.group])  # type: ignore[no-any-return]
+        return self
 
     @public
     def prior_only(self) -> R:

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from bayesreg.data.binary import BinaryReader, BinaryRows, alike, as_trials
 from bayesreg.data.formulas import Encoder, Formula
-from bayesreg.data.frames import as_frame, has_column
+from bayesreg.data.frames import as_frame, has_column, optional
 from bayesreg.data.groups import Labels, factorize, key_columns, locate, row_labels
 from bayesreg.data.partitions import is_partitioned
 from bayesreg.data.rows import Rows, is_blank
@@ -147,7 +147,7 @@ class LogitResults(Results):
     def predictive(self, new: Any) -> Table:
         """Return the table of new successes, in the trials of each row of ``new``."""
         trials = self._layout.reader.trials
-        rows = self._read(new, *key_columns(trials))
+        rows = self._read(new, *optional(trials))
         chances = self._chances(rows)
         joint = Counts(
             chances._joint, chances._marginals, np.ones(len(rows)) if trials is None else rows.counts(trials)
