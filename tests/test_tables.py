@@ -59,7 +59,7 @@ FORMS = {
     "Decimal": cells(Decimal),
     "Fraction": cells(Fraction),
     "numpy scalars": cells(np.float32),
-    "numbers as text": cells(lambda cell: f" {cell} "),
+    "numbers as text": cells(lambda cell: f" {cell} ".replace("-", "\N{MINUS SIGN}")),
     "sparse": lambda d: typed(pd.SparseDtype(object), TEXT)(typed(pd.SparseDtype(float, 0.0))(d)),
     "categorical": typed("category", [*TEXT, "events", "size", "se", "y"]),
     "one index label": indexed(lambda n: ["same"] * n),
@@ -325,7 +325,7 @@ def test_one_row():
 
 
 @each_estimator
-@pytest.mark.parametrize("twin", ["Cedar", "cedar ", "\xa0cedar", "\ufeffcedar"])
+@pytest.mark.parametrize("twin", ["Cedar", "cedar ", "\xa0cedar", "\ufeffcedar", "\uff43edar"])
 def test_labels_that_look_alike_are_pointed_out(name, twin):
     more = table().head(1).assign(ward=twin)
     results, both = reference(name)[0], pd.concat([table(), more])
@@ -362,6 +362,13 @@ def test_a_line_of_totals_is_refused(name, first, note):
     total = pd.DataFrame([{"note": note, "ward": "ash", "answer": "yes", **data[NUMERIC].sum()}], index=[99])
     with pytest.raises(br.DataError, match=r"total of the other rows.*row 99"):
         MODELS[name].fit(pd.concat([total, data] if first else [data, total]))
+
+
+@pytest.mark.parametrize("name", REGRESSIONS)
+@pytest.mark.parametrize("spelling", ["({})", "{}-", "${}", "{}%"])
+def test_formatted_amounts_do_not_become_categories(name, spelling):
+    with pytest.raises(br.DataError, match="'x' must hold numbers"):
+        REGRESSIONS[name].fit(table().assign(x=table()["se"].map(spelling.format)))
 
 
 def test_a_group_that_happens_to_equal_the_rest_is_kept():

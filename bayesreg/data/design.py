@@ -29,6 +29,15 @@ class Design:
     offset: Floats | None
     encoder: "Encoder"
 
+    def refuse_vanishing(self) -> None:
+        """Refuse a column so small throughout that its coefficient's variance would overflow."""
+        least, first = 1 / MOST_MAGNITUDE, np.abs(self.matrix[:256]).max(axis=0)
+        for at in np.flatnonzero((first > 0) & (first < least)):
+            if np.abs(self.matrix[:, at]).max() < least:
+                raise DataError(
+                    f"The term {self.encoder.names[at]} is never above {least:g}. Change its unit."
+                )
+
 
 class _Column(NamedTuple):
     """One column of one factor: a value for each of its levels, or a position among its fields."""

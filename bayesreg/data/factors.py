@@ -17,7 +17,9 @@ from bayesreg.data.rows import MOST_MAGNITUDE, Rows
 from bayesreg.errors import DataError, suggestion
 from bayesreg_kernels.arrays import Floats, Ints
 
-_LOOKS_NUMERIC = re.compile(r"\s*[-+]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[%$€£]?\s*")
+_LOOKS_NUMERIC = re.compile(
+    r"\s*[-+(\N{MINUS SIGN}]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[-)%$€£]?\s*"
+)
 _CELLS_SAMPLED = 2_000
 _AS_CATEGORIES = 'If they are categories, write C(...) around the name, or use .astype("category").'
 

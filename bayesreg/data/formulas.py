@@ -15,7 +15,7 @@ Examples
 array([[1., 2., 0.]])
 """
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -106,10 +106,18 @@ class Formula:
         unsettled = [label for label, one in learnt.items() if not one.stateless]
         return Encoder(self._sides, learnt, unsettled + [str(self.outcome)] * outcome_learns)
 
-    def design(self, rows: Rows) -> Design:
-        """Learn the categories and transforms from these rows (at least one), and encode them."""
+    def design(self, rows: Rows, check: Callable[[Encoder], None] | None = None) -> Design:
+        """Learn the categories and transforms from these rows (at least one), and encode them.
+
+        ``check`` may refuse the terms before their matrix is allocated.
+        """
         learnt, values = self._learn(rows)
-        return self._encoder(learnt, self._outcome_learns(rows)).assemble(values, rows)
+        encoder = self._encoder(learnt, self._outcome_learns(rows))
+        if check is not None:
+            check(encoder)
+        design = encoder.assemble(values, rows)
+        design.refuse_vanishing()
+        return design
 
     def settle(self, data: Any, others: Sequence[Hashable] = (), missing: Missing = "raise") -> Encoder:
         """Learn the categories and transforms from all the partitions of a Dask DataFrame, in one pass.

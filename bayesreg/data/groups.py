@@ -137,7 +137,7 @@ def _as_text(label: object) -> str:
 
 
 def _as_seen(text: str) -> str:
-    return unicodedata.normalize("NFC", _INVISIBLE.sub("", text).replace("\xa0", " "))
+    return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
 
 
 def check_spelling(labels: Labels) -> None:
@@ -159,7 +159,8 @@ def check_spelling(labels: Labels) -> None:
         problem = f"Column {values.name!r} has labels that differ {_ALIKE}: {alike}."
         if not declared:
             raise DataError(
-                f"{problem} If they are one, spell them alike (.str.strip().str.lower()); "
+                f"{problem} If they are one, "
+                "spell them alike (.str.normalize('NFKC').str.strip().str.lower()); "
                 'if they are not, declare that with .astype("category").'
             )
         warn(f"{problem} They are kept apart.", DataWarning)

@@ -22,11 +22,14 @@ from bayesreg.data.groups import (
 )
 from bayesreg.data.kept import KeptRows
 from bayesreg.data.partitions import is_dask, is_partitioned, reduce_table
-from bayesreg.data.rows import MOST_MAGNITUDE, Ledger, Missing, Rows
+from bayesreg.data.rows import LEAST_MAGNITUDE, MOST_MAGNITUDE, Ledger, Missing, Rows
 from bayesreg.errors import DataError
 from bayesreg.likelihoods.normal.sums import Sums
 from bayesreg.likelihoods.normal.tree import Tree
 from bayesreg_kernels.arrays import Floats, Ints
+
+#: With two or more unknown sds there are thousands of nodes, each with a coefficient covariance.
+MOST_COEFFICIENTS_WITH_MANY_NODES = 200
 
 
 @dataclass(frozen=True)
@@ -140,6 +143,7 @@ class Columns:
     variance: Hashable | float | None = None
     group: Key = None
     nested_in: Sequence[Key] = ()
+    unknown_sds: int = 1
 
     def __post_init__(self) -> None:
         if self.se is not None and self.variance is not None:
@@ -180,6 +184,9 @@ class Columns:
         """Return each row's sampling variance. It may be 0, and ``infinite`` unless that is refused."""
         if self.error_columns:
             errors = rows.nonnegative(self._error, infinite=infinite)
+            if self.se is not None and errors.min(initial=1) < LEAST_MAGNITUDE:
+                tiny = (errors > 0) & (errors < LEAST_MAGNITUDE)
+                rows.refuse(tiny, self.se, f"is below {LEAST_MAGNITUDE:g}", "Change the unit, or give 0.")
         elif self.known_errors and self._error in rows.frame.columns:
             option = "variance" if self.se is None else "se"
             raise DataError(
@@ -201,8 +208,16 @@ class Columns:
         """Check any table, and reduce it. The terms are learnt from it, unless ``encoder`` has them."""
         if encoder is None and is_dask(data) and not (formula := parse(self.formula, data)).intercept_only:
             encoder = formula.settle(data, self._others, missing)
+            self._check_width(encoder)
         summarise = partial(self._summarise, missing, encoder, is_partitioned(data))
         return reduce_table(data, [*columns_to_read(self.formula, data), *self._others], summarise)
+
+    def _check_width(self, encoder: Encoder) -> None:
+        if self.unknown_sds > 1 and len(encoder.names) > MOST_COEFFICIENTS_WITH_MANY_NODES:
+            raise DataError(
+                f"The formula has {len(encoder.names)} coefficients, and with two or more unknown sds "
+                f"the limit is {MOST_COEFFICIENTS_WITH_MANY_NODES}. Merge categories, or give sigma a number."
+            )
 
     def _summarise(
         self, missing: Missing, encoder: Encoder | None, partitioned: bool, frame: pd.DataFrame
@@ -213,7 +228,7 @@ class Columns:
             design = encoder.design(rows)
         elif not len(rows):
             return self._measured(formula, rows, None)
-        elif not (design := formula.design(rows)).encoder.stateless:
+        elif not (design := formula.design(rows, self._check_width)).encoder.stateless:
             if partitioned:
                 design.encoder.require_stateless()
             source = self._source(formula, rows)

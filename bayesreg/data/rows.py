@@ -24,6 +24,8 @@ Missing = Literal["raise", "drop"]
 MOST_COUNT = 2.0**53
 #: Larger magnitudes would overflow when squared and summed.
 MOST_MAGNITUDE = 1e100
+#: Smaller ones would vanish when squared.
+LEAST_MAGNITUDE = 1e-150
 _ROWS_SHOWN = 5
 _TOTAL = re.compile(
     r"\W*((grand|sub)\W*)?((totals?|totale|summe|gesamt|insgesamt|overall|all)\b.*|sum\W*)", re.IGNORECASE
@@ -202,7 +204,7 @@ def _number(cell: object) -> float:
     ):
         return math.nan
     try:
-        return float(cell)
+        return float(cell.replace("\N{MINUS SIGN}", "-") if isinstance(cell, str) else cell)
     except ValueError:
         return math.nan
     except OverflowError:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data.groups import GroupSums, Key, Labels, check_spelling, factorize, key_columns
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import LEAST_MAGNITUDE, Rows
 from bayesreg.errors import DataError
 from bayesreg.likelihoods.pair import log_coefficient
 from bayesreg_kernels.arrays import Floats, floats
@@ -96,6 +96,8 @@ class ShareCounts:
         """
         sums = self.counts.sum(axis=0), self.respondents, self.squares
         total, respondents, squares = (column.sum(keepdims=True) if pooled else column for column in sums)
+        if ((total > 0) & (total < LEAST_MAGNITUDE)).any():
+            raise DataError(f"A group's weights sum to less than {LEAST_MAGNITUDE:g}. Scale them up.")
         factor = total / squares if design_effect is None else respondents / design_effect / total
         return replace(self, counts=self.counts * np.where(total > 0, factor, 0.0))
 

@@ -95,7 +95,9 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
 
     @property
     def _columns(self) -> Columns:
-        return Columns(self.formula, self.se, self.variance, self.group, key_columns(self.nested_in))
+        sds = [*self._taus.values(), *[self.sigma] * (self.se is None and self.variance is None)]
+        unknown = sum(not isinstance(sd, Real) for sd in sds)
+        return Columns(self.formula, self.se, self.variance, self.group, key_columns(self.nested_in), unknown)
 
     @property
     def _taus(self) -> dict[str, Sd | None]:

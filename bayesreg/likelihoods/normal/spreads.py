@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from bayesreg.errors import DataError, ImproperError
+from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
 from bayesreg.inference.mode import Mode, find_modes
@@ -20,8 +20,6 @@ from bayesreg.likelihoods.normal.triangles import echelon
 from bayesreg.priors import Flat, StudentT, Univariate
 from bayesreg_kernels.arrays import Floats, floats
 
-#: With two or more unknown sds there are thousands of nodes, each with a coefficient covariance.
-MOST_COEFFICIENTS_WITH_MANY_NODES = 200
 _FAR = 100.0  # on the log scale, where every density here has become a power law
 _PATH_STEP = 0.5
 _DEPTH = 25.0  # a detour whose log density stays this far below the path's is not followed
@@ -211,11 +209,6 @@ def integrate_sds(
     With none unknown it is one node, with one or two a grid, and with more a set of weighted draws.
     """
     count = len(model.unknown)
-    if count > 1 and len(model.coefficients) > MOST_COEFFICIENTS_WITH_MANY_NODES:
-        raise DataError(
-            f"The formula has {len(model.coefficients)} coefficients, and with two or more unknown sds "
-            f"the limit is {MOST_COEFFICIENTS_WITH_MANY_NODES}. Merge categories, or give sigma a number."
-        )
     if not count:
         rule = Rule.at(np.empty(0))
         check_identified(model, rule.points[0])
