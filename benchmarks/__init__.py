@@ -1,0 +1,1 @@
+"""Tools that measure bayesreg. README.md lists the commands."""

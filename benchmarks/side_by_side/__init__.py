@@ -1,0 +1,1 @@
+"""Run bayesreg and its fastest peers on the same data, check that they agree, and compare their costs."""

@@ -1,0 +1,182 @@
+"""The comparisons: each one's data, its two sides and its goal."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg import datasets
+from benchmarks import simulated
+from benchmarks.side_by_side.sides import Side
+
+_LEAST_ROWS = 2_000
+_MILLION = 1_000_000
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A comparison. ``goal`` is the least ratio of the peer's time to ours.
+
+    ``data`` takes ``size`` and a generator, or nothing if there is no size. ``tolerance`` is the gap
+    allowed beyond Monte Carlo error: in posterior sds, or unless ``in_sds`` in the units of the data.
+    """
+
+    name: str
+    title: str
+    data: Callable[..., pd.DataFrame]
+    size: int | None
+    ours: Side
+    peer: Side
+    goal: float
+    most_bytes: float = np.inf
+    may_compile: bool = True
+    tolerance: float = 1e-4
+    in_sds: bool = True
+
+    def shrunk(self, factor: int) -> "Workload":
+        return replace(self, size=self.size and min(self.size, max(self.size // factor, _LEAST_ROWS)))
+
+    def table(self, seed: int) -> pd.DataFrame:
+        return self.data(self.size, np.random.default_rng(seed)) if self.size else self.data()
+
+
+def _ours(job: str, **options: Any) -> Side:
+    return Side("bayesreg", f"ours:{job}", options, least_runs=4)
+
+
+def _nutpie(job: str) -> Side:
+    """The chains take every core, which leaves none for more BLAS threads."""
+    return Side(
+        "nutpie", f"peers.with_nutpie:{job}", {}, "pymc/bin/python", ("nutpie", "pymc"), ("one thread",)
+    )
+
+
+def _direct(name: str, job: str, **options: Any) -> Side:
+    return Side(name, f"peers.direct:{job}", options)
+
+
+_EITHER = ("default", "one thread")
+_NUMPYRO = Side("NumPyro NUTS", "peers.with_numpyro:logit", {}, "numpyro/bin/python", ("numpyro", "jax"))
+_BAMBI = replace(_nutpie("random_intercepts"), name="Bambi with nutpie", packages=("bambi", "nutpie"))
+_GLUM = Side("glum", "peers.direct:laplace", {}, "glum/bin/python", ("glum",), _EITHER, least_runs=3)
+_GAMMA, _BETA = {"shape": 3, "rate": 5}, {"a": 2.4, "b": 14.3}
+_CONJUGATE = Side(
+    "conjugate-models", "peers.direct:fixed_rates", _GAMMA, "conjugate/bin/python", ("conjugate-models",)
+)
+
+
+def _bioassay() -> pd.DataFrame:
+    return datasets.bioassay().rename(columns={"dose": "x", "deaths": "y", "animals": "n"})
+
+
+def _rats() -> pd.DataFrame:
+    return datasets.rat_tumors().rename(columns={"tumors": "y", "rats": "n"})[["y", "n"]]
+
+
+def _schools() -> pd.DataFrame:
+    return datasets.eight_schools()[["effect", "se"]]
+
+
+def _logits() -> Iterator[Workload]:
+    ours = _ours("logit")
+    for rows, columns, goal in (100_000, 20, 100), (3_000, 5, 30), (1_000, 25, 20), (200, 50, 10):
+        data = partial(simulated.logit, predictors=columns)
+        yield Workload(
+            f"logit-{rows}x{columns}", f"Logit {{:,}} x {columns}", data, rows, ours, _NUMPYRO, goal
+        )
+    yield Workload("logit-bioassay", "Bioassay", _bioassay, None, ours, _NUMPYRO, 25)
+    data, laplace = partial(simulated.logit, predictors=20), _ours("logit", method="laplace")
+    # glum puts no prior on the intercept, and stops at a looser gradient.
+    yield Workload(
+        "logit-laplace", "Logit {:,} x 20, Laplace", data, _MILLION, laplace, _GLUM, 2, tolerance=0.05
+    )
+    data, title = (
+        partial(simulated.logit, predictors=5, groups=100),
+        "Random-intercept logit, {:,} rows, 100 groups",
+    )
+    yield Workload("logit-intercepts", title, data, 5_000, ours, _BAMBI, 50)
+
+
+def _hierarchies() -> Iterator[Workload]:
+    ours, peer, data = _ours("beta_binomial"), _nutpie("beta_binomial"), simulated.proportions
+    title = "Beta-binomial, {:,} groups"
+    yield Workload("beta-binomial-rats", title.format(71), _rats, None, ours, peer, 10)
+    yield Workload("beta-binomial-10000", title, data, 10_000, ours, peer, 200)
+    # The peer finds a maximum, which is near the posterior mean and not at it.
+    peer = _direct("SciPy L-BFGS-B, point estimate alone", "beta_binomial_maximum")
+    yield Workload("beta-binomial-million", title, data, _MILLION, ours, peer, 20, tolerance=0.1)
+    ours, peer = _ours("normal"), _nutpie("normal")
+    yield Workload("normal-schools", "Eight schools", _schools, None, ours, peer, 30)
+    yield Workload(
+        "normal-100000", "Hierarchical normal, {:,} groups", simulated.estimates, 100_000, ours, peer, 100
+    )
+
+
+def _normal_means() -> Iterator[Workload]:
+    for prior, title, package, goal in (
+        ("scale-mixture", "scale mixture (mean, sd, lfsr)", "ashr", 50),
+        ("npmle", "NPMLE (mean, sd)", "mixsqp", 20),
+    ):
+        peer = Side(
+            package, "peers.with_r:normal_means", {"package": package}, "r/bin/Rscript", (), _EITHER, True
+        )
+        sides = _ours("normal_means", prior=prior), peer
+        # The two sides' candidate components differ. The standard errors are about 1.
+        limits = {"most_bytes": 0.5e9, "tolerance": 0.05, "in_sds": False}
+        title = "Normal means, {:,}, " + title
+        yield Workload(f"means-{prior}", title, simulated.sparse_estimates, _MILLION, *sides, goal, **limits)
+
+
+def _closed_forms() -> Iterator[Workload]:
+    sides = _ours("fixed_rates", **_GAMMA), _CONJUGATE
+    yield Workload("fixed-rates", "{:,} Poisson rates, fixed prior", simulated.rates, _MILLION, *sides, 10)
+    sides = _ours("fixed_proportions", **_BETA), _direct("SciPy betaincinv", "fixed_proportions", **_BETA)
+    data = partial(simulated.proportions, most_trials=1_000)
+    yield Workload("fixed-proportions", "{:,} proportions, fixed prior", data, _MILLION, *sides, 4)
+    sides = _ours("dirichlet", size=_MILLION), _direct("NumPy", "dirichlet", size=_MILLION)
+    yield Workload("dirichlet-draws", "1,000,000 Dirichlet draws", datasets.poll, None, *sides, 1.5)
+
+
+#: Each estimator's arguments, its data set, and whether the fit is a closed form.
+_FIRST_FITS = {
+    "PoissonGamma": ("'deaths', exposure='people'", "asthma", True),
+    "DirichletMultinomial": ("['clinton', 'trump', 'other']", "poll", True),
+    "HierBetaBinomial": ("'tumors', trials='rats'", "rat_tumors", False),
+    "BayesLogit": ("'deaths ~ dose', trials='animals'", "bioassay", False),
+    "HierNormal": ("'effect', se='se'", "eight_schools", False),
+    "EmpiricalBayesNormal": ("'effect', se='se'", "eight_schools", False),
+}
+_STATSMODELS_SCRIPT = """
+import pandas as pd, statsmodels.api as sm
+data = pd.DataFrame({'dose': [-0.86, -0.3, -0.05, 0.73], 'deaths': [0, 1, 3, 5], 'alive': [5, 4, 2, 0]})
+print(sm.GLM.from_formula('deaths + alive ~ dose', data, family=sm.families.Binomial()).fit().summary())
+"""
+_NUTPIE_SCRIPT = f"""
+import pandas as pd
+from benchmarks.side_by_side.peers.with_nutpie import normal
+print(normal(pd.DataFrame({_schools().to_dict("list")}))().tables)
+"""
+
+
+def _start_ups() -> Iterator[Workload]:
+    job = "jobs:new_process"
+    statsmodels = Side(
+        "statsmodels", job, {"script": _STATSMODELS_SCRIPT}, None, ("statsmodels",), _EITHER, False, 4
+    )
+    nutpie = replace(_nutpie(""), job=job, options={"script": _NUTPIE_SCRIPT, "empty_cache": True})
+    for name, title, peer, empty in (
+        ("start", "New process to summary", statsmodels, False),
+        ("first", "First ever use", nutpie, True),
+    ):
+        for estimator, (arguments, data, closed) in _FIRST_FITS.items():
+            fit = f"br.{estimator}({arguments}).fit(br.datasets.{data}())"
+            script = f"import bayesreg as br; print({fit}.summary())"
+            ours = Side("bayesreg", job, {"script": script, "empty_cache": empty}, least_runs=peer.least_runs)
+            labels = f"{name}-{estimator}", f"{title}, {estimator}"
+            yield Workload(*labels, pd.DataFrame, None, ours, peer, 1, may_compile=not closed)
+
+
+WORKLOADS = [*_logits(), *_hierarchies(), *_normal_means(), *_closed_forms(), *_start_ups()]

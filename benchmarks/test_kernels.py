@@ -1,0 +1,72 @@
+"""Benchmarks of the compiled loops, each on inputs that keep it busy for about a millisecond."""
+
+import pkgutil
+
+import numpy as np
+import pytest
+
+rng = np.random.default_rng(0)
+ROWS, GROUPS, POINTS, NODES = 2_000, 100, 128, 9
+
+columns, points = rng.standard_normal((20, ROWS)), rng.normal(0, 0.3, (POINTS, 20))
+ones, outcomes = np.ones(ROWS), rng.integers(2, size=ROWS).astype(float)
+logit = columns, np.empty(0), outcomes, ones, np.zeros(20)
+binomial = columns, np.empty(0), 3 * outcomes, 5 * ones, np.zeros(20)
+
+odds, starts = np.exp(columns.T @ points.T), np.arange(GROUPS + 1) * (ROWS // GROUPS)
+intercepts = rng.normal(0, 0.5, (NODES, GROUPS, POINTS))
+
+counts, shapes = np.arange(1.0, ROWS + 1), rng.uniform(1, 30, POINTS)
+weights, levels = np.full(NODES, 1 / NODES), np.tile([0.025, 0.5, 0.975], (ROWS, 1))
+a, b = (
+    rng.uniform(2, 3, NODES) + rng.poisson(5, (ROWS, 1)),
+    rng.uniform(12, 16, NODES) + rng.poisson(25, (ROWS, 1)),
+)
+centres, precisions = rng.normal(0, 0.2, (NODES, ROWS)), rng.uniform(0.8, 1.2, (NODES, ROWS))
+
+prior = np.array([weights, np.zeros(NODES), np.linspace(0, 4, NODES)])
+units = np.array([rng.normal(0, 2, ROWS), rng.uniform(0.5, 1.5, ROWS), 0 * ones, 0 * ones])
+uniform, normal = rng.random((ROWS, 50)), rng.standard_normal((ROWS, 50))
+
+#: Each kernel's arguments, by ``module.kernel`` and then any variant.
+CASES = {
+    "intercepts.log_normalisers": (odds, ones, starts, intercepts, 40),
+    "intercepts.success_moments": (odds, ones, starts, intercepts[0]),
+    "intercepts.average_chances": (odds, starts, intercepts, np.full(intercepts.shape, 1 / NODES)),
+    "logistic.log_likelihoods": (*logit, points, 0, ROWS, True, False),
+    "logistic.log_likelihoods-slopes": (*logit, points, 0, ROWS, True, True),
+    "logistic.log_likelihoods-binomial": (*binomial, points, 0, ROWS, False, False),
+    "logistic.derivatives": (*logit, points[0], 0, ROWS),
+    "logistic.chances": (np.log(odds),),
+    "marginal.log_multichoose_sums": (shapes, counts, ones),
+    "marginal.log_exposure_sums": (shapes, 2 * shapes, counts, ones, counts),
+    "marginal.beta_binomial_tail_ratio": (100 * ones, 1_000 * ones, a[:, 0], b[:, 0]),
+    "mixtures.mixture_quantiles-beta": (weights, a, b, True, levels, 1e-5),
+    "mixtures.mixture_quantiles-gamma": (weights, a, b, False, levels, 1e-5),
+    "normal_means.densities": (units[0], units[1] ** 2, np.linspace(-8, 8, 100), np.zeros(100)),
+    "normal_means.posterior_components": (prior, units),
+    "normal_means.posterior_moments": (prior, units),
+    "normal_means.posterior_tails": (prior, units, 0 * ones),
+    "normal_means.posterior_quantiles": (prior, units, levels),
+    "normal_means.shortest_intervals": (prior, units[:, :100], 0.05),
+    "normal_means.posterior_draws": (prior, units, uniform, normal),
+    "normal_mixtures.normal_mixture_quantiles": (
+        weights,
+        centres,
+        precisions,
+        0.975 * ones,
+        1.96 * ones,
+        1e-5,
+    ),
+    "panels.chebyshev_moments": (20 * uniform.ravel(), normal.reshape(1, -1), 20),
+    "sampling.gamma_proposals": (1 + 9 * uniform[::-1].ravel(), normal.ravel(), uniform.ravel()),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_kernel(benchmark, name):
+    # Looked up here, so that a revision without this kernel can still run the other cases.
+    kernel = pkgutil.resolve_name("bayesreg_kernels." + name.partition("-")[0])
+    inputs = [np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x for x in CASES[name]]
+    found = benchmark(kernel, *inputs)
+    assert np.isfinite(found[0] if isinstance(found, tuple) else found).all()
