@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+from scipy import special
 
 from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import Funnel
@@ -19,6 +20,7 @@ from bayesreg.likelihoods.normal.tree import Tree
 from bayesreg.likelihoods.normal.triangles import echelon
 from bayesreg.priors import Flat, StudentT, Univariate
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.special import HALF_LOG_2PI, softplus
 
 _FAR = 100.0  # on the log scale, where every density here has become a power law
 _PATH_STEP = 0.5
@@ -185,17 +187,41 @@ def _why_improper(model: NormalModel, names: list[str], growing: bool) -> str:
     )
 
 
+def _stretched(scores: Floats) -> tuple[Floats, Floats]:
+    """Return about ``scores`` above 0 and ``-scores**2 / 2`` below, and the log of that map's slope.
+
+    Where an sd may be 0 its logarithm has a long exponential arm, which in the scores is a normal tail.
+    """
+    log_cdf = special.log_ndtr(scores)
+    slope = np.exp(-(scores**2) / 2 - HALF_LOG_2PI - log_cdf) + special.expit(scores)
+    return log_cdf + softplus(scores), np.log(slope)
+
+
 def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) -> tuple[Rule, float]:
     """Sample the sds. A node far out in each upper tail then shows which moments do not exist."""
     from bayesreg.inference.importance import Sampled, importance_sample
 
-    draws = importance_sample(model.log_density, mode, np.random.default_rng(seed), effective_draws)
+    def points(scores: Floats) -> Floats:
+        return mode.point + _stretched(scores)[0]
+
+    def log_density(scores: Floats) -> Floats:
+        offsets, log_slopes = _stretched(scores)
+        return floats(model.log_density(mode.point + offsets) + log_slopes.sum(axis=1))
+
+    origin = np.zeros(len(mode.point))
+    start = Mode(origin, mode.height, mode.covariance * np.exp(-2 * _stretched(origin)[1]))
+    draws = importance_sample(
+        log_density, start, np.random.default_rng(seed), effective_draws, parameters=points
+    )
     far = mode.point + _FAR * np.eye(len(mode.point))
     weights = np.exp(model.log_density(far) - mode.height)
     weights = np.where(np.isinf([scale.upper for scale in model.scales.values()]), weights, 0.0)
     far, weights = far[weights > 1e-120], weights[weights > 1e-120]
     rule = Sampled(
-        np.vstack([draws.points, far]), np.r_[draws.weights, weights], draws.diagnostics, draws.log_integral
+        np.vstack([points(draws.points), far]),
+        np.r_[draws.weights, weights],
+        draws.diagnostics,
+        draws.log_integral,
     )
     rule.edge = np.arange(len(draws), len(rule))
     return rule, rule.log_integral
