@@ -50,6 +50,15 @@ class _Deferred:
         return self._components(rows)
 
 
+def _distance(compact: Mixture, whole: Mixture, unit: Floats) -> float:
+    """Return how many ``unit`` the compact rule's 95% intervals are from the whole grid's."""
+    gaps = []
+    for x in compact.quantile(np.array([[0.025, 0.975]])).T:
+        density = 0.1 if compact.discrete else compact.pdf(x) * unit
+        gaps.append(np.abs(compact.cdf(x) - whole.cdf(x)) / density)
+    return float(np.fmax.reduce(np.ravel(gaps), initial=0))
+
+
 class _Compacted(Marginals):
     """A mixture over the smallest compact rule that agrees with the one before on the hardest rows."""
 
@@ -125,6 +134,8 @@ class _Compacted(Marginals):
             error, before = math.inf if before is None else float(np.abs(now - before).max()), now
             if error < TOLERANCE / 3:
                 break
+        if not self._rule.smooth:  # across a kink or a jump, two compact rules may agree by chance
+            error = max(error, _distance(chosen.take(probes), self._whole.take(probes), unit[:, 0]))
         if error > TOLERANCE:
             if self._rule.resolves_groups:
                 return self._whole, self._whole

@@ -26,6 +26,7 @@ _FIRST_STEP = 0.5
 _DEPTH = 25.0  # a tail is spent once its share of the variance has a logarithm this far below 0
 _REACH_IN_LOGS = 120.0
 _REACH_IN_WIDTHS = 1e12
+_SMOOTH_GAIN = 12.0  # halving the step gains 2 at a jump, about 4 at a kink, and far more if there is neither
 _LEAST_ERROR = 1e-5  # the other steps, such as solving for quantiles, are held to this
 
 
@@ -47,8 +48,9 @@ class Grid(Rule):
         values: Floats,
         errors: tuple[float, float],
         funnel: Funnel | None,
+        smooth: bool,
     ) -> None:
-        self.log_density, self.axes, self.funnel = log_density, axes, funnel
+        self.log_density, self.axes, self.funnel, self.smooth = log_density, axes, funnel, smooth
         self.resolves_groups = funnel is None or not funnel.locates
         log_mass = values + _log_spacing(axes)
         weights, self.log_integral = normalise(log_mass)
@@ -151,7 +153,7 @@ def integrate(
         if not scale.linear and abs(u) > 2 * _REACH_IN_LOGS:  # the search for a mode ran away
             raise _divergence(name, scale.upper if u > 0 else scale.lower, remedy)
     axes = _place(log_density, modes, list(scales.values()))
-    values = _evaluate(log_density, axes)
+    values, before_halving = _evaluate(log_density, axes), np.full(len(axes), np.inf)
     while True:
         log_mass = values + _log_spacing(axes)
         mass, log_total = normalise(log_mass)
@@ -159,13 +161,17 @@ def integrate(
         if proposal == axes:
             _refuse_divergence(mass, axes, list(scales), remedy)
             errors = floats([_errors(mass, axes, index) for index in range(len(axes))])
-            proposal = [
-                axis.halved() if error > TOLERANCE / 4 else axis
-                for axis, error in zip(axes, errors[:, 0], strict=True)
-            ]
+            rough = errors[:, 0] * _SMOOTH_GAIN > before_halving
+            # Without exponential convergence, a rule is about as far from the answer as from the coarser one.
+            padded = np.maximum(errors[:, :2], rough[:, None] * errors[:, 2:] / 2)
+            coarse = padded[:, 0] > TOLERANCE / 4
+            before_halving = np.where(coarse, errors[:, 0], before_halving)
+            proposal = [axis.halved() if halve else axis for axis, halve in zip(axes, coarse, strict=True)]
             if proposal == axes or math.prod(map(len, proposal)) > MOST_NODES:
-                error, evidence_error = errors.sum(axis=0)
-                return Grid(log_density, axes, values, (float(error), float(evidence_error)), funnel)
+                error, evidence_error = padded.sum(axis=0).tolist()
+                # On a coarse axis, a smooth density may gain little from one halving too.
+                smooth = not np.any(rough & (floats([axis.step for axis in axes]) <= _FIRST_STEP / 8))
+                return Grid(log_density, axes, values, (error, evidence_error), funnel, smooth)
         axes, values = proposal, _evaluate(log_density, proposal, axes, values)
 
 
@@ -278,8 +284,8 @@ def _divergence(name: str, bound: float, remedy: str) -> ImproperError:
     )
 
 
-def _errors(mass: Floats, axes: list[Axis], index: int) -> tuple[float, float]:
-    """Estimate the error that one axis's step leaves, in posterior sds and in the log integral."""
+def _errors(mass: Floats, axes: list[Axis], index: int) -> Floats:
+    """Estimate an axis's error in posterior sds and in the log integral; add the two rules' disagreement."""
     margin, position = _margin(mass, index), np.arange(mass.shape[index], dtype=np.float64)
     # The coarse rule doubles every other weight, so it differs from the fine one by an alternating sum.
     signs = 1 - 2 * (position % 2)
@@ -294,4 +300,4 @@ def _errors(mass: Floats, axes: list[Axis], index: int) -> tuple[float, float]:
     predicted = np.exp(interpolate(np.log(margin[::2]), position[: len(between)] + 0.5))
     misfit = np.max(np.abs(predicted - between) / (between + 1e-3 * margin.max()))
     # Halving the step divides that misfit by 256, and squares the disagreement; both claims are padded.
-    return float(max(disagreement / 10, misfit / 40)), float(max(total, disagreement / 10) / 3)
+    return floats([max(disagreement / 10, misfit / 40), max(total, disagreement / 10) / 3, disagreement])

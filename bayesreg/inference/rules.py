@@ -17,6 +17,8 @@ class Rule:
 
     #: Whether each node may stand for its whole cell when groups are mixed over the rule.
     resolves_groups = True
+    #: Whether the density is smooth, so that two compact rules which agree are both right.
+    smooth = True
 
     def __init__(
         self,

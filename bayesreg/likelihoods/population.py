@@ -112,6 +112,11 @@ class Population:
             ), log_total
         remedy = "Use a proper hyperprior, such as the default."
         best, *rivals = self.modes(self.log_posterior, tolerance=0.3)
+        if not (best.height > -math.inf or isinstance(self.hyperprior, MeanSpread)):
+            raise ImproperError(
+                "The hyperprior has no density at any (a, b) that was tried. It must give a log density, "
+                "and to confine a and b to a narrow range, use priors.Discrete."
+            )
         modes = [self._on_neck(best), *rivals]
         grid = integrate(self.log_posterior, modes, self.pair.scales, funnel=self._funnel, remedy=remedy)
         return grid, grid.log_integral
