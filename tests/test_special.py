@@ -12,7 +12,9 @@ from bayesreg.likelihoods.condense import condense, tally
 from bayesreg.posteriors import counts, families
 from bayesreg.posteriors.mixture import Mixture
 from bayesreg_kernels import special
-from bayesreg_kernels.marginal import log_multichoose_sums
+from bayesreg_kernels.logistic import chances
+from bayesreg_kernels.marginal import log_exposure_sums, log_multichoose_sums
+from bayesreg_kernels.normal_mixtures import _cdf_and_density
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 POSITIVE = np.r_[np.geomspace(1e-300, 1e300, 201), np.linspace(0.05, 20, 201)]
@@ -53,6 +55,34 @@ def test_stirling_error_in_kernels_and_in_numpy():
     x = POSITIVE[POSITIVE < 1e20]
     for values in (compiled(special.stirling_error, x), special.stirling_error(x)):
         np.testing.assert_allclose(values, exact(stirling_error, x), rtol=2e-15, atol=2e-14)
+
+
+def test_the_normal_distribution_in_kernels():
+    z = np.linspace(-40, 40, 801)
+    cdf, density = np.transpose(njit(lambda values: [_cdf_and_density(value) for value in values])(z))
+    np.testing.assert_allclose(cdf, exact(mp.ncdf, z), rtol=0, atol=1e-14)
+    np.testing.assert_allclose(density, exact(mp.npdf, z), rtol=1e-13, atol=1e-30)
+
+
+def test_the_logistic_function():
+    x = np.r_[np.linspace(-700, 700, 301), np.linspace(-3, 3, 61)]
+    np.testing.assert_allclose(chances(x[None])[0], exact(lambda x: 1 / (1 + mp.exp(-x)), x), rtol=1e-15)
+
+
+@pytest.mark.parametrize("count", [0, 1e-3, 1, 7.5, 8, 1e4, 1e13])
+def test_log_poisson(count):
+    mean = np.r_[
+        np.geomspace(1e-100, 1e100, 41), (count + 1) * np.geomspace(0.1, 10, 21), count + count**0.5 + 1
+    ]
+    expected = exact(lambda k, mean: k * mp.log(mean) - mean - mp.loggamma(k + 1), count, mean)
+    np.testing.assert_allclose(special.log_poisson(count, mean), expected, rtol=1e-13, atol=1e-8)
+
+
+def test_log_exposure_sums():
+    shape, rate = (values.ravel() for values in np.meshgrid(*[np.geomspace(1e-20, 1e20, 11)] * 2))
+    expected = exact(lambda a, b: 2 * a * mp.log(b / (b + 3)) + 7 * mp.log(3 / (b + 3)), shape, rate)
+    found = log_exposure_sums(shape, rate, *np.array([[3.0], [2.0], [7.0]]))
+    np.testing.assert_allclose(found, expected, rtol=1e-14)
 
 
 def test_log_multichoose():
