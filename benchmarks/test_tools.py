@@ -50,7 +50,13 @@ def _found(mean=0.0, draws=4_000.0, log_likelihood=None):
 )
 def test_answers_must_agree_within_monte_carlo_error(peer, agrees):
     ours = replace(_found(log_likelihood=-100.0), effective_draws=float("inf"))
-    assert (not disagreements(ours, peer, tolerance=1e-4, in_sds=True)) == agrees
+    assert (not disagreements(ours, peer, tolerance=1e-4, same_prior=True)) == agrees
+
+
+@pytest.mark.parametrize(("mean", "agrees"), [(0.005, True), (0.02, False), (float("nan"), False)])
+def test_fitted_priors_are_compared_in_the_units_of_the_data(mean, agrees):
+    ours, peer = _found(draws=float("inf")), _found(mean, draws=float("inf"))
+    assert (not disagreements(ours, peer, tolerance=0.01, same_prior=False)) == agrees
 
 
 def test_scaling_marks_fast_growth_and_skips_what_is_slow():

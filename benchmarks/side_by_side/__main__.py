@@ -41,7 +41,7 @@ class Comparison:
     def faults(self) -> list[str]:
         if not (self.ours and self.peer):
             return []
-        return disagreements(self.ours, self.peer, self.workload.tolerance, self.workload.in_sds)
+        return disagreements(self.ours, self.peer, self.workload.tolerance, self.workload.same_prior)
 
     def cells(self) -> list[str]:
         workload, ratio, met, answers = self.workload, "", "", "FAILED" * self.failed

@@ -14,16 +14,21 @@ _RELATIVE_ERRORS = {"mean": 1.0, "sd": 1.4, "lower": 2.7, "median": 1.3, "upper"
 _LIKELIHOOD_ROUNDING = 1e-9
 
 
-def disagreements(ours: Measurement, peer: Measurement, tolerance: float, in_sds: bool) -> list[str]:
-    """List the gaps beyond Monte Carlo error plus ``tolerance``, in posterior sds or as it stands."""
+def disagreements(ours: Measurement, peer: Measurement, tolerance: float, same_prior: bool) -> list[str]:
+    """List the gaps beyond Monte Carlo error plus ``tolerance``, in posterior sds.
+
+    Priors fitted on different grids part in the far tails. So unless the two sides have the ``same_prior``,
+    the gap is the root mean square over the rows, in the data's units.
+    """
     noise = _ERRORS_ALLOWED * math.sqrt(1 / ours.effective_draws + 1 / peer.effective_draws)
     found = []
     for name, columns in peer.tables.items():
         table = pd.DataFrame(ours.tables[name])
         for column, values in columns.items():
-            gap = np.abs(table[column] - values) / (table["sd"] if in_sds else 1)
+            gap = np.abs(table[column] - values)
+            gap = gap / table["sd"] if same_prior else np.sqrt(np.mean(gap.to_numpy() ** 2))
             if not (gap <= tolerance + noise * _relative_error(table, column)).all():
-                found.append(f"{name} {column} by {gap.max(skipna=False):.2g}{' sd' * in_sds}")
+                found.append(f"{name} {column} by {np.max(np.asarray(gap)):.2g}{' sd' * same_prior}")
     if peer.log_likelihood is not None:
         shortfall = peer.log_likelihood - ours.log_likelihood
         if not shortfall <= _LIKELIHOOD_ROUNDING * abs(peer.log_likelihood):

@@ -20,8 +20,8 @@ _MILLION = 1_000_000
 class Workload:
     """A comparison. ``goal`` is the least ratio of the peer's time to ours.
 
-    ``data`` takes ``size`` and a generator, or nothing if there is no size. ``tolerance`` is the gap
-    allowed beyond Monte Carlo error: in posterior sds, or unless ``in_sds`` in the units of the data.
+    ``data`` takes ``size`` and a generator, or nothing if there is no size. ``tolerance`` and
+    ``same_prior`` are as in `agreement.disagreements`.
     """
 
     name: str
@@ -34,7 +34,7 @@ class Workload:
     most_bytes: float = np.inf
     may_compile: bool = True
     tolerance: float = 1e-4
-    in_sds: bool = True
+    same_prior: bool = True
 
     def shrunk(self, factor: int) -> "Workload":
         return replace(self, size=self.size and min(self.size, max(self.size // factor, _LEAST_ROWS)))
@@ -116,16 +116,16 @@ def _hierarchies() -> Iterator[Workload]:
 
 
 def _normal_means() -> Iterator[Workload]:
-    for prior, title, package, goal in (
-        ("scale-mixture", "scale mixture (mean, sd, lfsr)", "ashr", 50),
-        ("npmle", "NPMLE (mean, sd)", "mixsqp", 20),
+    for prior, title, package, goal, tolerance in (
+        ("scale-mixture", "scale mixture (mean, sd, lfsr)", "ashr", 50, 0.01),
+        ("npmle", "NPMLE (mean, sd)", "mixsqp", 20, 0.02),
     ):
         peer = Side(
             package, "peers.with_r:normal_means", {"package": package}, "r/bin/Rscript", (), _EITHER, True
         )
         sides = _ours("normal_means", prior=prior), peer
-        # The two sides' candidate components differ. The standard errors are about 1.
-        limits = {"most_bytes": 0.5e9, "tolerance": 0.05, "in_sds": False}
+        # bayesreg has one more sd than ashr, and finer atoms than mixsqp. The standard errors are about 1.
+        limits = {"most_bytes": 0.5e9, "tolerance": tolerance, "same_prior": False}
         title = "Normal means, {:,}, " + title
         yield Workload(f"means-{prior}", title, simulated.sparse_estimates, _MILLION, *sides, goal, **limits)
 
