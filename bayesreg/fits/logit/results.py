@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from bayesreg.data.binary import BinaryReader, BinaryRows, alike, as_trials
 from bayesreg.data.formulas import Encoder, Formula
-from bayesreg.data.frames import as_frame, has_column, optional
-from bayesreg.data.groups import Labels, factorize, key_columns, locate, row_labels
+from bayesreg.data.frames import as_frame, optional
+from bayesreg.data.groups import Labels, factorize, is_labelled, locate, row_labels
 from bayesreg.data.partitions import is_partitioned
-from bayesreg.data.rows import Rows, is_blank
+from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError, ImproperError, check_probability, public, suggestion
 from bayesreg.fits.logit.doses import Line, along, effective_doses, observed_rates, typical
 from bayesreg.fits.logit.margins import marginal_effects
@@ -118,11 +118,10 @@ class LogitResults(Results):
         """Number each row's group. Unseen labels follow the known ones, and absent labels share a number."""
         known, key = self._layout.labels, self._layout.reader.group
         codes = locate(known, rows, key).astype(np.intp)
-        unseen, names = codes < 0, key_columns(key)
+        unseen = codes < 0
         codes[unseen] = len(known)
-        if unseen.any() and all(has_column(rows.frame, name) for name in names):
-            unseen &= ~np.any([is_blank(rows.column(name)) for name in names], axis=0)
-            codes[unseen] += 1 + factorize(row_labels(rows, key)[unseen])[0]
+        if unseen.any() and (labelled := unseen & is_labelled(rows, key)).any():
+            codes[labelled] += 1 + factorize(row_labels(rows, key)[labelled])[0]
         return codes
 
     def _chances(self, rows: Rows) -> Table:
