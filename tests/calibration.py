@@ -17,7 +17,8 @@ FALSE_ALARM = 0.01
 
 def uniformity(ranks):
     """Return a p-value from three exact tests: for a shift, a wrong width, and any other shape."""
-    scores, count = special.ndtri(ranks), len(ranks)
+    # A true value beyond all of a sampler's draws has a rank of 0 or 1, which is no proof of an error.
+    scores, count = special.ndtri(np.clip(ranks, 1e-4, 1 - 1e-4)), len(ranks)
     shift = 2 * special.ndtr(-abs(scores.sum()) / np.sqrt(count))
     width = 2 * min(special.chdtr(count, scores @ scores), special.chdtrc(count, scores @ scores))
     return min(1.0, 3 * np.nan_to_num([shift, width, stats.kstest(ranks, "uniform").pvalue]).min())

@@ -202,6 +202,15 @@ def test_a_smooth_density_is_not_taken_for_a_rough_one(y):
         assert groups.cdf(groups.quantile(0.975)).to_numpy() == pytest.approx(0.975, abs=1e-5)
 
 
+@pytest.mark.parametrize("y", [[0, 0, 0, 0, 1], [0, 0, 0, 1, 0]])
+def test_upper_quantiles_after_one_event(y):
+    data = pd.DataFrame({"y": y, "n": [4, 1, 9, 25, 60]})
+    results = count_model("binomial").fit(data)
+    for table in (results.groups, results.new_group):
+        x = table.quantile(0.995)
+        assert (abs(table.cdf(x) - 0.995) / table.pdf(x) < 5e-5 * table.bse).all()
+
+
 def test_a_truncated_hyperprior_warns():
     def truncated(a, b):
         return np.where((a < 5) & (b < 20), 0, -np.inf)
