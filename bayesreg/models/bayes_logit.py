@@ -25,6 +25,8 @@ from bayesreg.likelihoods.logit import Logit, MixedLogit
 from bayesreg.results.estimator import Estimator, Options
 
 _COEFFICIENT_PRIORS = (priors.Flat, priors.Normal, priors.StudentT, priors.UnitFree)
+#: With more, rounding in the integrals over the intercepts keeps every route from settling.
+MOST_GROUPED_TRIALS = 1e11
 
 
 @dataclass(frozen=True)
@@ -173,6 +175,11 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
                 raise ImproperError(f"The prior on {name} is {reason}. Without data, give a proper one.")
 
     def _check_groups(self, density: MixedLogit) -> None:
+        if (trials := density.intercepts.totals()[1].sum()) > MOST_GROUPED_TRIALS:
+            raise DataError(
+                f"Column {self.trials!r} sums to {trials:.3g}, and with group= the limit is "
+                f"{MOST_GROUPED_TRIALS:g} trials. With so many, use HierNormal on the groups' log odds."
+            )
         if density.scale is None:
             return
         if "tau" in density.covariates.names:
