@@ -353,3 +353,9 @@ results = br.HierNormal("y ~ x", se="se", group="g", tau=1).fit(data)
 print(results.summary(), results.groups.summary_frame())
 """
     assert "I-squared" in subprocess.check_output([sys.executable, "-c", script], text=True)
+
+
+def test_rows_that_contradict_their_errors_are_refused():
+    data = {"y": [0, 1e9, 2, 3], "study": list("aabc")}
+    with pytest.raises(br.DataError, match="known error"):
+        br.HierNormal("y", se=1, group="study").fit(data)

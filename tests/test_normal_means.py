@@ -187,3 +187,10 @@ def test_the_prior_object():
     assert prior.widened(3).to_scipy().std() == approx(3)
     with pytest.raises(ValueError, match="positive weights"):
         priors.NormalMixture(weights=[1, 0], means=[0, 0], sds=[1, 1])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_scale_mixture_does_not_trade_its_nulls_for_narrow_normals(seed):
+    """Four effects in five are 0. Plain maximum likelihood can put no weight there at all."""
+    weights, _, sds = fit("scale-mixture", *sparse_effects(10_000, seed)).prior
+    assert weights @ (sds == 0) == approx(0.8, abs=0.12)

@@ -211,8 +211,8 @@ class MixturePriorResults(EmpiricalBayesResults):
                 "independent with the given sds."
             )
             notes.append(
-                "The parameters have rough, large-sample (Wald) intervals. No other weights on the candidate "
-                f"components raise the log likelihood by more than {max(self._fitted.gap, 1e-9):.0e}."
+                "The parameters have rough, large-sample (Wald) intervals. The search for the weights is "
+                f"within {max(self._fitted.gap, 1e-9):.0e} of its optimum, in log likelihood."
             )
         if has_slopes(self._statistics):
             notes.append(

@@ -6,6 +6,7 @@ Each is a mixture of normals: an array of the components' weights, means and sds
 import itertools
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from bayesreg_kernels.normal_means import densities
 
 #: The most candidate atoms of the nonparametric prior, and the most sds of a scale mixture.
 MOST_ATOMS, MOST_SCALES = 600, 100
+IMAGINED_NULLS = 9.0
 _FIRST_ATOMS = 100
 _FINEST = 4  # at best, 2**4 lattice points to a standard error
 _AFFORDABLE_CELLS = 250_000_000
@@ -43,10 +45,17 @@ def _scales(sample: Sample) -> Floats:
 
 
 def scale_mixture(sample: Sample) -> Fitted:
-    """Fit a point mass at 0 and zero-mean normals on a grid of sds (Stephens 2017)."""
-    # The grid also has the point-normal's sd, so that the wider family does not fit worse.
-    sds = np.unique(np.r_[0, _scales(sample), point_normal(sample.binned).prior[2]])
-    return _with_best_weights(sample, np.zeros(len(sds)), sds)
+    """Fit a point mass at 0 and zero-mean normals on a grid of sds (Stephens 2017).
+
+    The likelihood hardly tells the point mass from narrow normals, yet false sign rates turn on it. So,
+    as in that paper, a few imagined nulls settle the matter on the cautious side.
+    """
+    simple = point_normal(sample.binned)
+    sds = np.unique(np.r_[0, _scales(sample), simple.prior[2]])
+    prior, penalised, gap = _with_best_weights(replace(sample, nulls=IMAGINED_NULLS), np.zeros(len(sds)), sds)
+    fitted = Fitted(prior, penalised - IMAGINED_NULLS * math.log(prior[0, 0]), gap)
+    # The family includes the point-normal, so it must not fit worse.
+    return max(fitted, fit(sample, simple.prior), key=lambda found: found.log_likelihood)
 
 
 def npmle(sample: Sample) -> Fitted:

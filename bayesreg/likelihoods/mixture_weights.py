@@ -28,16 +28,20 @@ _DAMPING = 1e-12  # neighbouring components are all but collinear
 
 @dataclass(frozen=True)
 class Sample:
-    """Estimates ``y`` with positive, finite ``variance``, each of which counts ``times`` times."""
+    """Estimates ``y`` with positive, finite ``variance``, each of which counts ``times`` times.
+
+    ``nulls`` more effects are imagined to be exactly 0, which adds nulls * log(pi0) to the log likelihood.
+    """
 
     y: Floats
     variance: Floats
     times: Floats
+    nulls: float = 0.0
 
     @cached_property
     def size(self) -> float:
         """The number of estimates."""
-        return float(self.times.sum())
+        return float(self.times.sum()) + self.nulls
 
     @cached_property
     def binned(self) -> "Sample":
@@ -53,7 +57,7 @@ class Sample:
             cells = cells * count + values.astype(np.intp)
         times, y, variance = (np.bincount(cells, column) for column in (None, self.y, self.variance))
         (used,) = np.nonzero(times)
-        return Sample(y[used] / times[used], variance[used] / times[used], floats(times[used]))
+        return Sample(y[used] / times[used], variance[used] / times[used], floats(times[used]), self.nulls)
 
     def take(self, rows: Ints) -> "Sample":
         """Return some of the estimates."""
@@ -67,7 +71,10 @@ class Sample:
             rows = ((self.y[at], self.variance[at], self.times[at]) for at in parts[job])
             return floats(sum(work(*densities(y, v, means, sds), times) for y, v, times in rows))
 
-        return floats(sum(in_threads(add_up, blocks(len(parts), max(len(parts) // _JOBS + 1, 4)))))
+        sums = in_threads(add_up, blocks(len(parts), max(len(parts) // _JOBS + 1, 4)))
+        if self.nulls:
+            sums.append(work(np.where(sds > 0, 1e-50, 1.0)[:, None], np.zeros(1), floats([self.nulls])))
+        return floats(sum(sums))
 
     def information(self, prior: Floats) -> Floats:
         """Return minus the Hessian of the log likelihood in the weights."""

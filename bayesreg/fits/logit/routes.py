@@ -131,8 +131,7 @@ class _Parameters(Functions):
         if (
             not exact
             or kind != "difference"
-            or (self.posterior.powers is not None
-            and (self.posterior.powers <= 2).any())
+            or (self.posterior.powers is not None and (self.posterior.powers <= 2).any())
         ):
             return None
         return self.posterior.combinations(matrix[[first]] - matrix[second])

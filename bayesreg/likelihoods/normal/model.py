@@ -9,7 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from scipy import special
 
-from bayesreg.errors import ImproperError
+from bayesreg.errors import DataError, ImproperError
 from bayesreg.likelihoods.normal.tree import Readings, Tree
 from bayesreg.likelihoods.normal.triangles import combine
 from bayesreg.posteriors.scales import Scale
@@ -22,6 +22,7 @@ Sd: TypeAlias = float | Univariate
 CoefficientPrior: TypeAlias = Flat | Normal | StudentT
 
 _MOST_KEPT = 2**23
+_MOST_DISTANCE = 1e6
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,15 @@ def is_proper(prior: Sd) -> bool:
     return type(prior) not in (Flat, Reciprocal)
 
 
+def _refuse_contradiction(distance: float) -> None:
+    """Refuse rows so far from their groups' means that rounding would hide how the likelihood varies."""
+    if distance > _MOST_DISTANCE:
+        raise DataError(
+            f"Rows of one group differ by up to {distance:.1g} times their known error, so they cannot be "
+            "measuring one value. Check the unit of se, variance or sigma, or use nested_in for group."
+        )
+
+
 class NormalModel:
     """A `Tree` with priors. Its coordinates are the unknown sds, each mapped to the whole line.
 
@@ -87,6 +97,8 @@ class NormalModel:
         self, tree: Tree, coefficients: Mapping[str, CoefficientPrior], sigma: Sd, taus: Mapping[str, Sd]
     ) -> None:
         self.tree, self.coefficients, self.sigma, self.taus = tree, coefficients, sigma, taus
+        if isinstance(sigma, float) and any(isinstance(tau, Univariate) for tau in taus.values()):
+            _refuse_contradiction(abs(tree.within[-1, -1]) / sigma)
         proper = {name: prior for name, prior in coefficients.items() if not isinstance(prior, Flat)}
         self._proper = np.flatnonzero([name in proper for name in coefficients])
         self._prior_means = floats([prior.mean for prior in proper.values()])

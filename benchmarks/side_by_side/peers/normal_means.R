@@ -6,7 +6,7 @@ fits <- list(
   # Normal components and no penalty on the null's weight: the model that bayesreg fits.
   ashr = function(y, se) {
     wanted <- c("loglik", "PosteriorMean", "PosteriorSD", "lfsr")
-    fit <- ashr::ash(y, se, mixcompdist = "normal", prior = "uniform", outputlevel = wanted)
+    fit <- ashr::ash(y, se, mixcompdist = "normal", outputlevel = wanted)
     c(fit$loglik, fit$result$PosteriorMean, fit$result$PosteriorSD, fit$result$lfsr)
   },
   mixsqp = function(y, se) {
