@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from calibration import calibrate
 
-from bayesreg.likelihoods.gamma_poisson import GammaPoisson
+from bayesreg.likelihoods.counts.gamma_poisson import GammaPoisson
 
 SLOW_ROUTES = {"quadrature", "importance sampling", "HMC"}
 

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
 from bayesreg import max_threads, priors
-from bayesreg.likelihoods.flexible_priors import FAMILIES
-from bayesreg.likelihoods.mixture_weights import Sample, fit_weights, tolerance
+from bayesreg.likelihoods.means.flexible_priors import FAMILIES
+from bayesreg.likelihoods.means.mixture_weights import Sample, fit_weights, tolerance
 from bayesreg.posteriors.normal_means import Convolved, Means
 from bayesreg_kernels.threads import numerical
 

@@ -15,8 +15,8 @@ from bayesreg.data.kept import KeptRows
 from bayesreg.data.partitions import in_block, is_dask, is_partitioned, reduce_table, select
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.errors import DataError, suggestion
-from bayesreg.likelihoods.logistic import Trials
-from bayesreg.likelihoods.pair import log_coefficient
+from bayesreg.likelihoods.counts.pair import log_coefficient
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.data.groups import GroupSums, Key, Labels, check_spelling, factorize, key_columns
 from bayesreg.data.rows import LEAST_MAGNITUDE, Rows
 from bayesreg.errors import DataError
-from bayesreg.likelihoods.pair import log_coefficient
+from bayesreg.likelihoods.counts.pair import log_coefficient
 from bayesreg_kernels.arrays import Floats, floats
 
 #: The most categories, and the most groups times categories.

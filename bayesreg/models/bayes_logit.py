@@ -18,10 +18,10 @@ from bayesreg.errors import DataError, ImproperError, suggestion
 from bayesreg.fits.logit.results import Layout, LogitResults
 from bayesreg.fits.logit.routes import infer
 from bayesreg.fits.pooling import check_type
-from bayesreg.likelihoods.coefficients import CoefficientPrior, Covariates, LinearPrior
-from bayesreg.likelihoods.intercepts import Intercepts
-from bayesreg.likelihoods.logistic import Blocks, Trials
-from bayesreg.likelihoods.logit import Logit, MixedLogit
+from bayesreg.likelihoods.logit.coefficients import CoefficientPrior, Covariates, LinearPrior
+from bayesreg.likelihoods.logit.density import Logit, MixedLogit
+from bayesreg.likelihoods.logit.intercepts import Intercepts
+from bayesreg.likelihoods.logit.trials import Blocks, Trials
 from bayesreg.results.estimator import Estimator, Options
 
 _COEFFICIENT_PRIORS = (priors.Flat, priors.Normal, priors.StudentT, priors.UnitFree)

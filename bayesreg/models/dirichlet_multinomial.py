@@ -25,8 +25,9 @@ from bayesreg.fits.pooling import (
     reduce_counts,
     resolve_pooling,
 )
-from bayesreg.fits.share_priors import EmpiricalShareResults, FixedShareResults, ShareHierarchyResults
-from bayesreg.fits.shares import ShareModel, ShareResults
+from bayesreg.fits.shares.fixed import FixedShareResults
+from bayesreg.fits.shares.hierarchy import EmpiricalShareResults, ShareHierarchyResults
+from bayesreg.fits.shares.results import ShareModel, ShareResults
 from bayesreg.results.estimator import Options
 
 

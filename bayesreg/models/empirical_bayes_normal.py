@@ -9,10 +9,10 @@ from bayesreg.data.groups import Key
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.data.rows import MOST_MAGNITUDE, Missing
 from bayesreg.errors import ImproperError, check_choice
-from bayesreg.fits.empirical_normal import EmpiricalBayesResults, NormalPriorResults, has_slopes
-from bayesreg.fits.flexible_normal import MixturePriorResults
-from bayesreg.fits.normal import coefficient_names
-from bayesreg.likelihoods.flexible_priors import FAMILIES
+from bayesreg.fits.normal.empirical import EmpiricalBayesResults, NormalPriorResults, has_slopes
+from bayesreg.fits.normal.flexible import MixturePriorResults
+from bayesreg.fits.normal.results import coefficient_names
+from bayesreg.likelihoods.means.flexible_priors import FAMILIES
 from bayesreg.likelihoods.normal.empirical import Estimates
 from bayesreg.likelihoods.normal.model import NormalModel
 from bayesreg.likelihoods.normal.posterior import Posterior

@@ -10,8 +10,8 @@ from bayesreg.data.groups import Key, key_columns
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.data.rows import MOST_MAGNITUDE, Missing
 from bayesreg.errors import ImproperError, suggestion
-from bayesreg.fits.hier_normal import HierNormalResults
-from bayesreg.fits.normal import coefficient_names, level_name
+from bayesreg.fits.normal.hierarchy import HierNormalResults
+from bayesreg.fits.normal.results import coefficient_names, level_name
 from bayesreg.likelihoods.normal.model import CoefficientPrior, NormalModel, Reciprocal, Sd, is_proper
 from bayesreg.likelihoods.normal.posterior import Posterior
 from bayesreg.likelihoods.normal.spreads import Yardsticks, integrate_sds

@@ -11,12 +11,12 @@ from bayesreg import priors
 from bayesreg.data.groups import GroupSums, Key
 from bayesreg.data.rows import Ledger, Rows
 from bayesreg.errors import DataError, ImproperError
-from bayesreg.fits.count_model import CountModel
-from bayesreg.fits.counts import CountResults
-from bayesreg.fits.hierarchy import count_results
+from bayesreg.fits.counts.hierarchy import count_results
+from bayesreg.fits.counts.model import CountModel
+from bayesreg.fits.counts.results import CountResults
 from bayesreg.fits.pooling import Pooling
-from bayesreg.likelihoods.gamma_poisson import GammaPoisson
-from bayesreg.likelihoods.population import Hyperprior
+from bayesreg.likelihoods.counts.gamma_poisson import GammaPoisson
+from bayesreg.likelihoods.counts.population import Hyperprior
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesreg.errors import DataError, check_choice, suggestion
 from bayesreg.fits.logit.routes import Posterior
-from bayesreg.likelihoods.logistic import Trials
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg.posteriors.draws import Draws
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Bools, Floats, floats

@@ -11,8 +11,8 @@ from scipy import special
 from bayesreg.fits.logit.routes import Posterior
 from bayesreg.inference.newton import Laplace
 from bayesreg.inference.planar import Plane
-from bayesreg.likelihoods.logistic import Trials
-from bayesreg.likelihoods.logit import MixedLogit
+from bayesreg.likelihoods.logit.density import MixedLogit
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.blockwise import Blockwise
 from bayesreg.posteriors.counts import Binomial

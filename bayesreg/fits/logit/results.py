@@ -24,9 +24,9 @@ from bayesreg.fits.logit.units import GroupUnits, RowUnits
 from bayesreg.fits.logit.wording import describe
 from bayesreg.inference.joints import Shared
 from bayesreg.inference.newton import Laplace
-from bayesreg.likelihoods.coefficients import CoefficientPrior
-from bayesreg.likelihoods.logistic import Trials
-from bayesreg.likelihoods.logit import MixedLogit
+from bayesreg.likelihoods.logit.coefficients import CoefficientPrior
+from bayesreg.likelihoods.logit.density import MixedLogit
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg.posteriors.views import Repeated
 from bayesreg.priors import Univariate
 from bayesreg.results.estimator import Estimator

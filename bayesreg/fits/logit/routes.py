@@ -12,9 +12,9 @@ from bayesreg.inference.newton import Laplace, laplace_error
 from bayesreg.inference.planar import Plane
 from bayesreg.inference.quadrature import Grid, integrate
 from bayesreg.inference.rules import Rule
-from bayesreg.likelihoods.logistic import Trials
-from bayesreg.likelihoods.logit import Logit, MixedLogit
-from bayesreg.likelihoods.tails import tail_powers
+from bayesreg.likelihoods.logit.density import Logit, MixedLogit
+from bayesreg.likelihoods.logit.tails import tail_powers
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.draws import Draws
 from bayesreg.posteriors.families import Normal

@@ -10,9 +10,9 @@ from bayesreg.fits.logit.routes import Posterior, on_grid
 from bayesreg.inference.held_out import held_out
 from bayesreg.inference.planar import Plane
 from bayesreg.inference.quadrature import Grid
-from bayesreg.likelihoods.logistic import Trials
-from bayesreg.likelihoods.logit import Logit, MixedLogit
-from bayesreg.likelihoods.pair import log_coefficient
+from bayesreg.likelihoods.counts.pair import log_coefficient
+from bayesreg.likelihoods.logit.density import Logit, MixedLogit
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg.posteriors.counts import BetaBinomial, Binomial
 from bayesreg.posteriors.families import Family
 from bayesreg_kernels.arrays import Floats, Ints, floats

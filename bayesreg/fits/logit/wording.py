@@ -9,9 +9,9 @@ from bayesreg.data.binary import BinaryReader
 from bayesreg.fits.logit.routes import Posterior
 from bayesreg.inference.influence import WIDENING, influence_notes
 from bayesreg.inference.newton import Laplace
-from bayesreg.likelihoods.coefficients import CoefficientPrior, LinearPrior
-from bayesreg.likelihoods.logit import Logit, MixedLogit
-from bayesreg.likelihoods.separation import singular
+from bayesreg.likelihoods.logit.coefficients import CoefficientPrior, LinearPrior
+from bayesreg.likelihoods.logit.density import Logit, MixedLogit
+from bayesreg.likelihoods.logit.separation import singular
 from bayesreg.priors import UnitFree, Univariate
 from bayesreg.results.results import Description
 

@@ -9,10 +9,10 @@ import numpy as np
 from bayesreg.errors import ImproperError
 from bayesreg.inference.mode import Mode
 from bayesreg.inference.newton import Derivatives, newton
-from bayesreg.likelihoods.coefficients import Covariates, LinearPrior
-from bayesreg.likelihoods.intercepts import Intercepts
-from bayesreg.likelihoods.logistic import Blocks, Trials, summed
-from bayesreg.likelihoods.separation import fewest_terms, separating, singular
+from bayesreg.likelihoods.logit.coefficients import Covariates, LinearPrior
+from bayesreg.likelihoods.logit.intercepts import Intercepts
+from bayesreg.likelihoods.logit.separation import fewest_terms, separating, singular
+from bayesreg.likelihoods.logit.trials import Blocks, Trials, summed
 from bayesreg.posteriors.scales import Scale
 from bayesreg.priors import Flat, Univariate
 from bayesreg_kernels.arrays import Bools, Floats, floats

@@ -11,11 +11,11 @@ from bayesreg.inference.hmc import sample_posterior
 from bayesreg.inference.importance import Sampled
 from bayesreg.inference.mode import Mode, find_mode
 from bayesreg.inference.quadrature import Grid
-from bayesreg.likelihoods import dirichlet
-from bayesreg.likelihoods.beta_binomial import BetaBinomial
 from bayesreg.likelihoods.condense import condense
-from bayesreg.likelihoods.population import LEAST_GAIN, Population
-from bayesreg.likelihoods.shares import others
+from bayesreg.likelihoods.counts import dirichlet
+from bayesreg.likelihoods.counts.beta_binomial import BetaBinomial
+from bayesreg.likelihoods.counts.population import LEAST_GAIN, Population
+from bayesreg.likelihoods.counts.shares import others
 from bayesreg.priors import Beta as BetaPrior
 from bayesreg.priors import MeanSpread, Univariate
 from bayesreg_kernels.arrays import Floats, floats

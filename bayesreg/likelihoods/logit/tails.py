@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from bayesreg.errors import ImproperError
-from bayesreg.likelihoods.logistic import Trials
-from bayesreg.likelihoods.logit import Logit, MixedLogit
+from bayesreg.likelihoods.logit.density import Logit, MixedLogit
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg.priors import Flat, HalfCauchy, StudentT
 from bayesreg_kernels.arrays import Floats, floats
 

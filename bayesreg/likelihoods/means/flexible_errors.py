@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from bayesreg.likelihoods.mixture_weights import Sample
+from bayesreg.likelihoods.means.mixture_weights import Sample
 from bayesreg.posteriors.clipped import error_of_root
 from bayesreg.posteriors.gaussian import Gaussian
 from bayesreg_kernels.arrays import Floats, floats

@@ -12,13 +12,13 @@ from bayesreg.data.frames import as_frame, optional
 from bayesreg.data.groups import GroupSums, Labels, assign_groups, check_spelling, distinct_rows
 from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError, public
-from bayesreg.fits.count_model import CountModel
+from bayesreg.fits.counts.model import CountModel
 from bayesreg.fits.pooling import COLLAPSED, group_table
 from bayesreg.inference.joints import Independent, NewCounts, Shared
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
 from bayesreg.inference.shrinkage import population_share
-from bayesreg.likelihoods.pair import Conjugates, Pair
+from bayesreg.likelihoods.counts.pair import Conjugates, Pair
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.families import Family, Gamma
 from bayesreg.posteriors.mixture import Mixture

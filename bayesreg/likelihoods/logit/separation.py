@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from bayesreg.likelihoods.coefficients import Covariates
-from bayesreg.likelihoods.logistic import Blocks, Trials
+from bayesreg.likelihoods.logit.coefficients import Covariates
+from bayesreg.likelihoods.logit.trials import Blocks, Trials
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks
 

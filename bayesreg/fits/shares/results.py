@@ -19,8 +19,8 @@ from bayesreg.inference.joints import Shared
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
 from bayesreg.inference.shrinkage import population_share
-from bayesreg.likelihoods.pair import log_coefficient
-from bayesreg.likelihoods.shares import Cells, Concentration, Multinomials, Shares, others
+from bayesreg.likelihoods.counts.pair import log_coefficient
+from bayesreg.likelihoods.counts.shares import Cells, Concentration, Multinomials, Shares, others
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.counts import BetaBinomial, Binomial, log_dirichlet_multinomial
 from bayesreg.posteriors.families import Family

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.errors import ImproperError, public
-from bayesreg.fits.normal import NormalResults
+from bayesreg.fits.normal.results import NormalResults
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out_of_maximum
 from bayesreg.inference.mode import Mode

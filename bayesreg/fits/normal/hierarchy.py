@@ -9,7 +9,7 @@ import numpy as np
 from bayesreg.data.groups import key_columns
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.errors import ImproperError
-from bayesreg.fits.normal import NormalResults
+from bayesreg.fits.normal.results import NormalResults
 from bayesreg.inference.influence import WIDENING, influence_notes
 from bayesreg.likelihoods.normal.model import Sd, is_proper
 from bayesreg.likelihoods.normal.posterior import Posterior

@@ -11,12 +11,12 @@ from scipy import linalg
 from bayesreg.data.groups import Labels
 from bayesreg.data.measurements import Columns, Measurements
 from bayesreg.errors import DataError, ImproperError, public
-from bayesreg.fits.empirical_normal import FEW_UNITS, PLUG_IN, EmpiricalBayesResults, has_slopes
+from bayesreg.fits.normal.empirical import FEW_UNITS, PLUG_IN, EmpiricalBayesResults, has_slopes
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.rules import Rule
-from bayesreg.likelihoods import flexible_priors
-from bayesreg.likelihoods.flexible_errors import optimism, summaries
-from bayesreg.likelihoods.mixture_weights import Sample, tolerance
+from bayesreg.likelihoods.means import flexible_priors
+from bayesreg.likelihoods.means.flexible_errors import optimism, summaries
+from bayesreg.likelihoods.means.mixture_weights import Sample, tolerance
 from bayesreg.likelihoods.normal.empirical import Estimates
 from bayesreg.likelihoods.normal.posterior import Targets
 from bayesreg.posteriors.base import Joint

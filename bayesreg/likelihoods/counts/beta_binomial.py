@@ -10,8 +10,8 @@ from scipy import special
 from bayesreg import priors
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.mode import LogDensity
-from bayesreg.likelihoods import dirichlet
-from bayesreg.likelihoods.pair import Pair, log_coefficient
+from bayesreg.likelihoods.counts import dirichlet
+from bayesreg.likelihoods.counts.pair import Pair, log_coefficient
 from bayesreg.posteriors import counts
 from bayesreg.posteriors.families import Beta
 from bayesreg.posteriors.scales import LOGIT

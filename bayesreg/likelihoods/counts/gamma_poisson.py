@@ -9,7 +9,7 @@ from bayesreg import priors
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.mode import LogDensity
 from bayesreg.likelihoods.condense import condense, tally
-from bayesreg.likelihoods.pair import Pair, log_factorial, without_cancellation
+from bayesreg.likelihoods.counts.pair import Pair, log_factorial, without_cancellation
 from bayesreg.posteriors.counts import NegativeBinomial, Poisson
 from bayesreg.posteriors.families import Gamma
 from bayesreg.posteriors.scales import LOG

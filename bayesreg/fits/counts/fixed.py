@@ -9,14 +9,14 @@ import pandas as pd
 
 from bayesreg.data.groups import GroupSums, distinct_rows, listed
 from bayesreg.errors import ImproperError, public
-from bayesreg.fits.count_model import CountModel
-from bayesreg.fits.counts import CountResults, Groups
+from bayesreg.fits.counts.model import CountModel
+from bayesreg.fits.counts.results import CountResults, Groups
 from bayesreg.fits.pooling import ON_BOUNDARY
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.influence import WIDENING, shift_notes
 from bayesreg.inference.joints import Unconditional
 from bayesreg.inference.rules import Rule
-from bayesreg.likelihoods.pair import Pair
+from bayesreg.likelihoods.counts.pair import Pair
 from bayesreg.posteriors.families import Family, Normal
 from bayesreg.posteriors.mixture import Mixture
 from bayesreg.results.estimator import Options

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.likelihoods.mixture_weights import Sample, evaluate, fit_weights
+from bayesreg.likelihoods.means.mixture_weights import Sample, evaluate, fit_weights
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.normal_means import densities
 

@@ -9,17 +9,17 @@ import pandas as pd
 from bayesreg.data.groups import GroupSums, distinct_rows
 from bayesreg.errors import ImproperError, public
 from bayesreg.fits import pooling
-from bayesreg.fits.count_model import CountModel
-from bayesreg.fits.counts import CountResults, Groups
-from bayesreg.fits.fixed_prior import FixedPriorResults, fixed_rule, pooled_outcomes
+from bayesreg.fits.counts.fixed import FixedPriorResults, fixed_rule, pooled_outcomes
+from bayesreg.fits.counts.model import CountModel
+from bayesreg.fits.counts.results import CountResults, Groups
 from bayesreg.inference.held_out import held_out, held_out_of_maximum
 from bayesreg.inference.influence import influence_notes
 from bayesreg.inference.joints import Functions
 from bayesreg.inference.mode import Mode
 from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
-from bayesreg.likelihoods.pair import Pair
-from bayesreg.likelihoods.population import Population
+from bayesreg.likelihoods.counts.pair import Pair
+from bayesreg.likelihoods.counts.population import Population
 from bayesreg.posteriors.atoms import Atoms
 from bayesreg.posteriors.base import Marginals
 from bayesreg.posteriors.gaussian import Gaussian, GaussianOnScales

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.likelihoods.condense import tally
-from bayesreg.likelihoods.pair import without_cancellation
+from bayesreg.likelihoods.counts.pair import without_cancellation
 from bayesreg.posteriors.counts import log_dirichlet_multinomial
 from bayesreg.priors import Univariate
 from bayesreg_kernels.arrays import Floats, floats

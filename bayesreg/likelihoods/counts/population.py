@@ -14,7 +14,7 @@ from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.mode import LogDensity, Mode, find_modes
 from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule, normalise
-from bayesreg.likelihoods.pair import Pair
+from bayesreg.likelihoods.counts.pair import Pair
 from bayesreg.priors import Discrete, MeanSpread
 from bayesreg_kernels.arrays import Floats, floats
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bayesreg.errors import DataError
 from bayesreg.inference.newton import Derivatives
-from bayesreg.likelihoods.logistic import Blocks, Trials
+from bayesreg.likelihoods.logit.trials import Blocks, Trials
 from bayesreg.priors import Flat, Normal, StudentT, UnitFree
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads

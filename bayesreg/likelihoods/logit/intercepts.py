@@ -14,7 +14,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from bayesreg.likelihoods.logistic import Trials
+from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.intercepts import MOST_LOG_ODDS, average_chances, log_normalisers, success_moments
 from bayesreg_kernels.logistic import chances

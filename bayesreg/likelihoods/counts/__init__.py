@@ -1,0 +1,1 @@
+"""Conjugate models of counts: rates, proportions and shares."""

@@ -1,0 +1,1 @@
+"""Normal means under flexible priors."""
