@@ -12,6 +12,7 @@ columns, points = rng.standard_normal((20, ROWS)), rng.normal(0, 0.3, (POINTS, 2
 ones, outcomes = np.ones(ROWS), rng.integers(2, size=ROWS).astype(float)
 logit = columns, np.empty(0), outcomes, ones, np.zeros(20)
 binomial = columns, np.empty(0), 3 * outcomes, 5 * ones, np.zeros(20)
+tiles, scores = rng.standard_normal((9, 20, 224), np.float32), points.astype(np.float32)
 
 odds, starts = np.exp(columns.T @ points.T), np.arange(GROUPS + 1) * (ROWS // GROUPS)
 intercepts = rng.normal(0, 0.5, (NODES, GROUPS, POINTS))
@@ -33,9 +34,10 @@ CASES = {
     "intercepts.log_normalisers": (odds, ones, starts, intercepts, 40),
     "intercepts.success_moments": (odds, ones, starts, intercepts[0]),
     "intercepts.average_chances": (odds, starts, intercepts, np.full(intercepts.shape, 1 / NODES)),
-    "logistic.log_likelihoods": (*logit, points, 0, ROWS, True, False),
-    "logistic.log_likelihoods-slopes": (*logit, points, 0, ROWS, True, True),
-    "logistic.log_likelihoods-binomial": (*binomial, points, 0, ROWS, False, False),
+    "logistic.log_likelihoods": (*binomial, points, 0, ROWS, False),
+    "logistic.log_likelihoods-slopes": (*binomial, points, 0, ROWS, True),
+    "logistic_draws.signed_log_likelihoods": (tiles, scores, False),
+    "logistic_draws.signed_log_likelihoods-slopes": (tiles, scores, True),
     "logistic.derivatives": (*logit, points[0], 0, ROWS),
     "logistic.chances": (np.log(odds),),
     "marginal.log_multichoose_sums": (shapes, counts, ones),

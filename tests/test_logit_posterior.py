@@ -15,6 +15,7 @@ from scipy import integrate, special, stats
 import bayesreg as br
 from bayesreg import priors
 from bayesreg.inference.hmc import hmc_sample
+from bayesreg.likelihoods.logit.whitened import Whitened
 
 ASSAY = br.datasets.bioassay()
 SEPARATED = ASSAY.assign(deaths=[0, 0, 5, 5])
@@ -330,3 +331,23 @@ def test_five_hundred_coefficients():
     sd = np.sqrt(special.polygamma(1, a) + special.polygamma(1, b))
     assert (np.abs(results.params - special.digamma(a) + special.digamma(b)) < 0.07 * sd).all()
     assert results.bse.to_numpy() == pytest.approx(sd, rel=0.06)
+
+
+@pytest.mark.parametrize(("rows", "size"), [(7, 3), (450, 30), (60_000, 8)])
+def test_the_samplers_quick_density_is_the_exact_one(rows, size):
+    rng = np.random.default_rng(rows)
+    x = (
+        rng.normal(size=(rows, size))
+        @ (np.ones((size, size)) + 1e-3 * np.eye(size))
+        * np.geomspace(1e-20, 1e20, size)
+    )
+    data = pd.DataFrame(x).add_prefix("x").assign(y=rng.random(rows) < 0.2, known=rng.normal(size=rows))
+    formula = "y ~ offset(known) + " + " + ".join(data.columns[:size])
+    exact = br.BayesLogit(formula).fit(data, method="laplace")._posterior.density
+    quick, root = Whitened.of(exact), np.linalg.cholesky(exact.mode.covariance)
+    assert quick is not exact
+    points = exact.mode.point + 2 * rng.normal(size=(70, size + 1)) @ root.T
+    (values, slopes), (true_values, true_slopes) = quick.gradient(points), exact.gradient(points)
+    np.testing.assert_allclose(values, true_values, rtol=0, atol=2e-5 + 6e-6 * rows**0.5)
+    np.testing.assert_allclose(quick.log_density(points), true_values, rtol=0, atol=2e-5 + 6e-6 * rows**0.5)
+    np.testing.assert_allclose(slopes @ root, true_slopes @ root, rtol=0, atol=1e-4)

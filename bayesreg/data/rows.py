@@ -85,7 +85,9 @@ class Rows:
 
     def column(self, name: Hashable) -> "pd.Series[Any]":
         """Return a column as the user holds it, for the rows kept."""
-        return self._columns[name] if name in self._columns else column(self.frame, name)
+        if name not in self._columns:
+            self._columns[name] = column(self.frame, name)
+        return self._columns[name]
 
     def add_column(self, name: Hashable, values: "pd.Series[Any]") -> None:
         """Let ``values``, computed for the rows kept, be read and checked like any column."""

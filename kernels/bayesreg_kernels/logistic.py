@@ -8,9 +8,9 @@ import numpy as np
 
 from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.jit import formula, kernel, subroutine
-from bayesreg_kernels.special import exp, log, log1p, where
+from bayesreg_kernels.special import exp, log1p, where
 
-_ROWS = 256  # a product of this many factors of at most 2 cannot overflow
+_ROWS = 256
 _POINTS = 96
 
 
@@ -49,13 +49,9 @@ def log_likelihoods(
     points: Floats,
     start: int,
     stop: int,
-    single: bool,
     with_slopes: bool,
 ) -> tuple[Floats, Floats]:
-    """Return the log likelihood at each point, without binomial coefficients, and its gradient if asked.
-
-    Where every row is a ``single`` trial, the terms 1 + e are multiplied and share one logarithm.
-    """
+    """Return the log likelihood at each point, without binomial coefficients, and its gradient if asked."""
     size = len(columns)
     values, slopes = np.zeros(len(points)), np.zeros((len(points) if with_slopes else 0, size))
     room = np.empty(_ROWS * _POINTS)
@@ -68,26 +64,13 @@ def log_likelihoods(
             log_odds = room[: len(some) * len(y)].reshape(len(some), len(y))
             np.dot(some, block, log_odds)
             for k in range(len(some)):
-                row, total, product = log_odds[k], 0.0, 1.0
-                if single and not with_slopes:
-                    for i in range(len(y)):
-                        x = row[i] + shift[i]
-                        total += _hinge(x, y[i], 1.0)
-                        product *= 1.0 + exp(-abs(x))
-                elif single:
-                    for i in range(len(y)):
-                        x = row[i] + shift[i]
-                        e = exp(-abs(x))
-                        total += _hinge(x, y[i], 1.0)
-                        product *= 1.0 + e
-                        row[i] = _residual(x, e / (1.0 + e), y[i], 1.0)
-                else:
-                    for i in range(len(y)):
-                        x = row[i] + shift[i]
-                        e = exp(-min(abs(x), 100.0))  # smaller terms would slow to subnormal speed
-                        total += _hinge(x, y[i], n[i]) - n[i] * log1p(e)
-                        row[i] = _residual(x, e / (1.0 + e), y[i], n[i])
-                values[begin + k] += total - log(product)
+                row, total = log_odds[k], 0.0
+                for i in range(len(y)):
+                    x = row[i] + shift[i]
+                    e = exp(-min(abs(x), 100.0))  # smaller terms would slow to subnormal speed
+                    total += _hinge(x, y[i], n[i]) - n[i] * log1p(e)
+                    row[i] = _residual(x, e / (1.0 + e), y[i], n[i])
+                values[begin + k] += total
             if with_slopes:
                 part = np.dot(log_odds, block.T)
                 for k in range(len(some)):

@@ -34,6 +34,8 @@ def _bit_cast(source: Any, target: Any) -> Any:
 
 _to_bits = _bit_cast(types.float64, types.int64)
 _from_bits = _bit_cast(types.int64, types.float64)
+_single_to_bits = _bit_cast(types.float32, types.int32)
+_single_from_bits = _bit_cast(types.int32, types.float32)
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
@@ -98,6 +100,19 @@ def _log(x: float) -> float:
 def _log1p(x: float) -> Any:
     rounded = 1.0 + x
     return log(rounded) + (x - (rounded - 1.0)) / rounded
+
+
+@formula
+def exp_single(x: Any) -> Any:
+    """Return e^x for x <= 0 in single precision, and at least e^-40. For kernels only."""
+    x = np.float32(-40) if x < np.float32(-40) else x
+    twos = x * np.float32(1.4426950408889634)
+    shifted = twos + np.float32(1.5 * 2**23)
+    r = twos - (shifted - np.float32(1.5 * 2**23))
+    # The polynomial of least relative error for 2^r, on [-1/2, 1/2].
+    high = (np.float32(0.00132647269) * r + np.float32(0.00967151266)) * r + np.float32(0.0555073374)
+    series = ((high * r + np.float32(0.240222421)) * r + np.float32(0.693146978)) * r + np.float32(1)
+    return _single_from_bits(np.int32(_single_to_bits(series) + np.int32(_single_to_bits(shifted) << 23)))
 
 
 @formula

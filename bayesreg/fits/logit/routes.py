@@ -15,6 +15,7 @@ from bayesreg.inference.rules import Rule
 from bayesreg.likelihoods.logit.density import Logit, MixedLogit
 from bayesreg.likelihoods.logit.tails import tail_powers
 from bayesreg.likelihoods.logit.trials import Trials
+from bayesreg.likelihoods.logit.whitened import Whitened
 from bayesreg.posteriors.base import Contrast, Joint, Marginals
 from bayesreg.posteriors.draws import Draws
 from bayesreg.posteriors.families import Normal
@@ -151,12 +152,13 @@ def infer(density: Logit, options: Options) -> Posterior:
         )
     if len(mode.point) > 2 or options.method == "sample":
         in_memory = isinstance(density.data, Trials)  # chains would read every partition thousands of times
+        quick = Whitened.of(density)
         sampled = sample_posterior(
-            density.log_density,
+            quick.log_density,
             mode,
             rng,
             options.effective_draws,
-            gradient=density.gradient if in_memory else None,
+            gradient=quick.gradient if in_memory else None,
             parameters=density.parameters,
             evidence=density.proper,
         )

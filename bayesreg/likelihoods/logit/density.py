@@ -68,11 +68,15 @@ class Logit:
         """Return the likelihood alone."""
         return replace(self, prior=LinearPrior(self.covariates.to_coefficients, [Flat()] * self.size))
 
-    @cached_property
+    @property
     def thinned(self) -> "Logit":
         """A likeness of this posterior from a sample of the rows, where they are many; else itself."""
+        return self._sample or self  # to cache self would make a cycle, and keep the design in memory
+
+    @cached_property
+    def _sample(self) -> "Logit | None":
         if not isinstance(self.data, Trials) or len(self.data) < _THINNING * max(4_000, 100 * self.size):
-            return self
+            return None
         return replace(self, data=self.data.thinned(len(self.data) // _THINNING))
 
     @cached_property
@@ -192,7 +196,7 @@ class MixedLogit(Logit):
         prior = super().without_prior().prior
         return replace(self, prior=prior, tau=self.tau if self.scale is None else _FlatInLogs())
 
-    @cached_property
+    @property
     def thinned(self) -> Logit:
         return self
 

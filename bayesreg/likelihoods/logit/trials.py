@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -62,34 +61,18 @@ class Trials:
             values += self.offset[:, None]
         return values
 
-    @cached_property
-    def _single(self) -> bool:
-        return bool((self.trials == 1).all())
-
     def log_likelihood(
         self, centre: Floats, points: Floats, with_slopes: bool = False
     ) -> tuple[Floats, Floats]:
         """Return the log likelihood at each point, and its gradient if asked."""
         arrays = self.columns, self.offset, self.successes, self.trials, centre
-        work = min(len(self), _ROWS_PER_JOB) * (len(centre) + 24) + 1
-        jobs = [
-            (rows, at)
-            for rows in blocks(len(self), _ROWS_PER_JOB)
-            for at in blocks(len(points), max(_WORK_PER_JOB // work, 192))
-        ]
 
-        def part(job: tuple[slice, slice]) -> tuple[Floats, Floats]:
-            rows, at = job
-            return logistic.log_likelihoods(
-                *arrays, points[at], rows.start, rows.stop, self._single, with_slopes
-            )
+        def part(rows: slice, at: slice) -> tuple[Floats, Floats]:
+            return logistic.log_likelihoods(*arrays, points[at], rows.start, rows.stop, with_slopes)
 
-        values, slopes = np.full(len(points), self.constant), np.zeros(points.shape if with_slopes else 0)
-        for (_, at), (value, slope) in zip(jobs, in_threads(part, jobs), strict=True):
-            values[at] += value
-            if with_slopes:
-                slopes[at] += slope
-        return values, slopes
+        work = min(len(self), _ROWS_PER_JOB) * (len(centre) + 40)
+        values, slopes = shared_out(part, blocks(len(self), _ROWS_PER_JOB), work, points, with_slopes)
+        return values + self.constant, slopes
 
     def derivatives(self, centre: Floats, point: Floats) -> Derivatives:
         """Return the log likelihood at a point, its gradient and the information."""
@@ -135,3 +118,22 @@ def summed(parts: Sequence[Derivatives]) -> Derivatives:
     """Add up the derivatives of several terms."""
     value, slope, information = map(sum, zip(*parts, strict=True))
     return float(value), floats(slope), floats(information)
+
+
+def shared_out(
+    part: Callable[[slice, slice], tuple[Floats, Floats]],
+    rows: Sequence[slice],
+    work: int,
+    points: Floats,
+    with_slopes: bool,
+) -> tuple[Floats, Floats]:
+    """Sum the values and slopes of ``part(rows, points)`` in threads; a point costs ``work`` in each of ``rows``."""
+    jobs = [(some, at) for some in rows for at in blocks(len(points), max(_WORK_PER_JOB // (work + 1), 192))]
+    if len(jobs) == 1:
+        return part(*jobs[0])
+    values, slopes = np.zeros(len(points)), np.zeros(points.shape if with_slopes else 0)
+    for (_, at), (value, slope) in zip(jobs, in_threads(lambda job: part(*job), jobs), strict=True):
+        values[at] += value
+        if with_slopes:
+            slopes[at] += slope
+    return values, slopes
