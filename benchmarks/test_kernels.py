@@ -31,6 +31,9 @@ uniform, normal = rng.random((ROWS, 50)), rng.standard_normal((ROWS, 50))
 
 #: Each kernel's arguments, by ``module.kernel`` and then any variant.
 CASES = {
+    "grids.interpolate_rows": (np.log(odds), np.linspace(0, POINTS - 1, 50), -700.0),
+    "grids.jacobi_matrices": (centres, np.full(centres.shape, 1 / ROWS), 9),
+    "intercepts.odds_of": (np.log(odds),),
     "intercepts.log_normalisers": (odds, ones, starts, intercepts, 40),
     "intercepts.success_moments": (odds, ones, starts, intercepts[0]),
     "intercepts.average_chances": (odds, starts, intercepts, np.full(intercepts.shape, 1 / NODES)),

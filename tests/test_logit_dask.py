@@ -16,6 +16,8 @@ distributed = pytest.importorskip("dask.distributed")
 # Sorted, so that no partition has every level or a typical x0.
 DATA = simulate(1_200, 2)[1].sort_values("x0", ignore_index=True).assign(site=np.repeat(list("cab"), 400))
 FORMULA = "y ~ scale(x0) * x1 + site"
+# In memory the same draws are weighted in single precision. The Monte Carlo error is about 1e-3.
+SAME_DRAWS = 2e-5
 
 
 def partitioned(data=DATA):
@@ -28,8 +30,9 @@ def partitioned(data=DATA):
 def test_every_route_equals_the_fit_in_memory(formula, method):
     model = br.BayesLogit(formula)
     found, expected = model.fit(partitioned(), method=method), model.fit(DATA, method=method)
-    pd.testing.assert_frame_equal(found.summary_frame(), expected.summary_frame(), rtol=0, atol=1e-8)
-    assert found.log_evidence == pytest.approx(expected.log_evidence, abs=1e-8)
+    tolerance = SAME_DRAWS if method == "sample" else 1e-8
+    pd.testing.assert_frame_equal(found.summary_frame(), expected.summary_frame(), rtol=0, atol=tolerance)
+    assert found.log_evidence == pytest.approx(expected.log_evidence, abs=tolerance)
     assert found.nobs == len(DATA)
 
 
@@ -74,4 +77,4 @@ def test_on_a_cluster():
     model = br.BayesLogit(FORMULA)
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
         found = model.fit(partitioned())
-    assert found.params.to_numpy() == pytest.approx(model.fit(DATA).params, abs=1e-8)
+    assert found.params.to_numpy() == pytest.approx(model.fit(DATA).params, abs=SAME_DRAWS)

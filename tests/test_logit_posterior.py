@@ -311,7 +311,7 @@ def test_options_that_cannot_work(options, error):
 
 
 def test_a_covariate_too_small_to_square_is_refused():
-    with pytest.raises(br.DataError, match="dose varies by less"):
+    with pytest.raises(br.DataError, match="dose is never above 1e-100"):
         assay().fit(ASSAY.assign(dose=ASSAY["dose"] * 1e-200))
 
 
@@ -344,10 +344,13 @@ def test_the_samplers_quick_density_is_the_exact_one(rows, size):
     data = pd.DataFrame(x).add_prefix("x").assign(y=rng.random(rows) < 0.2, known=rng.normal(size=rows))
     formula = "y ~ offset(known) + " + " + ".join(data.columns[:size])
     exact = br.BayesLogit(formula).fit(data, method="laplace")._posterior.density
-    quick, root = Whitened.of(exact), np.linalg.cholesky(exact.mode.covariance)
-    assert quick is not exact
-    points = exact.mode.point + 2 * rng.normal(size=(70, size + 1)) @ root.T
-    (values, slopes), (true_values, true_slopes) = quick.gradient(points), exact.gradient(points)
-    np.testing.assert_allclose(values, true_values, rtol=0, atol=2e-5 + 6e-6 * rows**0.5)
-    np.testing.assert_allclose(quick.log_density(points), true_values, rtol=0, atol=2e-5 + 6e-6 * rows**0.5)
-    np.testing.assert_allclose(slopes @ root, true_slopes @ root, rtol=0, atol=1e-4)
+    quick, scores = Whitened.of(exact), 2 * rng.normal(size=(70, size + 1))
+    (values, slopes), (true_values, true_slopes) = (
+        quick.gradient(scores),
+        exact.gradient(quick.points(scores)),
+    )
+    for found in (values, quick.log_density(scores)):
+        np.testing.assert_allclose(
+            found - np.linalg.slogdet(quick.root)[1], true_values, rtol=0, atol=2e-5 + 6e-6 * rows**0.5
+        )
+    np.testing.assert_allclose(slopes, true_slopes @ quick.root, rtol=0, atol=1e-4)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
 import pandas as pd
@@ -9,9 +10,10 @@ import pandas as pd
 from bayesreg.data.frames import as_frame, column, is_records
 from bayesreg.data.rows import Ledger
 from bayesreg.errors import DataError
-from bayesreg_kernels.threads import numerical
+from bayesreg_kernels.threads import blocks, numerical
 
 _MERGED_AT_ONCE = 8
+_ROWS_AT_ONCE = 2**20
 
 
 class Statistics(Protocol):
@@ -42,6 +44,8 @@ def is_partitioned(data: Any) -> bool:
 
 def reduce_table(data: Any, columns: Sequence[Hashable], summarise: Callable[[pd.DataFrame], S]) -> S:
     """Apply ``summarise``, which reads only ``columns``, to each block, and merge the results."""
+    if is_partitioned(data):
+        summarise = partial(_in_slices, summarise)
     if is_dask(data):
         narrow = select(data, columns)
         statistics = _reduce_dask(narrow, summarise)
@@ -72,6 +76,11 @@ def in_block(work: Callable[[pd.DataFrame], T], block: Any, number: int) -> T:
 
 def _merge(*parts: S) -> S:
     return parts[0] if len(parts) == 1 else type(parts[0]).merge(parts)
+
+
+def _in_slices(summarise: Callable[[pd.DataFrame], S], block: pd.DataFrame) -> S:
+    """Summarise a long block piece by piece, so that working arrays stay small beside it."""
+    return _merge(*(summarise(block.iloc[rows]) for rows in blocks(len(block), _ROWS_AT_ONCE)))
 
 
 def _reduce_chunks(chunks: Iterable[Any], summarise: Callable[[pd.DataFrame], S]) -> S:

@@ -13,6 +13,7 @@ from bayesreg.inference.rules import Rule
 from bayesreg.posteriors.scales import LOG, Scale
 from bayesreg.posteriors.tabulated import Axis
 from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.grids import jacobi_matrices
 
 #: The numbers of spread nodes that are tried, in turn.
 ORDERS = (1, 2, 3, 4, 6, 9, 13, 19, 28, 40, 60)
@@ -50,22 +51,7 @@ class Funnel:
 def gauss_rules(x: Floats, weights: Floats, order: int) -> tuple[Floats, Floats]:
     """Return the Gauss nodes and weights for each row's discrete distribution (Golub and Welsch 1969)."""
     centre = np.sum(weights * x, axis=1, keepdims=True)
-    x = x - centre
-    basis, jacobi = np.zeros((len(weights), order, weights.shape[1])), np.zeros((len(weights), order, order))
-    basis[:, 0] = np.sqrt(weights)
-    for k in range(order):
-        vector = x * basis[:, k]
-        jacobi[:, k, k] = np.einsum("rn,rn->r", vector, basis[:, k])
-        if k + 1 == order:
-            break
-        size = np.linalg.norm(vector, axis=1)
-        for _ in range(2):  # Lanczos's vectors drift, unless they are orthogonalised twice
-            vector -= (np.swapaxes(basis[:, : k + 1] @ vector[:, :, None], 1, 2) @ basis[:, : k + 1])[:, 0]
-        norm = np.linalg.norm(vector, axis=1)
-        spent = norm <= 1e-10 * size  # no more points to tell apart: further nodes get no weight
-        jacobi[:, k + 1, k] = np.where(spent, 0, norm)
-        basis[:, k + 1] = vector / np.where(spent, np.inf, norm)[:, None]
-    nodes, vectors = np.linalg.eigh(jacobi)
+    nodes, vectors = np.linalg.eigh(jacobi_matrices(x - centre, weights, order))
     return nodes + centre, vectors[:, 0] ** 2
 
 

@@ -116,7 +116,8 @@ class _Compacted(Marginals):
             thinned = self._thinned(probes, mean, sd)
             return thinned, self._whole if len(self) * len(self._rule) <= _AFFORDABLE_CELLS else thinned
         chosen, before, error = self._whole, None, math.inf
-        for rule in self._rule.compact(1 if len(self) > 50_000 else 3):
+        # For a few rows, trying a rule costs more than using one that is larger than need be.
+        for rule in self._rule.compact(1 if len(self) > 50_000 else 3 if len(self) > 300 else 6):
             if self._rule.resolves_groups and len(rule) > len(self._rule) / 2:
                 return self._whole, self._whole
             chosen = self._over(rule)

@@ -29,10 +29,8 @@ class Blockwise(Marginals):
         return replace(self, rows=self.rows[rows])
 
     def _by_block(self, answer: Callable[[Draws, slice], Floats]) -> Floats:
-        weights = self.weights if np.ptp(self.weights) else None
-
         def solve(block: slice) -> Floats:
-            return answer(Draws(self.values(self.rows[block]).T, weights, self.effective_draws), block)
+            return answer(Draws(self.values(self.rows[block]).T, self.weights, self.effective_draws), block)
 
         return np.concatenate(in_threads(solve, blocks(len(self), _CELLS_PER_BLOCK // len(self.weights))))
 

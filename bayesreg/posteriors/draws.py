@@ -16,7 +16,7 @@ class Draws(Marginals, Joint):
         self, values: Floats, weights: Floats | None = None, effective_draws: float | None = None
     ) -> None:
         self.values = values
-        self._weighted = weights is not None
+        self._weighted = weights is not None and bool(np.ptp(weights))
         self.weights = np.full(len(values), 1 / len(values)) if weights is None else weights
         self._effective_draws = effective_draws or float(1 / (self.weights @ self.weights))
 
@@ -28,7 +28,7 @@ class Draws(Marginals, Joint):
         return int(self.values.shape[1])
 
     def take(self, rows: Ints) -> "Draws":
-        return Draws(self.values[:, rows], self.weights if self._weighted else None, self.effective_draws)
+        return Draws(self.values[:, rows], self.weights, self.effective_draws)
 
     def moments(self) -> tuple[Floats, Floats]:
         mean = self.weights @ self.values

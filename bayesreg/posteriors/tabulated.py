@@ -9,10 +9,9 @@ from bayesreg.posteriors.base import Marginals
 from bayesreg.posteriors.moments import mixed_moments
 from bayesreg.posteriors.scales import Scale
 from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.grids import interpolate_rows
 
 _STRETCH = 4.0
-_STENCIL = np.arange(8)
-_LAGRANGE = np.linalg.inv(np.vander(_STENCIL - 3.5, increasing=True))
 _LEGENDRE_NODES, _LEGENDRE_WEIGHTS = np.polynomial.legendre.leggauss(4)
 _PIECES = 4  # each gap between nodes is integrated in this many pieces
 
@@ -58,15 +57,10 @@ class Axis:
 
 def interpolate(log_mass: Floats, position: Floats) -> Floats:
     """Interpolate log masses along their last axis, by the polynomial through the 8 nearest nodes."""
-    count = log_mass.shape[-1]
-    log_mass = np.maximum(log_mass, log_mass.max() - 700)
-    left = np.clip(position.astype(np.intp), 0, count - 2)
-    start = np.clip(left - 3, 0, count - 8)
-    basis = np.vander(position - start - 3.5, 8, increasing=True) @ _LAGRANGE
-    values = np.einsum("...ij,ij->...i", log_mass[..., start[:, None] + _STENCIL], basis)
-    # Where a tail plunges the polynomial swings, and must not put mass where there is none.
-    before, after = log_mass[..., left], log_mass[..., left + 1]
-    return floats(np.clip(values, np.minimum(before, after) - 0.5, np.maximum(before, after) + 0.5))
+    values = interpolate_rows(
+        log_mass.reshape(-1, log_mass.shape[-1]), floats(position), log_mass.max() - 700
+    )
+    return values.reshape(*log_mass.shape[:-1], len(position))
 
 
 @dataclass(frozen=True)

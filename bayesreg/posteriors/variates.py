@@ -26,7 +26,7 @@ def draw_in_blocks(
     values = np.empty((size, width))
 
     def fill(job: tuple[slice, int]) -> None:
-        values[job[0]] = draw(job[0], np.random.default_rng(job[1]))
+        values[job[0]] = draw(job[0], np.random.Generator(np.random.SFC64(job[1])))  # NumPy's fastest
 
     in_threads(fill, list(zip(parts, rng.integers(2**63, size=len(parts)).tolist(), strict=True)))
     return values

@@ -5,7 +5,7 @@ import io
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import zip_longest
+from itertools import cycle, islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -55,8 +55,17 @@ class Section:
         stretched = range(1, len(widths), 1 if self.header else 2)
         for extra in range(width - self.width):
             widths[stretched[extra % len(stretched)]] += 1
-        formats = {"colsep": "  ", "colwidths": widths, "data_aligns": self._aligns, "table_dec_below": None}
-        return str(self._table(str, txt_fmt=formats | {"header_align": "r"}).as_text())
+        # Cells that come padded spare the table a slow pass to measure them.
+        pads = [
+            str.ljust,
+            *islice(cycle({"l": str.ljust, "r": str.rjust}[side] for side in self._aligns), len(widths) - 1),
+        ]
+        header, *rows = (
+            [pad(cell, n) for pad, cell, n in zip(pads, row, widths, strict=False)]
+            for row in (self.header or (), *self.rows)
+        )
+        formats = {"colsep": "  ", "colwidths": 0, "table_dec_below": None}
+        return str(Section(rows, header or None)._table(str, txt_fmt=formats).as_text())
 
     def as_html(self) -> str:
         """Return the table as HTML."""

@@ -15,6 +15,17 @@ MOST_LOG_ODDS = 340.0
 
 
 @kernel
+def odds_of(log_odds: Floats) -> Floats:
+    """Return the odds of a matrix of log odds, in a third of the time of NumPy's ``exp`` without AVX-512."""
+    odds = np.empty(log_odds.shape)
+    for i in range(len(odds)):
+        source, target = log_odds[i], odds[i]
+        for k in range(len(source)):
+            target[k] = exp(source[k])
+    return odds
+
+
+@kernel
 def log_normalisers(odds: Floats, trials: Floats, starts: Ints, intercepts: Floats, run: int) -> Floats:
     """Return the sum of trials * log(1 + odds), for nodes-by-groups-by-points ``intercepts``.
 

@@ -99,6 +99,10 @@ class _SerialBlas:
                 self._limit.restore_original_limits()
 
 
+# Until it has seen a block this large freed, glibc hands each working array of a megabyte back to the
+# system, and faulting its pages in again takes longer than the arithmetic. No page of this one is touched.
+np.empty(2**24, dtype=np.uint8)
+
 _serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_serial_blas.reset)

@@ -151,14 +151,15 @@ def infer(density: Logit, options: Options) -> Posterior:
             f'method="grid" is for one or two parameters, and this model has {len(mode.point)}. Use "auto".'
         )
     if len(mode.point) > 2 or options.method == "sample":
+        if quick := Whitened.of(density):
+            return Posterior(density, quick.sample(rng, options.effective_draws), options, powers)
         in_memory = isinstance(density.data, Trials)  # chains would read every partition thousands of times
-        quick = Whitened.of(density)
         sampled = sample_posterior(
-            quick.log_density,
+            density.log_density,
             mode,
             rng,
             options.effective_draws,
-            gradient=quick.gradient if in_memory else None,
+            gradient=density.gradient if in_memory else None,
             parameters=density.parameters,
             evidence=density.proper,
         )

@@ -31,7 +31,7 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: An effect may be at most this many standard errors from the others.
 MOST_STANDARD_ERRORS = 1e11
-_REFITTED_ROWS = 100_000
+_REFITTED_ROWS, _MOST_REFITS = 100_000, 10
 _REPORTED = {"point-normal": ["pi0", "slab_sd", "tau"], "scale-mixture": ["pi0", "tau"]}
 _BOUNDS = {"pi0": (0.0, 1.0), "slab_sd": (0.0, np.inf), "tau": (0.0, np.inf)}
 _MEANINGS = {
@@ -194,7 +194,7 @@ class MixturePriorResults(EmpiricalBayesResults):
             excess = optimism(sample, self._fitted.prior, self._family)
             values -= excess
             worst = np.argsort(-excess)[: min(FEW_UNITS, _REFITTED_ROWS // size + 1)]
-            for unit in worst if size <= FEW_UNITS else worst[excess[worst] > 0.1]:
+            for unit in worst if size <= FEW_UNITS else worst[excess[worst] > 0.1][:_MOST_REFITS]:
                 others = flexible_priors.fit(
                     sample.take(np.delete(np.arange(size), unit)), self._family
                 ).prior

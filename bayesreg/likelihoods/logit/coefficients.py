@@ -15,7 +15,7 @@ from bayesreg.errors import DataError
 from bayesreg.inference.newton import Derivatives
 from bayesreg.likelihoods.logit.trials import Blocks, Trials
 from bayesreg.priors import Flat, Normal, StudentT, UnitFree
-from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 Resolved: TypeAlias = Flat | Normal | StudentT
@@ -129,10 +129,11 @@ class Covariates:
 
 @dataclass(frozen=True)
 class LinearPrior:
-    """Independent ``priors`` on the combinations ``matrix @ point``; the matrix has determinant 1."""
+    """Independent ``priors`` on the combinations ``matrix @ point + shift``."""
 
     matrix: Floats
     priors: Sequence[Resolved]
+    shift: Floats | float = 0.0
 
     @staticmethod
     def of(priors: Sequence[CoefficientPrior], covariates: Covariates) -> "LinearPrior":
@@ -172,23 +173,14 @@ class LinearPrior:
         peak = sum(float(prior.log_density(at)) for prior, at in zip(self.priors, mean, strict=True))
         return mean, precision, heaviness, peak
 
-    @cached_property
-    def _mixed(self) -> tuple[Ints, Floats]:
-        """The few rows in which the matrix is not the identity, and by how much."""
-        extra = self.matrix - np.eye(len(self.matrix))
-        (rows,) = np.nonzero(extra.any(axis=1))
-        return rows, extra[rows]
-
     def _terms(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the log density, and each combination's first derivative and negated second."""
         mean, precision, heaviness, peak = self._shape
-        rows, extra = self._mixed
-        distance = points - mean
-        distance[..., rows] += points @ extra.T
+        distance = points @ self.matrix.T + (self.shift - mean)
         pull = precision * distance
-        squares = pull * distance
         if not heaviness.any():
-            return peak - squares.sum(axis=-1) / 2, -pull, precision
+            return peak - np.vecdot(pull, distance) / 2, -pull, precision
+        squares = pull * distance
         slack = 1 + heaviness * squares
         squares = np.where(heaviness > 0, (1 + 1 / heaviness) * np.log1p(heaviness * squares), squares)
         grip = (1 + heaviness) / slack
@@ -201,8 +193,7 @@ class LinearPrior:
     def gradient(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the log density at each point, and its gradient."""
         values, slopes, _ = self._terms(points)
-        rows, extra = self._mixed
-        return values, slopes + slopes[:, rows] @ extra
+        return values, slopes @ self.matrix
 
     def derivatives(self, point: Floats) -> Derivatives:
         """Return the log density at a point, its gradient and its negated Hessian."""

@@ -6,6 +6,7 @@ trapezoid rule and go on until the tails are spent, which also holds for a group
 under a large tau, where a fixed Hermite rule does not.
 """
 
+import copy
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +17,13 @@ import numpy as np
 
 from bayesreg.likelihoods.logit.trials import Trials
 from bayesreg_kernels.arrays import Floats, Ints, floats
-from bayesreg_kernels.intercepts import MOST_LOG_ODDS, average_chances, log_normalisers, success_moments
+from bayesreg_kernels.intercepts import (
+    MOST_LOG_ODDS,
+    average_chances,
+    log_normalisers,
+    odds_of,
+    success_moments,
+)
 from bayesreg_kernels.logistic import chances
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
@@ -36,8 +43,10 @@ class _Conditionals:
 
     def __init__(self, rows: Trials, starts: Ints, log_odds: Floats, tau: Floats) -> None:
         self.rows, self.starts, self.tau = rows, starts, tau
-        log_odds = _bounded(log_odds)
-        self.odds, self._highest = np.exp(log_odds), max(float(log_odds.max(initial=0)), 0.0)
+        highest = float(log_odds.max(initial=0))
+        if max(highest, -log_odds.min(initial=0)) > MOST_LOG_ODDS:
+            log_odds = _bounded(log_odds)
+        self.odds, self._highest = odds_of(log_odds), min(highest, MOST_LOG_ODDS)
         member = np.arange(len(starts) - 1)[:, None] == np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         weights = member * rows.successes
         self.successes, self.trials = weights.sum(axis=1)[:, None], (member @ rows.trials)[:, None]
@@ -91,6 +100,18 @@ class _Conditionals:
         total = weights.sum(axis=0)
         return np.concatenate(nodes), weights / total, top + np.log(total * step)
 
+    def _at(self, points: Ints) -> "_Conditionals":
+        """Return the posteriors at some of the points, given in order, for `log_density`."""
+        if len(points) == len(self.tau):
+            return self
+        some = copy.copy(self)
+        some.odds, some._linear, some.tau = (
+            self.odds.take(points, axis=1),
+            self._linear[:, points],
+            self.tau[points],
+        )
+        return some
+
     def sample(self, rng: np.random.Generator) -> Floats:
         """Draw one group's intercept exactly, by rejection under a flat top with exponential sides."""
         mode, sd = (values[0] for values in self.peak)
@@ -98,20 +119,21 @@ class _Conditionals:
         top, *sides = self.log_density(floats([mode, mode - reach, mode + reach])[:, None])[:, 0]
         drop = np.maximum(top - floats(sides), 1e-3)  # by concavity, each chord bounds the tail beyond it
         tail = np.exp(-drop) / drop
-        draws, pending = mode.copy(), np.isfinite(top)
-        for _ in range(200):
-            if not pending.any():
+        draws, (pending,) = mode.copy(), np.nonzero(np.isfinite(top))
+        for attempt in range(200):
+            if not len(pending):
                 break
-            place = rng.random((3, len(mode))) * (2 + tail.sum(axis=0)) - 1 - tail[0]
-            slope = np.where(place < 0, *drop)
-            distance = np.where(
-                np.abs(place) > 1, 1 + rng.standard_exponential(place.shape) / slope, np.abs(place)
+            tails, shape = tail[:, pending], (3 if attempt else 1, len(pending))
+            place = rng.random(shape) * (2 + tails.sum(axis=0)) - 1 - tails[0]
+            slope = np.where(place < 0, *drop[:, pending])
+            distance = np.where(np.abs(place) > 1, 1 + rng.standard_exponential(shape) / slope, np.abs(place))
+            tries = mode[pending] + np.copysign(distance, place) * reach[pending]
+            bound = top[pending] - np.where(distance > 1, slope * distance, 0.0)
+            kept = self._at(pending).log_density(tries[:, None])[:, 0] - bound > -rng.standard_exponential(
+                shape
             )
-            tries = mode + np.copysign(distance, place) * reach
-            bound = top - np.where(distance > 1, slope * distance, 0.0)
-            kept = self.log_density(tries[:, None])[:, 0] - bound > -rng.standard_exponential(place.shape)
-            np.copyto(draws, np.choose(kept.argmax(axis=0), tries), where=pending)
-            pending &= ~kept.any(axis=0)
+            draws[pending] = tries[kept.argmax(axis=0), np.arange(len(pending))]
+            pending = pending[~kept.any(axis=0)]
         return floats(draws)
 
 

@@ -127,7 +127,7 @@ def shared_out(
     points: Floats,
     with_slopes: bool,
 ) -> tuple[Floats, Floats]:
-    """Sum the values and slopes of ``part(rows, points)`` in threads; a point costs ``work`` in each of ``rows``."""
+    """Sum ``part(rows, points)`` in threads. A point costs ``work`` in each block of ``rows``."""
     jobs = [(some, at) for some in rows for at in blocks(len(points), max(_WORK_PER_JOB // (work + 1), 192))]
     if len(jobs) == 1:
         return part(*jobs[0])

@@ -4,6 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesreg.inference.hmc import sample_posterior
+from bayesreg.inference.importance import Sampled
+from bayesreg.inference.mode import Mode
+from bayesreg.likelihoods.logit.coefficients import LinearPrior
 from bayesreg.likelihoods.logit.density import Logit, MixedLogit
 from bayesreg.likelihoods.logit.trials import Trials, shared_out
 from bayesreg_kernels.arrays import Floats, floats
@@ -16,30 +20,28 @@ _MOST_LOG_ODDS = 100.0  # per sd of a coordinate; beyond it, single precision wo
 
 @dataclass(frozen=True)
 class Whitened:
-    """The same density as ``exact``, at a third of the cost.
+    """The density of the scores z that put a point at ``mode + root @ z``, at a third of the cost.
 
     Rounding adds noise of about 1e-6 sqrt(rows) to the log density. That acts on a sampler as a further
     random weight with that sd, which is nothing beside its Monte Carlo error.
     """
 
     exact: Logit
+    root: Floats
     tiles: Singles
-    whitener: Floats
+    prior: LinearPrior
     constant: float = 0.0
 
     @staticmethod
-    def of(exact: Logit) -> "Whitened | Logit":
-        """Return the quick density where single precision serves, and otherwise the exact one."""
+    def of(exact: Logit) -> "Whitened | None":
+        """Return the quick density, or None where single precision does not serve."""
         data = exact.data
-        if (
-            isinstance(exact, MixedLogit)
-            or not isinstance(data, Trials)
-            or not len(data)
-            or (data.trials != 1).any()
+        if isinstance(exact, MixedLogit) or not (
+            isinstance(data, Trials) and len(data) and (data.trials == 1).all()
         ):
-            return exact
+            return None
         mode, count = exact.mode, -(-len(data) // TILE)
-        root, rows = np.linalg.cholesky(mode.covariance), -(-len(data) // (32 * count)) * 32
+        root, rows = floats(np.linalg.cholesky(mode.covariance)), -(-len(data) // (32 * count)) * 32
         tiles = np.empty((count, exact.size + 1, rows), dtype=np.float32)
 
         def fill(at: slice) -> float:
@@ -53,33 +55,50 @@ class Whitened:
             tiles[at] = signed.reshape(len(signed), -1, rows).transpose(1, 0, 2)
             return float(max(signed.max(), -signed.min()))
 
-        if not max(in_threads(fill, blocks(count, _TILES_PER_JOB))) < _MOST_LOG_ODDS:
-            return exact
-        quick = Whitened(exact, tiles, floats(np.linalg.inv(root)))
-        return replace(
-            quick,
-            constant=float(exact.log_density(mode.point[None])[0] - quick.log_density(mode.point[None])[0]),
-        )
+        if not np.max(in_threads(fill, blocks(count, _TILES_PER_JOB))) < _MOST_LOG_ODDS:
+            return None
+        prior = replace(exact.prior, matrix=exact.prior.matrix @ root, shift=exact.prior.matrix @ mode.point)
+        quick = Whitened(exact, root, tiles, prior)
+        height = exact.log_density(mode.point[None]) + np.log(root.diagonal()).sum()
+        return replace(quick, constant=float((height - quick.log_density(np.zeros((1, exact.size))))[0]))
 
-    def _likelihood(self, points: Floats, with_slopes: bool) -> tuple[Floats, Floats]:
-        scores = np.ones((len(points), self.exact.size + 1), dtype=np.float32)
-        scores[:, :-1] = (points - self.exact.mode.point) @ self.whitener.T
+    def points(self, scores: Floats) -> Floats:
+        """Return the points in the exact density's coordinates."""
+        return self.exact.mode.point + scores @ self.root.T
+
+    def _likelihood(self, scores: Floats, with_slopes: bool) -> tuple[Floats, Floats]:
+        singles = np.empty((len(scores), len(self.root) + 1), dtype=np.float32)
+        singles[:, :-1], singles[:, -1] = scores, 1
 
         def part(tiles: slice, at: slice) -> tuple[Floats, Floats]:
-            values, slopes = signed_log_likelihoods(self.tiles[tiles], scores[at], with_slopes)
+            values, slopes = signed_log_likelihoods(self.tiles[tiles], singles[at], with_slopes)
             return values, slopes[:, :-1]
 
-        work = self.tiles[:_TILES_PER_JOB, 0].size * (self.exact.size + 24) // 2
-        return shared_out(part, blocks(len(self.tiles), _TILES_PER_JOB), work, points, with_slopes)
+        work = min(len(self.tiles), _TILES_PER_JOB) * self.tiles.shape[2] * (len(self.root) + 24)
+        return shared_out(part, blocks(len(self.tiles), _TILES_PER_JOB), work, scores, with_slopes)
 
-    def log_density(self, points: Floats) -> Floats:
+    def log_density(self, scores: Floats) -> Floats:
         """Return the log of likelihood times prior, with all constants."""
-        return self._likelihood(points, False)[0] + self.exact.prior.log_density(points) + self.constant
+        return self._likelihood(scores, False)[0] + self.prior.log_density(scores) + self.constant
 
-    def gradient(self, points: Floats) -> tuple[Floats, Floats]:
+    def gradient(self, scores: Floats) -> tuple[Floats, Floats]:
         """Return the log density and its gradient."""
         (values, slopes), (prior_values, prior_slopes) = (
-            self._likelihood(points, True),
-            self.exact.prior.gradient(points),
+            self._likelihood(scores, True),
+            self.prior.gradient(scores),
         )
-        return values + prior_values + self.constant, slopes @ self.whitener + prior_slopes
+        return values + prior_values + self.constant, slopes + prior_slopes
+
+    def sample(self, rng: np.random.Generator, effective_draws: int) -> Sampled:
+        """Sample the posterior, and return the draws in the exact density's coordinates."""
+        origin = np.zeros(len(self.root))
+        drawn = sample_posterior(
+            self.log_density,
+            Mode(origin, float(self.log_density(origin[None])[0]), np.eye(len(origin))),
+            rng,
+            effective_draws,
+            gradient=self.gradient,
+            parameters=lambda scores: self.exact.parameters(self.points(scores)),
+            evidence=self.exact.proper,
+        )
+        return Sampled(self.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)

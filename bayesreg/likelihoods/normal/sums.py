@@ -50,10 +50,13 @@ class Sums:
     @staticmethod
     def of_rows(design: Floats, outcome: Floats, offset: Floats | None, variance: Floats) -> "Sums":
         """Return the statistics with each row of ``design`` as a group of its own."""
-        count, shift = len(outcome), 0.0 if offset is None else offset
-        means, covariates = np.empty((2, design.shape[1] + 1, count))
-        means[:-1], means[-1] = design.T, outcome - shift
-        covariates[:-1], covariates[-1] = design.T, shift
+        count = len(outcome)
+        means, covariates = np.empty((design.shape[1] + 1, count)), np.zeros((design.shape[1] + 1, count))
+        means[:-1] = covariates[:-1] = design.T
+        means[-1] = outcome
+        if offset is not None:
+            means[-1] -= offset
+            covariates[-1] = offset
         informative, none = floats(variance < np.inf), np.empty(0, dtype=np.intp)
         return Sums(
             means, variance, covariates, np.ones(count), informative, np.zeros(count), means[:, none], none
@@ -75,60 +78,74 @@ class Sums:
         Everything is measured from the most precise member, so that no offset cancels, and a
         covariate that is constant within a group has deviations of exactly zero.
         """
+        members = np.bincount(codes, minlength=count)
 
         def total(values: Floats) -> Floats:
-            return floats(np.bincount(codes, values, count))
+            return floats(members * values[0] if _is_constant(values) else np.bincount(codes, values, count))
 
-        least = np.full(count, np.inf)
-        np.minimum.at(least, codes, self.variance)
-        (best,) = np.nonzero(self.variance == least[codes])
-        anchor = np.zeros(count, dtype=np.intp)
-        anchor[codes[best]] = best
-        noisy = (self.variance > 0) & (self.variance < np.inf)
-        weights = np.where(noisy, least[codes] / self.variance, self.variance == 0)
-        weight = np.maximum(total(weights), 1.0)
-        size, informative = total(self.size), total(self.informative)
+        anchor, least = np.zeros(count, dtype=np.intp), np.full(count, np.inf)
+        if _is_constant(variance := self.variance):  # as for raw rows: one value can stand for them all
+            anchor[codes], variance = np.arange(len(codes)), variance[:1]
+            least[members > 0] = own_least = variance
+        else:
+            np.minimum.at(least, codes, variance)
+            (best,) = np.nonzero(variance == (own_least := least.take(codes)))
+            anchor[codes.take(best)] = best
+        noisy = (variance > 0) & (variance < np.inf)
+        weights, variance = (
+            np.where(noisy, own_least / variance, variance == 0),
+            np.where(noisy, variance, 1.0),
+        )
+        weight, size = np.maximum(total(weights), 1.0), total(self.size)
 
         means, deviations = _centre(self.means, weights, weight, codes, anchor)
         covariates, _ = _centre(self.covariates, self.size, np.maximum(size, 1.0), codes, anchor)
-        log_volume = total(self.log_volume + np.log(np.where(noisy, self.variance, 1.0)))
+        log_volume = total(self.log_volume) + total(np.log(variance))
         log_volume += np.log(weight / np.where((least > 0) & (least < np.inf), least, 1.0))
-        (kept,) = np.nonzero(noisy & (informative[codes] > self.informative))
-        within = _compressed(
-            np.concatenate([self.deviations, deviations[:, kept] / np.sqrt(self.variance[kept])], axis=1),
-            np.concatenate([codes[self.owner], codes[kept]]),
-        )
-        return Sums(means, least / weight, covariates, size, informative, log_volume, *within)
+        precision = noisy / np.sqrt(variance)
+        for deviation in deviations.values():
+            deviation *= precision
+        within = _compressed(deviations, codes, self.deviations, codes.take(self.owner))
+        return Sums(means, least / weight, covariates, size, total(self.informative), log_volume, *within)
+
+
+def _is_constant(values: Floats) -> bool:
+    return bool(len(values)) and bool(values[0] == values[-1] and values.min() == values.max())
 
 
 def _centre(
     values: Floats, weights: Floats, totals: Floats, codes: Ints, anchor: Ints
-) -> tuple[Floats, Floats]:
-    """Return each variable's weighted mean within groups, and its deviations from those."""
-    means, deviations = np.zeros((len(values), len(anchor))), np.zeros(values.shape)
-    for variable, mean, deviation in zip(values, means, deviations, strict=True) if len(codes) else ():
+) -> tuple[Floats, dict[int, Floats]]:
+    """Return each variable's weighted mean within groups and, for those that vary, the deviations from it."""
+    means, deviations = np.zeros((len(values), len(anchor))), {}
+    for row, (variable, mean) in enumerate(zip(values, means, strict=True)) if len(codes) else ():
         mean[:] = variable[anchor]
-        if variable.min() < variable.max():
-            np.subtract(variable, mean[codes], out=deviation)
+        if not _is_constant(variable):
+            deviations[row] = deviation = variable - mean.take(codes)
             shift = np.bincount(codes, weights * deviation, len(anchor)) / totals
             mean += shift
-            deviation -= shift[codes]
+            deviation -= shift.take(codes)
     return means, deviations
 
 
-def _compressed(deviations: Floats, owner: Ints) -> tuple[Floats, Ints]:
-    """Replace each group's many deviations by a few that have the same cross-products."""
-    (varying,) = np.nonzero(deviations.any(axis=1))
+def _compressed(new: dict[int, Floats], codes: Ints, old: Floats, old_owner: Ints) -> tuple[Floats, Ints]:
+    """Replace each group's many deviations, ``new`` and ``old``, by a few with the same cross-products."""
+    varying = [row for row in range(len(old)) if old[row].any() or (row in new and new[row].any())]
     if len(varying) <= 1:
-        squares = np.bincount(owner, np.sum(deviations[varying] ** 2, axis=0))
+        squares = np.zeros(codes.max(initial=-1) + 1)
+        for row in varying:
+            squares += np.bincount(old_owner, old[row] ** 2, len(squares))
+            squares += np.bincount(codes, new[row] ** 2) if row in new else 0.0
         (owner,) = np.nonzero(squares)
         few = np.sqrt(squares[None, owner])
     else:
-        few, height = deviations[varying], 4 * len(varying)
+        few = np.hstack([old[varying], [new.get(row, np.zeros(len(codes))) for row in varying]])
+        owner, height, held = np.concatenate([old_owner, codes]), 4 * len(varying), few.any(axis=0)
+        few, owner = few[:, held], owner[held]
         while (crowded := np.bincount(owner)[owner] > height).any():
             factors, owners = _factors(few[:, crowded], owner[crowded], 2 * height)
             few, owner = np.hstack([few[:, ~crowded], factors]), np.concatenate([owner[~crowded], owners])
-    compressed = np.zeros((len(deviations), len(owner)))
+    compressed = np.zeros((len(old), len(owner)))
     compressed[varying] = few
     return compressed, owner
 
