@@ -19,6 +19,8 @@ WITH_EVIDENCE = [name for name in MODELS if name not in ["empirical", *ATOMS]]
 def assert_quantiles(table, draws):
     for level in (0.025, 0.5, 0.975):
         x, error = table.quantile(level).to_numpy(), 0.012 if level == 0.5 else 0.004
+        # A table that is itself simulated has its own standard error, beside that of these draws.
+        error = np.hypot(error, 4 * np.sqrt(level * (1 - level) / table._joint.effective_draws))
         assert np.all(np.mean(draws < x - 1e-9, axis=0) < level + error)
         assert np.all(np.mean(draws <= x + 1e-9, axis=0) > level - error)
 

@@ -64,7 +64,7 @@ def test_contours_enclose_their_shares(name):
 def test_a_forest_shows_the_intervals_and_the_labels_as_text():
     results = fit("estimates")
     ax = drawn(results, "forest", render=True, transform=np.exp)
-    ends = np.array(ax.collections[0].get_segments())[:, :, 0]
+    ends = ax.lines[0].get_xdata().reshape(-1, 3)[:, :2]
     assert ends == pytest.approx(np.exp(results.groups.conf_int().to_numpy()))
     labels = [label.get_text() for label in ax.get_yticklabels()]
     assert LABELS[1].replace("$", r"\$") in labels
