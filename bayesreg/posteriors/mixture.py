@@ -94,10 +94,7 @@ class Mixture(Marginals):
             q = np.broadcast_to(q, (size, q.shape[1]))
             is_beta = isinstance(family, Beta)
             a, b = family.parameters
-            # The kernel's sds are of the logarithm. Under a small shape, one is worth many of the value's.
-            skewed = ((np.minimum(a, b) if is_beta else a) < 1) @ self.weights > 0.1
-            tolerance = self.tolerance / (8 if skewed.any() else 1)
-            found = mixture_quantiles(self.weights, a, b, is_beta, q, tolerance)
+            found = mixture_quantiles(self.weights, a, b, is_beta, q, self.tolerance)
             found = special.expit(found) if is_beta else np.exp(found)
             rows, columns = np.nonzero(np.isnan(found))
             found[rows, columns] = np.where(q[rows, columns] > 0, *family.support[::-1])

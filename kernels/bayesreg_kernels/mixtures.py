@@ -46,7 +46,7 @@ def _place(
     """Fill in each component's log constant; return the centre, scale, skew and range of z."""
     first, both = log(a[0] / b[0]), 1.0 if is_beta else 0.0
     mass = shift = square = lean = 0.0
-    lowest, highest = np.inf, -np.inf
+    lowest, highest, log_count = np.inf, -np.inf, log(1.0 * len(a))
     for k in range(len(a)):
         mode, total = log(a[k] / b[k]), a[k] + both * b[k]
         variance, log_weight = 1 / a[k] + both / b[k], log(weights[k])
@@ -55,7 +55,7 @@ def _place(
         at_mode = -a[k] * log1p(b[k] / a[k]) - b[k] * log1p(a[k] / b[k]) if is_beta else a[k] * (mode - 1)
         constant[k] = log_weight + remainder - 0.5 * log(variance) - HALF_LOG_2PI - at_mode
         mode -= first
-        depth = max(_DEPTH + log_weight, 0.0)
+        depth = max(_DEPTH + log_count + log_weight, 0.0)
         core = math.sqrt(2 * depth * variance)
         lowest = min(lowest, mode - core - depth / a[k])
         highest = max(highest, mode + core + both * depth / b[k])
@@ -74,6 +74,19 @@ def _place(
         _z_at((lowest - centre) / scale, skew),
         _z_at((highest - centre) / scale, skew),
     )
+
+
+@subroutine
+def _value_sd(weights: Floats, a: Floats, b: Floats, is_beta: bool) -> float:
+    """Return the sd of the mixture on the value's own scale."""
+    both = 1.0 if is_beta else 0.0
+    first, shift, square = a[0] / (both * a[0] + b[0]), 0.0, 0.0
+    for k in range(len(a)):
+        total = both * a[k] + b[k]
+        mean = a[k] / total
+        shift += weights[k] * (mean - first)
+        square += weights[k] * ((mean - first) ** 2 + mean * (b[k] / total) / (total + both))
+    return math.sqrt(max(square - shift * shift, 0.0))
 
 
 @formula
@@ -120,7 +133,7 @@ def _invert(cdf: Floats, count: int, q: float) -> tuple[float, float]:
     for j in range(low, high + 1):
         near = 70 * cdf[j] - 56 * (cdf[j - 1] + cdf[j + 1]) + 28 * (cdf[j - 2] + cdf[j + 2])
         eighth += abs(near - 8 * (cdf[j - 3] + cdf[j + 3]) + cdf[j - 4] + cdf[j + 4])
-    return low - _PAD + t, 5e-4 * eighth / abs(slope)
+    return low - _PAD + t, (5e-4 * eighth + abs(cdf[count + 2 * _PAD - 1] - 1)) / abs(slope)
 
 
 @kernel
@@ -143,7 +156,7 @@ def mixture_quantiles(
     inner = density[_PAD:]
     for row in range(len(a)):
         centre, scale, skew, start, stop = _place(weights, a[row], b[row], is_beta, constant)
-        step, settled = 2 * _FIRST_STEP, False
+        step, settled, sd = 2 * _FIRST_STEP, False, _value_sd(weights, a[row], b[row], is_beta)
         for j in range(q.shape[1]):
             result[row, j] = np.nan
         while not settled and 2 * (stop - start) / step < _MOST_POINTS - 8:
@@ -172,8 +185,12 @@ def mixture_quantiles(
             for j in range(q.shape[1]):
                 if _FAR_TAIL < q[row, j] < 1 - _FAR_TAIL:
                     position, error = _invert(cdf, count, q[row, j])
-                    if error * step < tolerance:
-                        result[row, j] = centre + scale * _offset(start + position * step, skew)[0]
+                    offset, slope = _offset(start + position * step, skew)
+                    u = centre + scale * offset
+                    # In a long tail, one sd of the logarithm is worth many of the value's.
+                    worth = scale * slope * exp(u - 2 * softplus(u) if is_beta else u) / sd
+                    if error * step * max(worth / 2, 1.0) < tolerance:
+                        result[row, j] = u
                     else:
                         settled = False
     return result
