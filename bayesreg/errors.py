@@ -67,6 +67,12 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise ValueError(f"{name}={value!r} is not available here. {suggestion(str(value), choices)}")
 
 
+def check_type(name: str, value: object, kind: Any, described: str) -> None:
+    """Raise TypeError unless the option is None or of the right kind."""
+    if value is not None and not isinstance(value, kind):
+        raise TypeError(f"{name} must be {described}, not {value!r}.")
+
+
 def check_probability(name: str, value: float) -> None:
     """Raise ValueError unless ``value`` lies strictly between 0 and 1."""
     if not 0 < value < 1:

@@ -83,12 +83,6 @@ def check_mixed_groups(counts: Sequence[Floats]) -> None:
         )
 
 
-def check_type(name: str, value: object, kind: Any, described: str) -> None:
-    """Raise TypeError unless the option is None or of the right kind."""
-    if value is not None and not isinstance(value, kind):
-        raise TypeError(f"{name} must be {described}, not {value!r}.")
-
-
 def reduce_counts(
     data: Any, columns: Sequence[Hashable], summarise: Callable[[pd.DataFrame], GroupSums], one_group: bool
 ) -> GroupSums:

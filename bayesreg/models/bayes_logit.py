@@ -14,10 +14,9 @@ from bayesreg.data.binary import BinaryReader, BinaryRows, Partitions, as_trials
 from bayesreg.data.formulas import Encoder, Formula, parse
 from bayesreg.data.groups import Key, Labels, check_spelling, factorize, key_columns, row_labels
 from bayesreg.data.rows import Ledger, Missing, Rows
-from bayesreg.errors import DataError, ImproperError, suggestion
+from bayesreg.errors import DataError, ImproperError, check_type, suggestion
 from bayesreg.fits.logit.results import Layout, LogitResults
 from bayesreg.fits.logit.routes import infer
-from bayesreg.fits.pooling import check_type
 from bayesreg.likelihoods.logit.coefficients import CoefficientPrior, Covariates, LinearPrior
 from bayesreg.likelihoods.logit.density import Logit, MixedLogit
 from bayesreg.likelihoods.logit.intercepts import Intercepts

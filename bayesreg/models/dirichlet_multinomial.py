@@ -15,12 +15,11 @@ from bayesreg.data.frames import optional
 from bayesreg.data.groups import GroupSums, Key, key_columns, listed
 from bayesreg.data.rows import Missing, Rows
 from bayesreg.data.shares import ShareCounts, sum_answers, sum_columns
-from bayesreg.errors import DataError
+from bayesreg.errors import DataError, check_type
 from bayesreg.fits.pooling import (
     METHODS,
     Pooling,
     check_method,
-    check_type,
     prior_option,
     reduce_counts,
     resolve_pooling,

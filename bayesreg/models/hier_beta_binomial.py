@@ -8,10 +8,11 @@ import numpy as np
 from bayesreg import priors
 from bayesreg.data.groups import GroupSums, Key
 from bayesreg.data.rows import Ledger, Rows
+from bayesreg.errors import check_type
 from bayesreg.fits.counts.hierarchy import count_results
 from bayesreg.fits.counts.model import CountModel
 from bayesreg.fits.counts.results import CountResults
-from bayesreg.fits.pooling import Pooling, check_mixed_groups, check_replicates, check_type
+from bayesreg.fits.pooling import Pooling, check_mixed_groups, check_replicates
 from bayesreg.likelihoods.counts.beta_binomial import BetaBinomial
 from bayesreg.likelihoods.counts.population import Hyperprior
 from bayesreg.results.estimator import Options

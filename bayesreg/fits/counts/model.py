@@ -11,7 +11,8 @@ import pandas as pd
 from bayesreg.data.frames import optional
 from bayesreg.data.groups import GroupSums, Key, key_columns
 from bayesreg.data.rows import Ledger, Missing, Rows
-from bayesreg.fits.pooling import METHODS, Pooling, check_type, prior_option, reduce_counts, resolve_pooling
+from bayesreg.errors import check_type
+from bayesreg.fits.pooling import METHODS, Pooling, prior_option, reduce_counts, resolve_pooling
 from bayesreg.likelihoods.counts.pair import Pair
 from bayesreg.likelihoods.counts.population import Hyperprior
 from bayesreg.priors import Discrete, MeanSpread, Univariate
