@@ -1,38 +1,23 @@
 """The options that the three count models share."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.groups import GroupSums, Key, Labels, key_columns
+from bayesreg.data.groups import GroupSums, Key, key_columns
 from bayesreg.data.partitions import is_partitioned, reduce_table
 from bayesreg.errors import DataError, ImproperError, check_choice
-from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.influence import WIDENING
-from bayesreg.inference.mode import Mode
-from bayesreg.posteriors.atoms import Atoms
-from bayesreg.posteriors.base import Joint, Marginals
-from bayesreg.posteriors.views import Stacked
 from bayesreg.priors import MeanSpread, Univariate
 from bayesreg.results.results import Results
 from bayesreg.results.table import Table
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats
 
 Pooling = Literal["complete", "none", "partial"]
 METHODS = ("auto", "empirical")
 
-PLUG_IN = (
-    "The population is plugged in at its maximum-likelihood value, so the groups' intervals do not allow "
-    "for its uncertainty, and are too short when groups are few. Its own intervals are Wald's."
-)
-NO_SPREAD = (
-    "The likelihood is greatest with no spread between groups, so each group gets the completely "
-    "pooled posterior. Leave out method, for a posterior that allows for some spread."
-)
 FLAT_HAS_NO_EVIDENCE = "A flat hyperprior is improper, so there is no evidence. Use a proper one."
 ON_BOUNDARY = "The mode of {} is on the boundary, where no normal matches it. Use the full posterior."
 COLLAPSED = "Rows that came in blocks were added up, not kept. To check them, fit with group=."
@@ -92,30 +77,6 @@ def reduce_counts(
     return reduce_table(data, columns, summarise)
 
 
-@dataclass(frozen=True)
-class _ThenZero(Joint):
-    """The rows of ``first``, and after them a constant 0."""
-
-    first: Joint
-    size: int
-
-    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        return np.pad(self.first.sample(size, rng, np.arange(self.size)), ((0, 0), (0, 1)))[:, rows]
-
-
-def without_spread(marginals: Marginals, joint: Joint, index: Labels) -> Table:
-    """Return the parameters of a population with no spread: the pooled ones, and then 0."""
-    zero = Atoms(np.zeros((1, 1)), np.ones(1))
-    return Table(Stacked([marginals, zero]), _ThenZero(joint, len(marginals)), index)
-
-
-def plug_in_diagnostics(mode: Mode | None) -> Diagnostics:
-    """Return the diagnostics of a plug-in fit, whose likelihood has this mode, or none with any spread."""
-    return Diagnostics(
-        method="empirical Bayes (plug-in)", error=math.nan, shortfall=None if mode else NO_SPREAD
-    )
-
-
 def prior_option(pooling: Pooling | None, prior: Any) -> dict[str, Any]:
     """Return the option under which ``prior`` belongs. Under partial pooling, a bare one is the spread's."""
     if pooling != "partial":
@@ -140,16 +101,3 @@ def group_table(results: Results, pooling: Pooling | None) -> Table | None:
     if pooling == "complete" or not results.nobs:
         return None
     return results if pooling == "none" else results.groups
-
-
-class PlugIn(Results):
-    """Results whose population was estimated, and so has no prior."""
-
-    @property
-    def log_evidence(self) -> float:
-        raise ImproperError(
-            "A plug-in has no prior on its population, so no evidence. Leave out method, or see llf."
-        )
-
-    def _widened(self, factor: float) -> NoReturn:
-        raise ValueError('method="empirical" has no prior to vary. Leave out method, for the full posterior.')

@@ -8,7 +8,7 @@ import pandas as pd
 
 from bayesreg.data.groups import GroupSums, distinct_rows
 from bayesreg.errors import ImproperError, public
-from bayesreg.fits import pooling
+from bayesreg.fits import plug_in, pooling
 from bayesreg.fits.counts.fixed import FixedPriorResults, fixed_rule, pooled_outcomes
 from bayesreg.fits.counts.model import CountModel
 from bayesreg.fits.counts.results import CountResults, Groups
@@ -183,7 +183,7 @@ class HierarchyResults(_PartialResults):
         )
 
 
-class EmpiricalResults(_PartialResults, pooling.PlugIn):
+class EmpiricalResults(_PartialResults, plug_in.PlugIn):
     """The results of partial pooling, with the maximum-likelihood population plugged in."""
 
     def __init__(self, model: CountModel[Any], sums: GroupSums, options: Options) -> None:
@@ -193,13 +193,13 @@ class EmpiricalResults(_PartialResults, pooling.PlugIn):
             model, sums, Rule.at(mode.point) if mode else fixed_rule(pair, *pair.default), pooled=mode is None
         )
         if mode is None:
-            params = pooling.without_spread(
+            params = plug_in.without_spread(
                 *self._groups.posterior(np.zeros(1, dtype=np.intp)), pd.Index(list(pair.scales))
             )
         else:
             estimates = _estimates(pair, mode)
             params = Table(estimates.marginals(), estimates, pd.Index(list(pair.scales)))
-        super().__init__(model, sums, options, params, pooling.plug_in_diagnostics(mode))
+        super().__init__(model, sums, options, params, plug_in.diagnostics(mode))
 
     @cached_property
     @public
@@ -239,7 +239,7 @@ class EmpiricalResults(_PartialResults, pooling.PlugIn):
         return pd.Series(values[codes] + self._allocation, index=self._statistics.labels)
 
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
-        return [f"each {self.model._pair.parameter} ~ {self.fitted_prior} (estimated)"], [pooling.PLUG_IN]
+        return [f"each {self.model._pair.parameter} ~ {self.fitted_prior} (estimated)"], [plug_in.NOTE]
 
 
 def count_results(model: CountModel[Any], sums: GroupSums, options: Options) -> CountResults:

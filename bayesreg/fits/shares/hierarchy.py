@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.data.groups import GroupSums, listed
 from bayesreg.data.shares import ShareCounts
 from bayesreg.errors import DataError, ImproperError, public
-from bayesreg.fits import pooling
+from bayesreg.fits import plug_in, pooling
 from bayesreg.fits.shares.fixed import given_the_rest, under_prior
 from bayesreg.fits.shares.results import GroupShares, ShareModel, ShareResults
 from bayesreg.inference.held_out import held_out, held_out_of_maximum
@@ -153,7 +153,7 @@ class ShareHierarchyResults(_LearntShareResults):
         )
 
 
-class EmpiricalShareResults(_LearntShareResults, pooling.PlugIn):
+class EmpiricalShareResults(_LearntShareResults, plug_in.PlugIn):
     """The results of partial pooling, with the maximum-likelihood population plugged in."""
 
     def __init__(self, model: ShareModel, sums: GroupSums, options: Options, data: ShareCounts) -> None:
@@ -161,13 +161,13 @@ class EmpiricalShareResults(_LearntShareResults, pooling.PlugIn):
         self._mode = mode = self._maximum_likelihood(data)
         if mode is None:
             self._groups = under_prior(data, np.ones(len(data.categories)), pooled=True)
-            params = pooling.without_spread(*self._groups.shared(), names)
+            params = plug_in.without_spread(*self._groups.shared(), names)
         else:
             self._groups = GroupShares(
                 data, Rule.at(mode.point), self._population.concentration, pooled=False
             )
             params = Table((estimates := self._estimates(mode)).marginals(), estimates, names)
-        super().__init__(model, sums, options, params, pooling.plug_in_diagnostics(mode))
+        super().__init__(model, sums, options, params, plug_in.diagnostics(mode))
 
     @cached_property
     @public
@@ -197,4 +197,4 @@ class EmpiricalShareResults(_LearntShareResults, pooling.PlugIn):
         return pd.Series(found, index=data.labels)
 
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
-        return [f"each set of shares ~ {self.fitted_prior} (estimated)"], [pooling.PLUG_IN]
+        return [f"each set of shares ~ {self.fitted_prior} (estimated)"], [plug_in.NOTE]
