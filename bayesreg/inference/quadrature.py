@@ -160,7 +160,7 @@ def integrate(
         proposal = _widened(axes, log_mass - log_total + _log_leverage(axes))
         if proposal == axes:
             _refuse_divergence(mass, axes, list(scales), remedy)
-            errors = floats([_errors(mass, axes, index) for index in range(len(axes))])
+            errors = floats([_errors(mass, index) for index in range(len(axes))])
             rough = errors[:, 0] * _SMOOTH_GAIN > before_halving
             # Without exponential convergence, a rule is about as far from the answer as from the coarser one.
             padded = np.maximum(errors[:, :2], rough[:, None] * errors[:, 2:] / 2)
@@ -284,7 +284,7 @@ def _divergence(name: str, bound: float, remedy: str) -> ImproperError:
     )
 
 
-def _errors(mass: Floats, axes: list[Axis], index: int) -> Floats:
+def _errors(mass: Floats, index: int) -> Floats:
     """Estimate an axis's error in posterior sds and in the log integral; add the two rules' disagreement."""
     margin, position = _margin(mass, index), np.arange(mass.shape[index], dtype=np.float64)
     # The coarse rule doubles every other weight, so it differs from the fine one by an alternating sum.

@@ -74,7 +74,7 @@ def _caterpillar(results: "Results", *, rows: Names = None, transform: Elementwi
     return partial(plots.caterpillar, frame=frame, quantity=_quantity(results, table, transform)), 0
 
 
-def _raw_estimates(results: "Results", table: Table | None, kind: str) -> pd.DataFrame:
+def _raw_estimates(table: Table | None, kind: str) -> pd.DataFrame:
     """Return the groups' raw estimates and sizes, with their positions as ``row``; empty groups have none."""
     if table is None or not np.isfinite(table._extras.get("raw", np.nan)).any():
         raise ValueError(
@@ -85,7 +85,7 @@ def _raw_estimates(results: "Results", table: Table | None, kind: str) -> pd.Dat
 
 
 def _shrinkage(results: "Results") -> Drawing:
-    frame = _raw_estimates(results, results._group_table(), "shrinkage")
+    frame = _raw_estimates(results._group_table(), "shrinkage")
     frame = frame.assign(mean=results.groups.params.to_numpy()[frame["row"]])
     return partial(plots.shrinkage, frame=frame, quantity=results._quantity()), 0
 
@@ -95,7 +95,7 @@ def _funnel(results: "Results") -> Drawing:
         groups: Table | None = results.groups
     except ValueError:
         groups = None
-    frame, outcomes = _raw_estimates(results, groups, "funnel"), results._outcomes()
+    frame, outcomes = _raw_estimates(groups, "funnel"), results._outcomes()
     by, labels = next(name for name in ("se", "n", "size") if name in frame), outcomes.observed.index
     frame = frame[np.isfinite(frame[by].to_numpy())]
     if outcomes.grouped is not None:

@@ -23,7 +23,7 @@ from bayesreg.results.export import to_datatree
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
 from bayesreg.results.plotting import default_kind, plot
 from bayesreg.results.sensitivity import sensitivity
-from bayesreg.results.table import Seed, Series, Table
+from bayesreg.results.table import ROWS_PRINTED, Seed, Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
@@ -310,7 +310,7 @@ class Results(Table, ABC):
         return to_datatree(self, draws, rng)
 
     @public
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = 20) -> Summary:
+    def summary(self, alpha: float = 0.05, *, max_rows: int | None = ROWS_PRINTED) -> Summary:
         """Return the model, data, priors, method, accuracy, estimates and notes, for print.
 
         Parameters

@@ -28,7 +28,7 @@ Series: TypeAlias = "pd.Series[float]"
 
 #: The most values (2 GB) in a matrix of draws or of covariances.
 MOST_CELLS = 250_000_000
-_ROWS_PRINTED = 20
+ROWS_PRINTED = 20
 
 
 class Table:
@@ -322,7 +322,7 @@ class Table:
         return estimates_section(shown.summary_frame(alpha), alpha, digits, gap_after=head)
 
     @public
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = _ROWS_PRINTED) -> Summary:
+    def summary(self, alpha: float = 0.05, *, max_rows: int | None = ROWS_PRINTED) -> Summary:
         """Return the estimates for print, with ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_csv()``.
 
         Parameters

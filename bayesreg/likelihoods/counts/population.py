@@ -21,8 +21,11 @@ from bayesreg_kernels.arrays import Floats, floats
 Hyperprior = MeanSpread | Discrete | Callable[[Floats, Floats], ArrayLike]
 
 _WIDTH = np.array([2.0, 2.0])
-#: Maximum likelihood has no spread, unless some spread gains more than this.
-LEAST_GAIN = 1e-6
+
+
+def least_gain(count: float) -> float:
+    """Return the log likelihood that some spread must gain over none, to stand clear of rounding."""
+    return 1e-6 * max(1, count * 1e-7)
 
 
 @dataclass(frozen=True)
@@ -129,7 +132,7 @@ class Population:
         mode = self.modes(self.log_likelihood)[0]
         centre = next(iter(self.pair.scales.values())).coordinate(pooled.moments()[0])
         without_spread = self.log_likelihood(self._at_spreads(centre, floats(self._funnel.floor * 1e-5)))[0]
-        if mode.height - without_spread < LEAST_GAIN * max(1, self.events.sum() * 1e-7):
+        if mode.height - without_spread < least_gain(self.events.sum()):
             return None
         return mode
 

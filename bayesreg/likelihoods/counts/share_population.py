@@ -14,7 +14,7 @@ from bayesreg.inference.quadrature import Grid
 from bayesreg.likelihoods.condense import condense
 from bayesreg.likelihoods.counts import dirichlet
 from bayesreg.likelihoods.counts.beta_binomial import BetaBinomial
-from bayesreg.likelihoods.counts.population import LEAST_GAIN, Population
+from bayesreg.likelihoods.counts.population import Population, least_gain
 from bayesreg.likelihoods.counts.shares import others
 from bayesreg.priors import Beta as BetaPrior
 from bayesreg.priors import MeanSpread, Univariate
@@ -118,7 +118,7 @@ class SharePopulation:
         mode = self.mode(prior=False)
         pooled = self.counts.sum(axis=1, keepdims=True)
         gain = mode.height - self._tallies.log_marginal(pooled * 1e10)[0]
-        return mode if gain > LEAST_GAIN * max(1, pooled.sum() * 1e-7) else None
+        return mode if gain > least_gain(pooled.sum()) else None
 
 
 class _Unfunnelled:
