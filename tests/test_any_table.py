@@ -6,9 +6,9 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from every_estimator import MODELS, REGRESSIONS, numbers, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from wards import MODELS, REGRESSIONS, numbers, table
 
 import bayesreg as br
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pytest
 from dask.callbacks import Callback
 from dask.distributed import Client, LocalCluster
-from every_estimator import MODELS, REGRESSIONS, WARDS, assert_same, group_labels, models, table
+from wards import MODELS, REGRESSIONS, WARDS, assert_same, group_labels, models, table
 
 import bayesreg as br
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from every_estimator import MODELS, REGRESSIONS, numbers, table
 from fresh_process import run
 from numpy.testing import assert_array_equal
 from threadpoolctl import threadpool_info
+from wards import MODELS, REGRESSIONS, numbers, table
 
 import bayesreg as br
 import bayesreg_kernels
@@ -125,7 +125,7 @@ def test_closed_forms_compile_nothing_and_polars_needs_no_pyarrow(tmp_path):
         import datetime, sys
         sys.modules["pyarrow"] = None
         import bayesreg as br, polars as pl
-        from every_estimator import MODELS, WARDS, table
+        from wards import MODELS, WARDS, table
         from numba.core.event import install_recorder
 
         data = pl.DataFrame(table().to_dict("list")).cast({"ward": pl.Enum([*WARDS[::-1], "oak"])})

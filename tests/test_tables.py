@@ -12,8 +12,8 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-from every_estimator import COLUMNS, MODELS, REGRESSIONS, WARDS, assert_same, group_labels, models, table
 from numpy.testing import assert_allclose
+from wards import COLUMNS, MODELS, REGRESSIONS, WARDS, assert_same, group_labels, models, table
 
 import bayesreg as br
 
