@@ -1,11 +1,14 @@
 """One small simulated table, and each estimator's model of it."""
 
+import functools
+
 import numpy as np
 import pandas as pd
 
 import bayesreg as br
 
 COLUMNS = ("ward", "events", "size", "x", "y", "se", "answer")
+NUMERIC = ["events", "size", "x", "y", "se"]
 WARDS = ["ash", "birch", "cedar", "elm", "fir"]
 
 
@@ -44,6 +47,13 @@ REGRESSIONS = {
     "logit slope": br.BayesLogit("events ~ x", trials="size"),
     "normal slope": br.HierNormal("y ~ x", se="se", group="ward"),
 }
+ALL = MODELS | REGRESSIONS
+
+
+@functools.cache
+def reference(name):
+    results = ALL[name].fit(table())
+    return results, np.asarray(results.predict(table().tail(4))), results.predictive(table().tail(4)).params
 
 
 def numbers(results):
