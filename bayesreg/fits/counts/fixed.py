@@ -74,7 +74,7 @@ class FixedPriorResults(CountResults):
     @property
     def _data(self) -> tuple[Floats, Floats]:
         """The events and size behind each parameter."""
-        return self._groups._data(np.arange(len(self)))
+        return self._groups.totals(np.arange(len(self)))
 
     def _log_probability(self, a: Floats, b: Floats, events: Floats, size: Floats) -> Floats:
         return self.model._pair.predictive(size, a, b).log_pmf(events)

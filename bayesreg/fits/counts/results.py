@@ -40,7 +40,7 @@ class Groups:
         if sums.keyed:
             check_spelling(sums.labels)
 
-    def _data(self, groups: Ints) -> tuple[Floats, Floats]:
+    def totals(self, groups: Ints) -> tuple[Floats, Floats]:
         """Return the data behind each group's parameter. A number past the last is a new group."""
         if self.pooled:
             return np.full(len(groups), self.events.sum()), np.full(len(groups), self.size.sum())
@@ -59,9 +59,9 @@ class Groups:
             groups = np.arange(len(self.events)) if groups is None else groups
             distinct, codes = np.unique(groups * (not self.pooled), return_inverse=True)
             joint = Shared(
-                Independent(self.rule, Conjugates(pair, *self._data(distinct)), len(distinct)), codes
+                Independent(self.rule, Conjugates(pair, *self.totals(distinct)), len(distinct)), codes
             )
-            events, size = self._data(groups)
+            events, size = self.totals(groups)
         if new_size is None:
             return _marginals(pair, self.rule, events, size), joint
         codes, first = distinct_rows(events, size, new_size)

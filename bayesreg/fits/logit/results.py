@@ -103,10 +103,7 @@ class LogitResults(Results):
     @public
     def odds_ratios(self) -> Table:
         """Return the table of exp(coefficient); for the intercept, that is the baseline odds."""
-        rows = np.arange(self._posterior.density.size)
-        return Table(self._marginals.take(rows), Shared(self._joint, rows), self.index[rows]).transform(
-            np.exp
-        )
+        return self._take(np.arange(self._posterior.density.size)).transform(np.exp)
 
     def _read(self, new: Any, *others: Hashable) -> Rows:
         if is_partitioned(new):
