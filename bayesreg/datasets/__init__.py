@@ -1,4 +1,12 @@
-"""Small tables to try the estimators on. Each call returns a new DataFrame."""
+"""Small tables to try the estimators on. Each call returns a new DataFrame.
+
+Examples
+--------
+>>> import bayesreg as br
+>>> br.datasets.asthma()
+   deaths  people
+0       3  200000
+"""
 
 import numpy as np
 import pandas as pd

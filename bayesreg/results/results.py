@@ -91,6 +91,24 @@ class Results(Table, ABC):
         The number of rows used.
     diagnostics : Diagnostics
         The method, its error and its effective draws.
+
+    Examples
+    --------
+    >>> import bayesreg as br
+    >>> rats = br.datasets.rat_tumors()
+    >>> results = br.HierBetaBinomial("tumors", trials="rats", group="experiment").fit(rats)
+    >>> results.params.round(3).to_dict()
+    {'mean': 0.143, 'rho': 0.061}
+    >>> results.groups.select(1, 71).params.round(3).to_dict()
+    {1: 0.064, 71: 0.209}
+    >>> results.predictive({"rats": [20]}).pmf(0).round(2).tolist()
+    [0.14]
+    >>> results.update({"experiment": [72], "tumors": [3], "rats": [20]}).nobs
+    72
+    >>> round(results.loo().elpd), results.check().passed
+    (-159, True)
+    >>> results.sensitivity().shape
+    (6, 5)
     """
 
     def __init__(

@@ -52,6 +52,18 @@ class Table:
     other    0.147  0.196
     >>> round(poll.prob(lambda draws: draws["clinton"] > draws["trump"]), 2)
     0.85
+    >>> poll.contrast("clinton", "trump").sf(0).round(3).to_dict()
+    {'clinton - trump': 0.846}
+    >>> poll.select("other").transform(lambda p: p / (1 - p)).quantile(0.5).round(3).to_dict()
+    {'other': 0.205}
+    >>> poll.derive(two_party=lambda d: d["clinton"] / (1 - d["other"])).params.round(2).to_dict()
+    {'two_party': 0.52}
+    >>> poll.ranks()["prob_top"].round(2).to_dict()
+    {'clinton': 0.85, 'trump': 0.15, 'other': 0.0}
+    >>> poll.discoveries(1 / 3).to_dict()
+    {'clinton': True, 'trump': True, 'other': False}
+    >>> poll.sample(1000, rng=0).shape
+    (1000, 3)
     """
 
     def __init__(

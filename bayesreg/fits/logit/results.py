@@ -102,7 +102,15 @@ class LogitResults(Results):
 
     @public
     def odds_ratios(self) -> Table:
-        """Return the table of exp(coefficient); for the intercept, that is the baseline odds."""
+        """Return the table of exp(coefficient); for the intercept, that is the baseline odds.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
+        >>> round(results.odds_ratios().quantile(0.5)["dose"])
+        277
+        """
         return self._take(np.arange(self._posterior.density.size)).transform(np.exp)
 
     def _read(self, new: Any, *others: Hashable) -> Rows:
@@ -173,6 +181,13 @@ class LogitResults(Results):
             Holds the columns of the coefficients named at these values.
         dummy : bool
             For a column of 0 and 1, give the risk difference. A level is set against the reference.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
+        >>> results.get_margeff().params.round(1).to_dict()
+        {'dose': 0.6}
         """
         self._need_data("get_margeff")
         return marginal_effects(self._posterior, at, method, atexog or {}, dummy)
@@ -195,6 +210,13 @@ class LogitResults(Results):
             The answer is in this column's own units, also where the formula takes its logarithm.
         at : dict, optional
             Values of the other covariates. Any left out is at its mean, or its commonest level.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
+        >>> results.effective_dose([0.5, 0.9], dose="dose").quantile(0.5).round(2).tolist()
+        [-0.09, 0.3]
         """
         levels = np.atleast_1d(floats(p))
         if levels.ndim > 1 or not len(levels):

@@ -110,6 +110,14 @@ class NormalResults(Results, ABC):
         ----------
         column : str or list
             The model's ``group``, or one of its ``nested_in``.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> schools = br.datasets.eight_schools().assign(district=list("NNNNSSSS"))
+        >>> model = br.HierNormal("effect", se="se", group="school", nested_in=["district"], tau=5)
+        >>> model.fit(schools).level("district").params.round(1).to_dict()
+        {'N': 8.5, 'S': 7.3}
         """
         keys = [self._columns.group, *self._columns.nested_in]
         name, names = level_name(column), list(map(level_name, keys))
