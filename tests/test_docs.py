@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 import bayesreg
 import bayesreg_kernels
@@ -21,6 +22,13 @@ MODULES = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def _close_figures():
+    """An example may open a figure, which later tests must not find."""
+    yield
+    pyplot.close("all")
+
+
 def blocks(page, language):
     return re.findall(
         rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
@@ -32,7 +40,7 @@ def blocks(page, language):
 )
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("MPLBACKEND", "Agg")
+    pyplot.switch_backend("Agg")
     namespace = {"__name__": "manual"}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), namespace)
