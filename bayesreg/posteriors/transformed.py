@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
+from bayesreg.posteriors.atoms import Atoms
 from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg.posteriors.views import Repeated
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
@@ -31,6 +33,10 @@ def apply(function: Elementwise, x: Floats) -> Floats:
     if values.shape != (x.size,):
         raise ValueError("The function must give one value for each element of an array, as np.exp does.")
     return values.reshape(x.shape)
+
+
+def _composed(outer: Elementwise, inner: Elementwise, x: Floats) -> Floats:
+    return apply(outer, apply(inner, x))
 
 
 @dataclass(frozen=True)
@@ -66,6 +72,11 @@ class Transformed(Marginals):
                     f"The function is not {fault} from {x[bad][0, 0]:.4g} to {x[bad][0, -1]:.4g}, "
                     "where the posterior lies. For any other function, use derive."
                 )
+        # Sums over a discrete base step through whole numbers, which these two need not lie on.
+        if isinstance(base, Atoms):
+            return Atoms(apply(function, base.values), base.weights)
+        if isinstance(base, Transformed) and base.discrete:
+            return Transformed.of(base.base, partial(_composed, function, base.function), effective_draws)
         return Transformed(base, function, rising, knots[:, [0, 3]], effective_draws)
 
     @property
