@@ -136,3 +136,13 @@ def test_a_lead_is_exact(alpha):
     assert lead.sf(0).iloc[0] == pytest.approx(special.betainc(b, a, 0.5), rel=1e-6, abs=0)
     draws = np.random.default_rng(1).dirichlet(alpha, 200_000)
     assert lead.bse.iloc[0] == pytest.approx(np.std(draws[:, 0] - draws[:, 1]), rel=0.01)
+
+
+def test_an_update_of_the_prior_can_drop_missing_values():
+    prior = br.PoissonGamma("y", prior=br.priors.Gamma(shape=2, rate=1)).prior_only()
+    more = pd.DataFrame({"y": [3, np.nan, 4], "site": list("abc")})
+    with pytest.raises(br.DataError, match='missing="drop"'):
+        prior.update(more)
+    updated = prior.update(more, missing="drop")
+    assert updated.params["rate"] == pytest.approx((2 + 7) / (1 + 2))
+    assert "1 row with missing values" in updated.summary().as_text()

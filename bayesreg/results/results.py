@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -11,7 +11,8 @@ import pandas as pd
 
 from bayesreg.data.groups import Labels
 from bayesreg.data.partitions import Statistics
-from bayesreg.errors import DataError, ImproperError, check_probability, public, warn
+from bayesreg.data.rows import Missing
+from bayesreg.errors import DataError, ImproperError, check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
 from bayesreg.posteriors.families import Family
 from bayesreg.posteriors.transformed import Elementwise
@@ -231,10 +232,15 @@ class Results(Table, ABC):
         return self.get_prediction(new).params
 
     @public
-    def update(self, more: Any) -> Self:
-        """Return the results for the old and the new rows together."""
-        parts = [self._statistics, self.model._reduce(more, self._options.missing)]
-        results: Self = self.model._infer(type(self._statistics).merge(parts), self._options)
+    def update(self, more: Any, *, missing: Missing | None = None) -> Self:
+        """Return the results for the old and the new rows together.
+
+        ``missing`` is as in ``fit``; by default, it is what these results were fitted with.
+        """
+        options = self._options if missing is None else replace(self._options, missing=missing)
+        check_choice("missing", options.missing, ["raise", "drop"])
+        parts = [self._statistics, self.model._reduce(more, options.missing)]
+        results: Self = self.model._infer(type(self._statistics).merge(parts), options)
         return results
 
     def _need_data(self, call: str) -> None:
