@@ -236,3 +236,27 @@ def test_mass_on_the_threshold_counts_against_a_flag():
     assert at_zero.lfsr.tolist() == pytest.approx([1, stats.norm.sf(3), stats.norm.sf(3)])
     assert at_zero.discoveries(0, "below").tolist() == [False, False, True]
     assert at_zero.discoveries(pd.Series({2: -9, 1: 9, 0: 0})).tolist() == [False, False, True]
+
+
+def test_a_transform_of_a_discrete_hyperposterior_sums_over_its_grid():
+    a, b = np.array([1.0, 2.0, 4.0]), np.array([5.0, 12.0, 20.0])
+    model = br.HierBetaBinomial("tumors", trials="rats", hyperprior=br.priors.Discrete(a=a, b=b))
+    results = model.fit(br.datasets.rat_tumors()[30:36])
+    mass, values = results.hyperposterior.to_numpy(), -np.log(a[:, None] / (a[:, None] + b))
+    mean = np.sum(mass * values)
+    found = results.transform(lambda x: -np.log(x))
+    assert found.params["mean"] == pytest.approx(mean)
+    assert found.bse["mean"] == pytest.approx(np.sqrt(np.sum(mass * (values - mean) ** 2)))
+    assert found.pmf(values[0, 1])["mean"] == pytest.approx(mass[0, 1])
+
+
+def test_counts_can_be_transformed_twice():
+    percent = table(Poisson, [3.0]).transform(lambda k: k / 40).transform(lambda share: 100 * share)
+    assert (percent.params.iloc[0], percent.bse.iloc[0]) == pytest.approx((7.5, 2.5 * 3**0.5))
+    assert percent.pmf(5.0).iloc[0] == pytest.approx(stats.poisson.pmf(2, 3))
+
+
+def test_a_misspelt_column_of_draws_gets_the_nearest_match():
+    poll = br.DirichletMultinomial(["clinton", "trump"]).fit(br.datasets.poll())
+    with pytest.raises(KeyError, match="Did you mean 'clinton'"):
+        poll.prob(lambda draws: draws["clintn"] > 0.5)

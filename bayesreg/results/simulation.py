@@ -1,7 +1,7 @@
 """Any function of a table's rows, by seeded simulation in bounded blocks."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesreg.data.groups import Labels
+from bayesreg.errors import suggestion
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.posteriors.base import Joint
 from bayesreg.posteriors.draws import Draws
@@ -41,12 +42,21 @@ def simulate(joint: Joint, rows: int) -> Iterator[Floats]:
         yield joint.sample(block.stop - block.start, rng, np.arange(rows))
 
 
+def _evaluated(function: DrawFunction, draws: pd.DataFrame) -> Floats:
+    try:
+        return floats(function(draws))
+    except KeyError as error:
+        if error.args and isinstance(label := error.args[0], Hashable) and label not in draws.columns:
+            error.add_note(f"The draws have no column {label!r}. {suggestion(label, draws.columns)}")
+        raise
+
+
 def derived(joint: Joint, index: Labels, functions: Mapping[str, DrawFunction]) -> Draws:
     """Return the draws of each of ``functions``."""
     parts = []
     for block in simulate(joint, len(index)):
         draws = pd.DataFrame(block, columns=index, copy=False)
-        columns = {name: floats(function(draws)) for name, function in functions.items()}
+        columns = {name: _evaluated(function, draws) for name, function in functions.items()}
         for name, values in columns.items():
             if values.shape != (len(draws),):
                 raise ValueError(
