@@ -11,12 +11,13 @@ from scipy import special
 
 from bayesreg.posteriors.base import Contrast, Marginals
 from bayesreg.posteriors.families import Beta, Continuous, Gamma
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 # The tanh-sinh rule on (0, 1), which is not troubled by singular ends.
 _STEPS = np.arange(-21, 22) / 7
 _LEVELS = special.expit(math.pi * np.sinh(_STEPS))
 _WEIGHTS = math.pi / 7 * np.cosh(_STEPS) * _LEVELS * _LEVELS[::-1]
+_SMOOTH = 8  # a distribution function that leaves its bound at this power has no kink to speak of
 
 
 def contrast_of(first: Floats, second: Floats, kind: Contrast) -> Floats:
@@ -35,6 +36,26 @@ def contrast_moments(first: Continuous, second: Continuous, kind: Contrast) -> t
     inverse, relative = np.where(a > 1, inverse / (a - 1), np.inf), relative / (a - 2)
     spread = inverse**2 * (variance + (variance + mean**2) * relative)
     return mean * inverse, np.where(a > 2, spread, np.inf)
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The nodes of a contrast at which the same one of the two is ``wide``."""
+
+    weights: Floats
+    wide: Continuous
+    narrow: Continuous
+
+    @cached_property
+    def quantiles(self) -> Floats:
+        """The narrow one's quantiles over its whole range. They are dear, and serve most points."""
+        return self.narrow[:, None].quantile(_LEVELS)
+
+    @property
+    def smooth(self) -> Bools:
+        """Where the wide one meets the bounds of its support without a kink."""
+        a, b = self.wide.parameters
+        return (a >= _SMOOTH) & ((b >= _SMOOTH) | isinstance(self.wide, Gamma))
 
 
 @dataclass(frozen=True)
@@ -73,30 +94,42 @@ class Convolution(Marginals):
     def _support(self) -> tuple[float, float]:
         return (-self.first.support[1], self.first.support[1]) if self.kind == "difference" else (0, math.inf)
 
-    def _averaged(self, wide: Continuous, narrow: Continuous, x: float, what: str) -> Floats:
-        """Return the ``cdf``, ``sf`` or ``pdf`` at ``x`` of the contrast of ``wide`` with ``narrow``."""
+    @cached_property
+    def _sides(self) -> tuple[_Side, _Side]:
+        """The nodes at which the first is the wider, and then the others."""
+        direct = np.greater_equal(*self._widths)
+        return (
+            _Side(self.weights[direct], self.first[direct], self.second[direct]),
+            _Side(self.weights[~direct], self.second[~direct], self.first[~direct]),
+        )
+
+    def _averaged(self, side: _Side, x: float, what: str) -> Floats:
+        """Return the ``cdf``, ``sf`` or ``pdf`` at ``x`` of the wide one's contrast with the narrow one."""
+        wide, narrow = side.wide, side.narrow
         if self.kind == "ratio" and isinstance(wide, Gamma) and isinstance(narrow, Gamma):
             return _beta_prime(wide, narrow, x, what)
         # The integral stops where the wide one's support does, since the integrand has a kink there.
         least, most = contrast_of(floats(wide.support), floats(x), self.kind)
         start, stop = narrow.cdf(least), narrow.cdf(most)
-        values = narrow[:, None].quantile(start[:, None] + (stop - start)[:, None] * _LEVELS)
+        cut = stop - start < np.where(side.smooth, 0.5, 1)
+        start, stop, values = np.where(cut, start, 0), np.where(cut, stop, 1), side.quantiles.copy()
+        values[cut] = narrow[cut, None].quantile(start[cut, None] + (stop - start)[cut, None] * _LEVELS)
         bound = values + x if self.kind == "difference" else values * x
         if what == "pdf":
             density = np.exp(wide[:, None].log_pdf(bound)) * (1 if self.kind == "difference" else values)
             return floats(np.nan_to_num(density, posinf=0.0) @ _WEIGHTS * (stop - start))
         inside = np.nan_to_num(getattr(wide[:, None], what)(bound)) @ _WEIGHTS * (stop - start)
-        return floats(inside + (start if what == "sf" else narrow.sf(most)))
+        return floats(inside + (start if what == "sf" else narrow.sf(most) * cut))
 
     def _mixed(self, x: float, what: str) -> float:
         if not self._support[0] < x < self._support[1]:
             return float(what == ("sf" if x <= self._support[0] else "cdf"))
-        direct = np.greater_equal(*self._widths)
+        direct, reverse = self._sides
         mirror, slope = (-x, 1.0) if self.kind == "difference" else (1 / x, 1 / x / x)
         opposite = {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}[what]
-        here = self._averaged(self.first[direct], self.second[direct], x, what)
-        there = self._averaged(self.second[~direct], self.first[~direct], mirror, opposite)
-        total = self.weights[direct] @ here + self.weights[~direct] @ there * (slope if what == "pdf" else 1)
+        here = self._averaged(direct, x, what)
+        there = self._averaged(reverse, mirror, opposite)
+        total = direct.weights @ here + reverse.weights @ there * (slope if what == "pdf" else 1)
         return float(total) if what == "pdf" else min(float(total), 1.0)
 
     def pdf(self, x: Floats) -> Floats:
