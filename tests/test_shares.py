@@ -146,3 +146,12 @@ def test_predictions():
     assert results.predictive(LONG).pmf(1).iloc[-1] == pytest.approx(stats.betabinom.pmf(1, 12, 2, 13))
     with pytest.raises(br.DataError, match="unseen categories"):
         results.predict({"answer": ["zebra"]})
+
+
+def test_the_same_answers_are_the_same_data_in_any_order_of_categories():
+    counts = pd.DataFrame({"x": [3, 1], "y": [0, 5], "z": [2, 2]})
+    listed, reordered = (br.DirichletMultinomial(list(names)).fit(counts) for names in ("xyz", "zxy"))
+    assert br.bayes_factor(listed, reordered) == pytest.approx(1)
+    one, swapped = (br.DirichletMultinomial("a").fit({"a": list(answers)}) for answers in ("xxy", "xyy"))
+    with pytest.raises(br.DataError, match="different data"):
+        br.bayes_factor(one, swapped)

@@ -30,7 +30,9 @@ def sum_columns(rows: Rows, columns: Sequence[Hashable], weights: Hashable | Non
     """Sum count columns by group. The last of the sums is the log of the rows' multinomial coefficients."""
     counts = [rows.counts(name) for name in columns]
     constant = log_coefficient(counts)
-    return GroupSums.of(rows, group, [*_weighted(rows, counts, weights), constant], rows.ledger(*counts))
+    # The same columns are the same data, in whatever order they are listed.
+    ledger = rows.ledger(*(counts[at] for at in np.argsort([str(name) for name in columns])))
+    return GroupSums.of(rows, group, [*_weighted(rows, counts, weights), constant], ledger)
 
 
 def sum_answers(

@@ -225,8 +225,9 @@ class ShareResults(Results):
         data = self._groups.data
         if self.model._weighted:
             return super()._data_key, float(data.respondents.sum())
-        totals = np.sort(data.counts.sum(axis=1)).tolist()
-        return super()._data_key, tuple(filter(None, totals)), round(float(data.log_constant.sum()), 3)
+        totals = zip(data.categories, data.counts.sum(axis=1).tolist(), strict=True)
+        chosen = frozenset((category, total) for category, total in totals if total)
+        return super()._data_key, chosen, round(float(data.log_constant.sum()), 3)
 
     def _given(self, points: Floats, cells: Ints) -> Family:
         counts, alpha = self._groups.data.counts, self._groups.concentration(points)
