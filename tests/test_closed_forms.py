@@ -146,3 +146,16 @@ def test_an_update_of_the_prior_can_drop_missing_values():
     updated = prior.update(more, missing="drop")
     assert updated.params["rate"] == pytest.approx((2 + 7) / (1 + 2))
     assert "1 row with missing values" in updated.summary().as_text()
+
+
+def test_no_interval_of_counts_is_shorter_than_the_shortest():
+    results = br.PoissonGamma("y", exposure="e", prior=br.priors.Gamma(shape=2, rate=1)).fit(
+        {"y": [20], "e": [9]}
+    )
+    exposures = np.geomspace(0.1, 100, 150)
+    intervals = results.predictive({"e": exposures}).conf_int(kind="hpd").to_numpy(dtype=int)
+    for exposure, (lower, upper) in zip(exposures, intervals, strict=True):
+        below = stats.nbinom(22, 10 / (10 + exposure)).cdf(np.arange(-1, 1_000))
+        starts = np.flatnonzero(below <= 0.05)
+        assert below[upper + 1] - below[lower] >= 0.95
+        assert upper - lower == np.min(np.searchsorted(below, below[starts] + 0.95) - 1 - starts)

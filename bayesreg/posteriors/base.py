@@ -12,6 +12,8 @@ Contrast = Literal["difference", "ratio"]
 
 # Shares of the excluded probability to try in the lower tail, before refining the best.
 _TAIL_SHARES = np.array([0.0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0])
+# The search among counts stops at this share, and follows this many stretches of a row at once.
+_FINEST_SHARE, _MOST_BRANCHES = 2.0**-14, 16
 
 
 class Marginals(ABC):
@@ -67,13 +69,13 @@ class Marginals(ABC):
 
     def shortest(self, alpha: float) -> Floats:
         """Return the rows-by-2 shortest intervals that leave out probability ``alpha``."""
-        tails = alpha * (np.linspace(0, 1, 41) if self.discrete else _TAIL_SHARES)
+        if self.discrete:
+            return self._shortest_by_steps(alpha)
+        tails = alpha * _TAIL_SHARES
         lower, upper = np.split(self.quantile(np.r_[tails, 1 - (alpha - tails)][None]), 2, axis=1)
         best = np.argmin(np.nan_to_num(upper - lower, nan=np.inf), axis=1)
         rows = np.arange(len(self))
         interval = np.column_stack([lower[rows, best], upper[rows, best]])
-        if self.discrete:
-            return interval
         # The width is least where the density is equal at both ends: next to the best tail tried.
         gap = self._density_gap(interval)
         other = np.clip(np.where(gap < 0, best + 1, best - 1), 0, len(tails) - 1)
@@ -84,6 +86,32 @@ class Marginals(ABC):
         shorter = np.diff(found)[:, 0] <= np.diff(interval[rows])[:, 0] * (1 + 1e-5)
         interval[rows[shorter]] = found[shorter]
         return interval
+
+    def _shortest_by_steps(self, alpha: float) -> Floats:
+        """Search the lower tail's probability by halves, wherever a shorter interval could still lie."""
+
+        def ends(rows: Ints, tails: Floats) -> Floats:
+            return self.take(rows).quantile(np.column_stack([tails, 1 - (alpha - tails)]))
+
+        rows, start, span = np.arange(len(self)), np.zeros(len(self)), alpha
+        left, right = ends(rows, start), ends(rows, start + alpha)
+        best = np.where(np.diff(left) <= np.diff(right), left, right)
+        while len(rows) and span > alpha * _FINEST_SHARE:
+            span /= 2
+            middle = ends(rows, start + span)
+            order = np.argsort(-np.diff(middle)[:, 0], kind="stable")  # a row's shortest is written last
+            order = order[np.diff(middle[order])[:, 0] < np.diff(best[rows[order]])[:, 0]]
+            best[rows[order]] = middle[order]
+            rows, start = np.r_[rows, rows], np.r_[start, start + span]
+            left, right = np.r_[left, middle], np.r_[middle, right]
+            # Both ends rise with the tail, so the width can dip only where both move, and only so far.
+            room = np.diff(best[rows])[:, 0] - (left[:, 1] - right[:, 0])
+            (hopeful,) = np.nonzero((left < right).all(axis=1) & (room > 0))
+            hopeful = hopeful[np.lexsort((-room[hopeful], rows[hopeful]))]
+            place = np.arange(len(hopeful)) - np.searchsorted(rows[hopeful], rows[hopeful])
+            kept = hopeful[place < _MOST_BRANCHES]
+            rows, start, left, right = rows[kept], start[kept], left[kept], right[kept]
+        return best
 
     def _density_gap(self, interval: Floats) -> Floats:
         """Return the density at the lower end less that at the upper, scaled to lie in [-1, 1]."""
