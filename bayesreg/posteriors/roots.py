@@ -1,12 +1,14 @@
 """Quantiles of mixtures, found from their exact distribution functions."""
 
 import numpy as np
+from scipy import special
 
 from bayesreg.posteriors.counts import Count
 from bayesreg.posteriors.families import Continuous
 from bayesreg_kernels.arrays import Floats
 
 _TINY = 1e-300
+_SECANT_STEPS = 10  # after these, a search for a count only bisects
 
 
 def continuous_quantile(weights: Floats, components: Continuous, q: Floats) -> Floats:
@@ -55,19 +57,28 @@ def continuous_quantile(weights: Floats, components: Continuous, q: Floats) -> F
 
 
 def count_quantile(weights: Floats, components: Count, q: Floats, guess: Floats, stride: Floats) -> Floats:
-    """Return each row's least count with P(Y <= count) >= q, striding from a guess and then bisecting."""
+    """Return each row's least count with P(Y <= count) >= q, by secants, or else strides and halves."""
     most = np.broadcast_to(components.most, components.parameters[0].shape)[:, 0]
     q = np.broadcast_to(q, most.shape)
     low, high = np.where(q < 1, -1.0, most), np.where(q > 0, most, 0.0)
     x, stride = np.clip(np.rint(guess), 0, most), np.ceil(np.maximum(stride, 1))
     (rows,) = np.nonzero(high - low > 1)
+    last, last_excess, steps = x.copy(), np.full(len(x), np.nan), 0
     while len(rows):
-        reached = components[rows].cdf(x[rows, None]) @ weights >= q[rows] * (1 - 1e-13)
+        here, probability = x[rows], components[rows].cdf(x[rows, None]) @ weights
+        reached = probability >= q[rows] * (1 - 1e-13)
         high[rows[reached]], low[rows[~reached]] = x[rows[reached]], x[rows[~reached]]
         middle = np.floor((low[rows] + high[rows]) / 2)
         x[rows] = np.where(
             reached, np.maximum(x[rows] - stride[rows], middle), np.minimum(x[rows] + stride[rows], middle)
         )
+        # Normal scores are nearly linear in the count. The secant is rounded so as to cross the root.
+        excess = special.ndtri(probability) - special.ndtri(q[rows])
+        secant = np.ceil(here - excess * (here - last[rows]) / (excess - last_excess[rows])) - reached
+        trusted = (low[rows] < secant) & (secant < high[rows]) & (np.abs(secant - here) < 16 * stride[rows])
+        trusted &= np.isfinite(last_excess[rows]) & (steps < _SECANT_STEPS)
+        x[rows[trusted]] = secant[trusted]
+        last[rows], last_excess[rows], steps = here, excess, steps + 1
         stride[rows] *= 2
         rows = rows[(low[rows] < x[rows]) & (x[rows] < high[rows])]
     return high
