@@ -159,3 +159,9 @@ def test_no_interval_of_counts_is_shorter_than_the_shortest():
         starts = np.flatnonzero(below <= 0.05)
         assert below[upper + 1] - below[lower] >= 0.95
         assert upper - lower == np.min(np.searchsorted(below, below[starts] + 0.95) - 1 - starts)
+
+
+def test_an_update_of_normal_means_can_drop_missing_values():
+    first = br.HierNormal("y", se="se", tau=0).fit({"y": [1.0], "se": [2.0]})
+    updated = first.update({"y": [np.nan, 4.0], "se": [2.0, 2.0]}, missing="drop")
+    assert (updated.nobs, updated.params["mu"]) == pytest.approx((2, 2.5))

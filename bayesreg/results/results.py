@@ -239,9 +239,12 @@ class Results(Table, ABC):
         """
         options = self._options if missing is None else replace(self._options, missing=missing)
         check_choice("missing", options.missing, ["raise", "drop"])
-        parts = [self._statistics, self.model._reduce(more, options.missing)]
-        results: Self = self.model._infer(type(self._statistics).merge(parts), options)
+        results: Self = self.model._infer(self._extended(more, options.missing), options)
         return results
+
+    def _extended(self, more: Any, missing: Missing) -> Statistics:
+        """Return the statistics of the old and the new rows together."""
+        return type(self._statistics).merge([self._statistics, self.model._reduce(more, missing)])
 
     def _need_data(self, call: str) -> None:
         if not self.nobs:

@@ -2,7 +2,7 @@
 
 from abc import ABC
 from functools import cached_property, partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.data.frames import as_frame
 from bayesreg.data.groups import Key, Labels, factorize, is_labelled, key_columns, locate, row_labels
 from bayesreg.data.measurements import Columns, Measurements
-from bayesreg.data.rows import Rows
+from bayesreg.data.rows import Missing, Rows
 from bayesreg.errors import DataError, ImproperError, public, suggestion
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out
@@ -167,11 +167,8 @@ class NormalResults(Results, ABC):
     def predictive(self, new: Any) -> Table:
         return self._predicted(new, outcomes=True)
 
-    @public
-    def update(self, more: Any) -> Self:
-        statistics = self._columns.extended(self._statistics, more, self._options.missing)
-        results: Self = self.model._infer(statistics, self._options)
-        return results
+    def _extended(self, more: Any, missing: Missing) -> Measurements:
+        return self._columns.extended(self._statistics, more, missing)
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
