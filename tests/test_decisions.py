@@ -260,3 +260,8 @@ def test_a_misspelt_column_of_draws_gets_the_nearest_match():
     poll = br.DirichletMultinomial(["clinton", "trump"]).fit(br.datasets.poll())
     with pytest.raises(KeyError, match="Did you mean 'clinton'"):
         poll.prob(lambda draws: draws["clintn"] > 0.5)
+
+
+def test_a_contrast_of_pooled_groups_is_a_point_mass():
+    contrast = br.PoissonGamma("y").fit({"y": [1, 2]}).groups.contrast(0, 1)
+    assert contrast.pdf([0, 1]).to_numpy().tolist() == [[np.inf, 0.0]]

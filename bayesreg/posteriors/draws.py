@@ -65,7 +65,8 @@ class Draws(Marginals, Joint):
         spread = np.diff(self.quantile(np.array([[0.25, 0.75]])))[:, 0] / 1.34
         sd = self.moments()[1]
         width = 0.9 * np.where(spread > 0, np.minimum(spread, sd), sd) * self.effective_draws**-0.2
-        return floats(self.weights @ np.exp(-0.5 * ((x - self.values) / width) ** 2 - HALF_LOG_2PI) / width)
+        density = self.weights @ np.exp(-0.5 * ((x - self.values) / width) ** 2 - HALF_LOG_2PI) / width
+        return np.where(width > 0, density, np.where(x == self.values[0], np.inf, 0.0))
 
     def cdf(self, x: Floats) -> Floats:
         return floats(np.minimum(self.weights @ (self.values <= x), 1))
