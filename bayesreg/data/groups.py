@@ -268,11 +268,24 @@ class GroupSums:
 
 def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
     """Return a code for each row, equal where all columns are, and one row that bears each code."""
-    codes = np.zeros(len(columns[0]), dtype=np.intp)
+    count = len(columns[0])
+    codes, span = np.zeros(count, dtype=np.intp), 1
     for values in columns:
-        whole = values.astype(np.intp)
-        within, distinct = _factorize_integers(whole) if (whole == values).all() else pd.factorize(values)
-        codes, _ = _factorize_integers(codes * len(distinct) + within) if codes.any() else (within, distinct)
+        within = values.astype(np.intp)
+        width = int(within.max(initial=0)) + 1
+        # Small whole numbers are their own codes.
+        if within.min(initial=0) < 0 or span * width > 4 * count or (within != values).any():
+            within, distinct = (
+                _factorize_integers(within) if (within == values).all() else pd.factorize(values)
+            )
+            width = len(distinct)
+        if span * width > 4 * count:
+            codes, seen = _factorize_integers(codes)
+            span = len(seen)
+        codes *= width
+        codes += within
+        span *= width
+    codes, _ = _factorize_integers(codes)
     return codes, first_rows(codes)
 
 

@@ -193,7 +193,8 @@ class Columns:
                 f"{option}={self._error!r} could be that number, or the column of that name. Rename it."
             )
         else:
-            errors = np.full(len(rows), float(self._error) if isinstance(self._error, Real) else 1.0)
+            error = float(self._error) if isinstance(self._error, Real) else 1.0
+            return np.broadcast_to(error if self.se is None else error * error, len(rows))
         return errors if self.se is None else errors * errors
 
     def refuse_exact(self, statistics: Measurements) -> None:

@@ -17,6 +17,7 @@ from pandas.api import types
 from bayesreg.data.frames import column, plain
 from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, floats
+from bayesreg_kernels.threads import blocks
 
 Missing = Literal["raise", "drop"]
 
@@ -169,13 +170,8 @@ class Rows:
     def ledger(self, *outcomes: Floats) -> Ledger:
         """Account for the rows. ``outcomes`` are the columns whose probability the evidence is."""
         self._refuse_total(outcomes)
-        mixed = np.zeros(len(self), dtype=np.uint64)
-        for outcome in outcomes:
-            mixed ^= (outcome + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
-            mixed.byteswap(inplace=True)  # whole numbers differ only in their high bits
-            mixed *= np.uint64(0x9E3779B97F4A7C15)
-            mixed ^= mixed >> np.uint64(29)
-        return Ledger(len(self), self._empty, self._dropped, int(mixed.sum()))
+        digests = (_digest([outcome[at] for outcome in outcomes]) for at in blocks(len(self), 2**14))
+        return Ledger(len(self), self._empty, self._dropped, sum(digests) % 2**64 if outcomes else 0)
 
     def _refuse_total(self, outcomes: Sequence[Floats]) -> None:
         """Refuse a spreadsheet's opening or closing line of totals, which would count everything twice."""
@@ -211,6 +207,17 @@ def _number(cell: object) -> float:
         return math.nan
     except OverflowError:
         return sys.float_info.max
+
+
+def _digest(columns: Sequence[Floats]) -> int:
+    """Return the sum of the rows' hashes."""
+    mixed = np.zeros(len(columns[0]), dtype=np.uint64)
+    for values in columns:
+        mixed ^= (values + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
+        mixed ^= mixed >> np.uint64(32)  # whole numbers differ only in their high bits
+        mixed *= np.uint64(0x9E3779B97F4A7C15)
+        mixed ^= mixed >> np.uint64(29)
+    return int(mixed.sum())
 
 
 def is_blank(values: "pd.Series[Any]") -> Bools:

@@ -27,6 +27,11 @@ class Marginals(ABC):
         """Whether the rows are counts."""
         return False
 
+    @property
+    def resolution(self) -> float:
+        """The error of quantiles, in sds, below which a search among them need not go."""
+        return 1e-8
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -130,7 +135,7 @@ class Marginals(ABC):
             gap = active._density_gap(interval[rows])
             crossed, damping = gap * new_gap < 0, 1 - gap / new_gap
             old_gap = np.where(crossed, new_gap, old_gap * np.where(damping > 0, damping, 0.5))
-            going = (np.abs(gap) > 1e-8) & (np.abs(tail - new) > 1e-10 * alpha)
+            going = (np.abs(gap) > self.resolution) & (np.abs(tail - new) > 1e-10 * alpha)
             rows, bracket = rows[going], np.stack([tail, gap, np.where(crossed, new, old), old_gap])[:, going]
         return interval
 

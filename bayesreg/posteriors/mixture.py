@@ -46,6 +46,10 @@ class Mixture(Marginals):
     def discrete(self) -> bool:
         return self.components(self.rows[:0]).discrete
 
+    @property
+    def resolution(self) -> float:
+        return self.tolerance / 2 if len(self.weights) > 1 else super().resolution
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -23,7 +23,7 @@ def draw_in_blocks(
     ``cost`` is the number of values that one draw takes to make, where that exceeds ``width``.
     """
     parts = blocks(size, _VALUES_PER_BLOCK // max(width, cost, 1))
-    values = np.empty((size, width))
+    values = np.empty((size, width), order="F" if parts[0].stop > 64 * width else "C")  # long runs to copy
 
     def fill(job: tuple[slice, int]) -> None:
         values[job[0]] = draw(job[0], np.random.Generator(np.random.SFC64(job[1])))  # NumPy's fastest

@@ -44,7 +44,7 @@ def describe(
     if (np.count_nonzero(density.prior.matrix[defaults], axis=1) > 1).any():
         notes.append("The default prior of a term inside a product or a power is on its average effect.")
     if density.proper and any(isinstance(prior, UnitFree) for prior in priors):
-        notes.append("The evidence depends on default priors that are scaled by the covariates.")
+        notes.append("The evidence depends on default priors that are scaled by the data.")
     if isinstance(posterior.rule, Laplace):
         notes.append(
             'This is the normal approximation at the mode; method="auto" gives the posterior itself.'

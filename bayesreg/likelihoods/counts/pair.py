@@ -126,7 +126,11 @@ def log_factorial(counts: Floats) -> Floats:
 
 def log_coefficient(counts: Sequence[Floats]) -> Floats:
     """Return the log multinomial coefficients of whole counts, given as one array for each category."""
-    return floats(log_factorial(floats(sum(counts))) - sum(map(log_factorial, counts)))
+    values = np.empty(len(counts[0]))
+    for at in blocks(len(values), 2**15):  # blocks that stay in the cache
+        some = [column[at] for column in counts]
+        values[at] = log_factorial(floats(sum(some[1:], some[0]))) - sum(map(log_factorial, some))
+    return values
 
 
 def without_cancellation(

@@ -57,10 +57,13 @@ class Sums:
         if offset is not None:
             means[-1] -= offset
             covariates[-1] = offset
-        informative, none = floats(variance < np.inf), np.empty(0, dtype=np.intp)
-        return Sums(
-            means, variance, covariates, np.ones(count), informative, np.zeros(count), means[:, none], none
+        ones, zeros, none = (
+            np.broadcast_to(1.0, count),
+            np.broadcast_to(0.0, count),
+            np.empty(0, dtype=np.intp),
         )
+        informative = ones if variance.max(initial=0) < np.inf else floats(variance < np.inf)
+        return Sums(means, variance, covariates, ones, informative, zeros, means[:, none], none)
 
     @staticmethod
     def join(parts: Sequence["Sums"]) -> "Sums":
@@ -92,10 +95,9 @@ class Sums:
             (best,) = np.nonzero(variance == (own_least := least.take(codes)))
             anchor[codes.take(best)] = best
         noisy = (variance > 0) & (variance < np.inf)
-        weights, variance = (
-            np.where(noisy, own_least / variance, variance == 0),
-            np.where(noisy, variance, 1.0),
-        )
+        weights = own_least / variance
+        if not noisy.all():
+            weights, variance = np.where(noisy, weights, variance == 0), np.where(noisy, variance, 1.0)
         weight, size = np.maximum(total(weights), 1.0), total(self.size)
 
         means, deviations = _centre(self.means, weights, weight, codes, anchor)
@@ -110,7 +112,9 @@ class Sums:
 
 
 def _is_constant(values: Floats) -> bool:
-    return bool(len(values)) and bool(values[0] == values[-1] and values.min() == values.max())
+    if not len(values) or values[0] != values[-1]:
+        return False
+    return not values.strides[0] or bool(values.min() == values.max())
 
 
 def _centre(
@@ -121,10 +125,12 @@ def _centre(
     for row, (variable, mean) in enumerate(zip(values, means, strict=True)) if len(codes) else ():
         mean[:] = variable[anchor]
         if not _is_constant(variable):
-            deviations[row] = deviation = variable - mean.take(codes)
-            shift = np.bincount(codes, weights * deviation, len(anchor)) / totals
+            # One scratch array serves throughout: in a Dask worker, each new one costs more than its use.
+            scratch = mean.take(codes)
+            deviations[row] = deviation = variable - scratch
+            shift = np.bincount(codes, np.multiply(weights, deviation, out=scratch), len(anchor)) / totals
             mean += shift
-            deviation -= shift.take(codes)
+            deviation -= shift.take(codes, out=scratch, mode="clip")
     return means, deviations
 
 
