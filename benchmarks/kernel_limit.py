@@ -20,9 +20,7 @@ def main() -> None:
         product = min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
     cost, limit = kernel / (_TILES * TILE * _DRAWS), product / _SIDE**3 * _COORDINATES
     print(f"Kernel: {cost * 1e9:.2f} ns for each row and draw.")
-    print(
-        f"Its multiplications alone, at the rate of a large product: {limit * 1e9:.2f} ns ({cost / limit:.1f}x)."
-    )
+    print(f"Its multiplications alone, in a large product: {limit * 1e9:.2f} ns ({cost / limit:.1f}x).")
 
 
 if __name__ == "__main__":

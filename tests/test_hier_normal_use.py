@@ -328,7 +328,9 @@ def test_any_small_table_gives_an_answer_or_a_reason(rows, formula, errors, grou
         return
     for table in (results, results.groups, results.new_group):
         bounds = table.summary_frame()[["mean", "sd", "lower", "median", "upper"]].to_numpy()
-        assert np.isfinite(bounds).all()
+        # With an unknown sigma and few rows to spare, the posterior is a t whose moments need not exist.
+        has_moments = errors or len(rows) > len({row[3] for row in rows}) + 3
+        assert np.isfinite(bounds if has_moments else bounds[:, 2:]).all()
         assert (np.diff(bounds[:, 2:]) >= 0).all()
     assert "tau" in results.summary().as_text()
 

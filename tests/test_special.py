@@ -27,7 +27,9 @@ def _precise():
 
 
 def exact(function, *arrays):
-    return np.array([float(function(*map(mp.mpf, values))) for values in np.broadcast(*arrays)])
+    return np.array(
+        [float(function(*(mp.mpf(value.item()) for value in values))) for values in np.broadcast(*arrays)]
+    )
 
 
 def compiled(function, x):

@@ -74,6 +74,7 @@ def in_block(work: Callable[[pd.DataFrame], T], block: Any, number: int) -> T:
         raise DataError(f"In block {number} of the table: {error}") from None
 
 
+@numerical
 def _merge(*parts: S) -> S:
     return parts[0] if len(parts) == 1 else type(parts[0]).merge(parts)
 

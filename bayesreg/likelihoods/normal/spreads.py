@@ -22,7 +22,7 @@ from bayesreg.priors import Flat, StudentT, Univariate
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.special import HALF_LOG_2PI, softplus
 
-_FAR = 100.0  # on the log scale, where every density here has become a power law
+_FAR = 30.0  # far enough out in log sd to show a divergence, but not so far that rounding passes for one
 _PATH_STEP = 0.5
 _DEPTH = 25.0  # a detour whose log density stays this far below the path's is not followed
 _BEYOND = 40  # a path goes on for this many steps past the typical size of the data
