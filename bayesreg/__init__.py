@@ -13,26 +13,26 @@ from bayesreg_kernels.threads import max_threads
 
 # An estimator is imported when first named, so that a script pays for only its own.
 if TYPE_CHECKING:
-    from bayesreg.models.bayes_logit import BayesLogit
-    from bayesreg.models.dirichlet_multinomial import DirichletMultinomial
-    from bayesreg.models.empirical_bayes_normal import EmpiricalBayesNormal
-    from bayesreg.models.hier_beta_binomial import HierBetaBinomial
-    from bayesreg.models.hier_normal import HierNormal
-    from bayesreg.models.poisson_gamma import PoissonGamma
+    from bayesreg.conjugate.dirichlet_multinomial import DirichletMultinomial
+    from bayesreg.conjugate.hier_beta_binomial import HierBetaBinomial
+    from bayesreg.conjugate.poisson_gamma import PoissonGamma
+    from bayesreg.normal.empirical_bayes_normal import EmpiricalBayesNormal
+    from bayesreg.normal.hier_normal import HierNormal
+    from bayesreg.regression.bayes_logit import BayesLogit
 else:
     _ESTIMATORS = {
-        "BayesLogit": "bayes_logit",
-        "DirichletMultinomial": "dirichlet_multinomial",
-        "EmpiricalBayesNormal": "empirical_bayes_normal",
-        "HierBetaBinomial": "hier_beta_binomial",
-        "HierNormal": "hier_normal",
-        "PoissonGamma": "poisson_gamma",
+        "BayesLogit": "regression.bayes_logit",
+        "DirichletMultinomial": "conjugate.dirichlet_multinomial",
+        "EmpiricalBayesNormal": "normal.empirical_bayes_normal",
+        "HierBetaBinomial": "conjugate.hier_beta_binomial",
+        "HierNormal": "normal.hier_normal",
+        "PoissonGamma": "conjugate.poisson_gamma",
     }
 
     def __getattr__(name: str) -> type:
         if name not in _ESTIMATORS:
             raise AttributeError(f"module 'bayesreg' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"bayesreg.models.{_ESTIMATORS[name]}"), name)
+        return getattr(importlib.import_module(f"bayesreg.{_ESTIMATORS[name]}"), name)
 
     def __dir__() -> list[str]:
         return __all__

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesreg.distributions.scales import LOG, Scale
+from bayesreg.distributions.tabulated import Axis
 from bayesreg.inference.mode import LogDensity
 from bayesreg.inference.rules import Rule
-from bayesreg.posteriors.scales import LOG, Scale
-from bayesreg.posteriors.tabulated import Axis
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.grids import jacobi_matrices
 

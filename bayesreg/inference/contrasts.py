@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
+from bayesreg.distributions.base import Contrast, Marginals
+from bayesreg.distributions.contrasts import Convolution, contrast_moments, contrast_of
+from bayesreg.distributions.families import Beta, Gamma, Normal
+from bayesreg.distributions.mixture import Mixture
+from bayesreg.distributions.moments import mixed_moments
 from bayesreg.inference.compact import gauss_rules
 from bayesreg.inference.diagnostics import TOLERANCE
 from bayesreg.inference.mixing import Conditionals
 from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
-from bayesreg.posteriors.base import Contrast, Marginals
-from bayesreg.posteriors.contrasts import Convolution, contrast_moments, contrast_of
-from bayesreg.posteriors.families import Beta, Gamma, Normal
-from bayesreg.posteriors.mixture import Mixture
-from bayesreg.posteriors.moments import mixed_moments
 from bayesreg_kernels.arrays import Ints, floats
 
 _MOST_NODES = 5_000

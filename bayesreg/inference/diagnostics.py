@@ -31,6 +31,8 @@ class Diagnostics:
         The number of quadrature nodes or draws.
     pareto_k, r_hat, divergences : float, int or None
         The checks of importance sampling and of Hamiltonian Monte Carlo, where those ran.
+    plug_in : bool
+        Whether the prior was estimated, and then taken as known.
     shortfall : str or None
         Why the promised accuracy was not reached; None where it was.
     """
@@ -43,6 +45,7 @@ class Diagnostics:
     pareto_k: float | None = None
     r_hat: float | None = None
     divergences: int | None = None
+    plug_in: bool = False
     shortfall: str | None = None
 
     @property

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bayesreg.distributions.draws import resample
 from bayesreg.errors import ImproperError
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.mode import LogDensity, Mode
@@ -12,7 +13,6 @@ from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Ellipse, Proposal, kish_size
 from bayesreg.inference.psis import MOST_PARETO_K, pareto_smooth
 from bayesreg.inference.rules import Rule, normalise
-from bayesreg.posteriors.draws import resample
 from bayesreg_kernels.arrays import Floats
 
 #: Maps points to the parameters, points by parameters, whose effective draws are counted.

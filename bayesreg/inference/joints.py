@@ -6,14 +6,14 @@ from functools import partial
 
 import numpy as np
 
+from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.draws import Draws
+from bayesreg.distributions.families import Family
+from bayesreg.distributions.mixture import Components
+from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.inference.contrasts import independent_contrast
 from bayesreg.inference.mixing import Conditionals
 from bayesreg.inference.rules import Rule
-from bayesreg.posteriors.base import Contrast, Joint, Marginals
-from bayesreg.posteriors.draws import Draws
-from bayesreg.posteriors.families import Family
-from bayesreg.posteriors.mixture import Components
-from bayesreg.posteriors.variates import draw_in_blocks
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 

@@ -7,12 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.families import Family
+from bayesreg.distributions.mixture import Components, Mixture
 from bayesreg.errors import warn
 from bayesreg.inference.diagnostics import SEED, TOLERANCE
 from bayesreg.inference.rules import Rule
-from bayesreg.posteriors.base import Marginals
-from bayesreg.posteriors.families import Family
-from bayesreg.posteriors.mixture import Components, Mixture
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 

@@ -10,14 +10,14 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.scales import LINEAR, LOG, Scale
+from bayesreg.distributions.tabulated import Tabulated
 from bayesreg.errors import warn
 from bayesreg.inference.mode import LogDensity, Mode, find_mode
 from bayesreg.inference.quadrature import Grid, integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.inference.slices import Sliced, wall_distance
-from bayesreg.posteriors.base import Marginals
-from bayesreg.posteriors.scales import LINEAR, LOG, Scale
-from bayesreg.posteriors.tabulated import Tabulated
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 _MOST_ANCHORS = 64
@@ -49,7 +49,7 @@ class Plane(Rule):
     def __init__(self, log_density: LogDensity, mode: Mode, directions: Floats) -> None:
         self._log_density, self._origin = log_density, mode.point
         self._root = floats(np.linalg.cholesky(mode.covariance))
-        self._marginals: dict[float, Tabulated] = {}
+        self._tabulated: dict[float, Tabulated] = {}
         self._wall = wall_distance(self._facing(0.0)) if len(mode.point) == 2 else None
         angles = self._polar(directions)[1].tolist()
         grids = [self._integrate(angle) for angle in angles]
@@ -88,14 +88,14 @@ class Plane(Rule):
         if not grids or grids[0].diagnostics.shortfall:
             grids.append(integrate(density, [standard], scales))
         grid = min(grids, key=lambda tried: tried.diagnostics.error)
-        self._marginals[angle] = grid.marginal(0)
+        self._tabulated[angle] = grid.marginal(0)
         return grid
 
     def marginal(self, angle: float) -> Tabulated:
         """Return the distribution of the standard coordinate that points along ``angle``."""
-        if angle not in self._marginals:
+        if angle not in self._tabulated:
             _report(self._integrate(angle), self)
-        return self._marginals[angle]
+        return self._tabulated[angle]
 
     def combinations(self, directions: Floats, shift: Floats | float = 0.0) -> Marginals:
         """Return the marginals of ``directions @ point + shift``."""

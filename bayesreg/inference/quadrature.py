@@ -11,13 +11,13 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesreg.distributions.scales import Scale
+from bayesreg.distributions.tabulated import Axis, Tabulated, interpolate
 from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import ORDERS, Funnel, compact_rule
 from bayesreg.inference.diagnostics import TOLERANCE, Diagnostics
 from bayesreg.inference.mode import LogDensity, Mode
 from bayesreg.inference.rules import Rule, normalise
-from bayesreg.posteriors.scales import Scale
-from bayesreg.posteriors.tabulated import Axis, Tabulated, interpolate
 from bayesreg_kernels.arrays import Floats, floats
 
 #: The most nodes that a grid, or a discrete hyperprior, may have.

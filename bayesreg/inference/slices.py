@@ -8,8 +8,8 @@ a logistic map crowds the nodes toward both ends of it.
 import numpy as np
 from scipy import special
 
+from bayesreg.distributions.scales import LOGIT
 from bayesreg.inference.mode import LogDensity
-from bayesreg.posteriors.scales import LOGIT
 from bayesreg_kernels.arrays import Floats, floats
 
 _DEPTH = 40.0  # a slice ends where its log density has fallen this far

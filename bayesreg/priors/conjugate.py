@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import special
 
+from bayesreg.distributions import families
 from bayesreg.errors import check_probability, public, suggestion
-from bayesreg.posteriors import families
 from bayesreg.priors.base import Prior, Univariate, frozen
 from bayesreg_kernels.arrays import Floats, floats
 

@@ -3,23 +3,20 @@
 import contextlib
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg.distributions.counts import Count
+from bayesreg.distributions.families import Family
 from bayesreg.errors import ImproperError
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.posteriors.counts import Count
-from bayesreg.posteriors.families import Family
 from bayesreg.report import text
 from bayesreg.report.summary import Section, Summary
+from bayesreg.results.protocol import Fit, Outcomes
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
-
-if TYPE_CHECKING:
-    from bayesreg.results.results import Outcomes, Results
 
 _CELLS_AT_ONCE = 2**17
 _BINS = 10
@@ -109,7 +106,7 @@ class Expectations:
     binary: bool
 
     @staticmethod
-    def of(outcomes: "Outcomes", rng: np.random.Generator) -> "Expectations":
+    def of(outcomes: Outcomes, rng: np.random.Generator) -> "Expectations":
         """Average the outcomes' moments over the posterior."""
         size = len(outcomes.observed)
         points = outcomes.draw(_draws(size, 2_000_000, 20, 4_000), rng)
@@ -133,7 +130,7 @@ class Expectations:
         return bins
 
 
-def _tests(outcomes: "Outcomes", expected: Expectations, rng: np.random.Generator) -> pd.DataFrame:
+def _tests(outcomes: Outcomes, expected: Expectations, rng: np.random.Generator) -> pd.DataFrame:
     """Compare each statistic of the data with that of a replicate, at each draw of the shared parameters."""
     observed, bins = floats(outcomes.observed), expected.bins(_BINS)
     points = outcomes.draw(_draws(len(observed), 2_000_000, 200, 4_000), rng)
@@ -181,7 +178,7 @@ def _log_tails(family: Family, observed: Floats) -> Floats:
     return np.log([family.cdf(observed), family.sf(observed - family.discrete)])
 
 
-def _surprises(results: "Results", outcomes: "Outcomes", rng: np.random.Generator) -> Floats:
+def _surprises(results: Fit, outcomes: Outcomes, rng: np.random.Generator) -> Floats:
     """Return each unit's two-sided tail probability, under the posterior that the other units give."""
     observed = floats(outcomes.observed)
     points = outcomes.draw(_draws(len(observed), 100_000, 8, 2_000), rng)
@@ -203,18 +200,18 @@ def _surprises(results: "Results", outcomes: "Outcomes", rng: np.random.Generato
     # density is tame, so its posterior mean times the exact held-out probability is still accurate.
     (units,) = np.nonzero((lost > 0.05) & (log_tail < np.log(0.1)))
     with contextlib.suppress(ImproperError):
-        exact = results._held_out() if len(units) and outcomes.grouped is None else None
+        exact = results.held_out() if len(units) and outcomes.grouped is None else None
         if exact is not None and len(units := units[np.isfinite(floats(exact)[units])]):
             ratios = _log_tails(outcomes.given(points, units), observed[units, None])
-            ratios = np.nan_to_num(ratios - results._log_likelihood(points, units), nan=-np.inf)
+            ratios = np.nan_to_num(ratios - outcomes.log_likelihood(points, units), nan=-np.inf)
             means = special.logsumexp(ratios, axis=2).min(axis=0) - np.log(len(points))
             log_tail[units] = means + floats(exact)[units]
     return floats(np.minimum(2 * np.exp(np.nan_to_num(log_tail)), 1))
 
 
-def check(results: "Results", alpha: float) -> Check:
+def check(results: Fit, alpha: float) -> Check:
     """Return the answer of `Results.check`."""
-    outcomes, rng = results._outcomes(), np.random.default_rng(SEED)
+    outcomes, rng = results.outcomes(), np.random.default_rng(SEED)
     expected, p_values = Expectations.of(outcomes, rng), _surprises(results, outcomes, rng)
     # Benjamini and Hochberg's rule: where no unit is an outlier, any is flagged with probability alpha.
     ordered = np.sort(p_values)
@@ -228,7 +225,7 @@ def check(results: "Results", alpha: float) -> Check:
     return Check(_tests(outcomes, expected, rng), units.assign(outlier=p_values <= cutoff), alpha)
 
 
-def ordered_residuals(outcomes: "Outcomes") -> tuple[Floats, Floats]:
+def ordered_residuals(outcomes: Outcomes) -> tuple[Floats, Floats]:
     """Return the data's ordered residuals, and the 2.5%, 50% and 97.5% points of replicates' at each place.
 
     Binary outcomes are first summed in bins of like expectation.

@@ -20,7 +20,7 @@ def _check_same_data(fits: Mapping[Hashable, Results]) -> None:
             raise TypeError(f"{name!r} must be the results of a fit, not {type(fit).__name__}.")
     (first, reference), *others = fits.items()
     for name, fit in others:
-        if fit._data_key != reference._data_key:
+        if fit.data_key != reference.data_key:
             rows = f"{reference.nobs:,} rows and {fit.nobs:,}"
             difference = "their outcomes differ" if fit.nobs == reference.nobs else rows
             raise DataError(

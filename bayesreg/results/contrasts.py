@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.contrasts import contrast_of
+from bayesreg.distributions.draws import Draws
+from bayesreg.distributions.views import WithMoments
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.posteriors.base import Contrast, Joint, Marginals
-from bayesreg.posteriors.contrasts import contrast_of
-from bayesreg.posteriors.draws import Draws
-from bayesreg.posteriors.views import WithMoments
 from bayesreg_kernels.arrays import Floats, Ints
 
 _DRAWS = 100_000

@@ -5,8 +5,8 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.posteriors.base import Joint, Marginals
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 

@@ -1,7 +1,7 @@
 """What the plots of densities show: one parameter's curves, or two parameters' contours."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,16 +11,15 @@ from scipy import special
 
 from bayesreg.errors import ImproperError
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.priors import Univariate
 from bayesreg.report import plots
 from bayesreg.results.labels import position
+from bayesreg.results.protocol import Fit
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from bayesreg.results.results import Results
 
 #: A plot whose data are chosen, and the number of labelled rows for which it needs room.
 Drawing = tuple[Callable[["Axes"], None], int]
@@ -31,45 +30,44 @@ _CELLS = 120
 _REACH = 25  # of the smoothing window, in cells
 
 
-def chosen_rows(results: "Results", rows: Names, default: Table) -> tuple[Table, Ints]:
+def chosen_rows(results: Fit, rows: Names, default: Table) -> tuple[Table, Ints]:
     """Return the table, of parameters or else of groups, that has the ``rows`` named, and their positions."""
     if rows is None:
         return default, np.arange(len(default))
     names = list(rows) if isinstance(rows, list | pd.Index | np.ndarray) else [rows]
     if not names:
         raise ValueError("rows must name at least one parameter or group.")
-    groups = results._group_table()
-    table = results if groups is None or names[0] in results.index else groups
+    groups = results.display().groups
+    table = results.parameters if groups is None or names[0] in results.parameters.index else groups
     if names[0] not in table.index:  # suggest the nearest of both kinds
-        position(pd.Index([*results.index[:1_000], *table.index[:1_000]], tupleize_cols=False), names[0])
+        position(
+            pd.Index([*results.parameters.index[:1_000], *table.index[:1_000]], tupleize_cols=False), names[0]
+        )
     return table, np.array([position(table.index, name) for name in names])
 
 
 def _at(table: Table, row: int, method: str, x: Floats) -> Floats:
-    return floats(getattr(table._marginals.take(np.full(len(x), row)), method)(x))
+    return floats(getattr(table.marginals.take(np.full(len(x), row)), method)(x))
 
 
-def _approximation(results: "Results") -> Table | None:
+def _approximation(results: Fit) -> Table | None:
     with contextlib.suppress(ImproperError):
         return results.normal_approximation() if results.nobs else None
     return None
 
 
-def _prior_density(results: "Results", table: Table, row: int, x: Floats) -> Floats | None:
+def _prior_density(results: Fit, table: Table, row: int, x: Floats) -> Floats | None:
     """Return a row's prior density; None if it is improper, or was estimated."""
     with contextlib.suppress(ValueError):
-        model, name = results._widened(1.0), table.index[row]  # with its defaults spelt out
-        prior = getattr(model, str(name), None) if table is results and name in ("tau", "sigma") else None
-        if isinstance(prior, Mapping):  # by level, and a plain "tau" is of the only one
-            prior = next(iter(prior.values()))
-        if isinstance(prior, Univariate):
+        name = table.index[row]
+        if table is results.parameters and (prior := results.display().priors.get(name)):
             lower, upper = prior.support
             density = np.exp(prior.log_density(x) - prior.log_positive_mass())
             return np.where((lower <= x) & (x <= upper), density, 0.0)
-        alone = model.prior_only()
-        if table is results and name in alone.index:
+        alone = results.widened(1.0).prior_only()  # with its defaults spelt out
+        if table is results.parameters and name in alone.index:
             return _at(alone, position(alone.index, name), "pdf", x)
-        if table is results._group_table():
+        if table is results.display().groups:
             new = alone.new_group
             return _at(new, position(new.index, name[-1]) if len(new) > 1 else 0, "pdf", x)
     return None
@@ -78,7 +76,7 @@ def _prior_density(results: "Results", table: Table, row: int, x: Floats) -> Flo
 def _points(table: Table, row: int, count: int) -> Floats:
     """Return the centres of cells that show a row's bulk, however heavy its tails, within its support."""
     levels = np.r_[0, 0.001, np.linspace(0.1, 0.9, 9), 0.999, 1]
-    quantiles = table._marginals.take(np.array([row])).quantile(levels[None])[0]
+    quantiles = table.marginals.take(np.array([row])).quantile(levels[None])[0]
     if not (np.diff(quantiles[1:-1]) > 0).all():
         raise ValueError(f'{table.index[row]!r} has mass on single values, so no density. Try "forest".')
     least, low, first, *_, last, high, most = quantiles
@@ -87,14 +85,14 @@ def _points(table: Table, row: int, count: int) -> Floats:
     return floats(low + (high - low) * (np.arange(count) + 0.5) / count)
 
 
-def posterior(results: "Results", *, rows: Names = None) -> Drawing:
+def posterior(results: Fit, *, rows: Names = None) -> Drawing:
     """Choose densities, each with its prior and its normal approximation where those exist."""
-    table, chosen = chosen_rows(results, rows, results)
-    if rows is None and (results._group_table() is not results or len(chosen) > _MOST_CURVES):
+    table, chosen = chosen_rows(results, rows, results.parameters)
+    if rows is None and (results.display().groups is not results.parameters or len(chosen) > _MOST_CURVES):
         chosen = chosen[:1]  # parameters have units of their own
     if len(chosen) > _MOST_CURVES:
         raise ValueError(f"More than {_MOST_CURVES} densities cannot be told apart. Try a forest plot.")
-    normal, curves = _approximation(results) if table is results else None, {}
+    normal, curves = _approximation(results) if table is results.parameters else None, {}
     for row in chosen.tolist():
         x, name = _points(table, row, 300), table.index[row]
         heights = {"posterior": _at(table, row, "pdf", x)}
@@ -132,16 +130,16 @@ def _smoothed(shown: Floats, effective_draws: float) -> Floats:
     return floats(broad + (sharp - broad) * broad / (broad + 20 * repeats))
 
 
-def _contours(results: "Results", table: Table, pair: Ints, normal: Table | None) -> Drawing:
+def _contours(results: Fit, table: Table, pair: Ints, normal: Table | None) -> Drawing:
     names, (x, y) = table.index[pair].tolist(), (_points(table, row, _CELLS) for row in pair.tolist())
     points = np.stack(np.meshgrid(x, y), axis=-1)
-    draws = table._joint.sample(300_000, np.random.default_rng(SEED), pair)
+    draws = table.joint.sample(300_000, np.random.default_rng(SEED), pair)
     cells = (draws - points[0, 0]) / (points[1, 1] - points[0, 0])
     shown = cells[((cells > -0.5) & (cells < _CELLS - 0.5)).all(axis=1)]
-    whole = table is results and len(results) == 2
-    exact = results._log_posterior(points.reshape(-1, 2)[:, np.argsort(pair)]) if whole else None
+    log_density = results.display().log_density if table is results.parameters and len(table) == 2 else None
+    exact = log_density(points.reshape(-1, 2)[:, np.argsort(pair)]) if log_density else None
     mass = (
-        _smoothed(shown, table._joint.effective_draws)
+        _smoothed(shown, table.joint.effective_draws)
         if exact is None
         else special.softmax(exact).reshape(_CELLS, _CELLS)
     )
@@ -162,28 +160,27 @@ def _contours(results: "Results", table: Table, pair: Ints, normal: Table | None
 def _pair_covariance(normal: Table, pair: Ints) -> Floats:
     if len(normal) <= 1_000:
         return floats(normal.cov_params().to_numpy()[np.ix_(pair, pair)])
-    return floats(np.cov(normal._joint.sample(100_000, np.random.default_rng(SEED), pair).T))
+    return floats(np.cov(normal.joint.sample(100_000, np.random.default_rng(SEED), pair).T))
 
 
-def joint(results: "Results", *, rows: Names = None) -> Drawing:
+def joint(results: Fit, *, rows: Names = None) -> Drawing:
     """Choose two rows' contours, with those of the normal approximation."""
-    table, pair = chosen_rows(results, rows, results)
+    table, pair = chosen_rows(results, rows, results.parameters)
     if len(set(pair := pair[:2] if rows is None else pair)) != 2 or len(pair) != 2:
         raise ValueError('A joint plot needs two parameters or two groups. For one, use "posterior".')
-    return _contours(results, table, pair, _approximation(results) if table is results else None)
+    return _contours(results, table, pair, _approximation(results) if table is results.parameters else None)
 
 
-def hyperposterior(results: "Results") -> Drawing:
+def hyperposterior(results: Fit) -> Drawing:
     """Choose the posterior of the population's centre and spread, or the table of a discrete one."""
-    if (table := getattr(results, "hyperposterior", None)) is not None:
-        return partial(plots.heat_map, table=table), 0
-    groups = results._group_table()
-    if groups is None or groups is results or not len(groups):
+    display = results.display()
+    if display.hyperposterior is not None:
+        return partial(plots.heat_map, table=display.hyperposterior), 0
+    groups = display.groups
+    if groups is None or groups is results.parameters or not len(groups):
         raise ValueError(
             'This fit learns no population of groups, so it has no hyperparameters. Try "posterior".'
         )
-    # The population's centre comes first, and its spread after any coefficients.
-    spreads = [row for row, name in enumerate(results.index) if str(name).startswith(("tau", "rho", "cv"))]
-    if len(results) == 1:
+    if len(results.parameters) == 1:
         return posterior(results)
-    return _contours(results, results, np.array([0, max(spreads[0], 1) if spreads else 1]), None)
+    return _contours(results, results.parameters, np.array([0, display.spread or 1]), None)

@@ -31,7 +31,7 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
     """The base of the estimators, each a frozen dataclass that describes a model."""
 
     #: The values that ``fit`` takes for ``method``; the first is the default.
-    _methods: ClassVar[tuple[str, ...]] = ("auto",)
+    methods: ClassVar[tuple[str, ...]] = ("auto",)
 
     @public
     def fit(
@@ -70,13 +70,13 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
         ImproperError
             If the posterior is improper.
         """
-        method = self._methods[0] if method is None else method
+        method = self.methods[0] if method is None else method
         check_choice("missing", missing, ["raise", "drop"])
-        check_choice("method", method, self._methods)
+        check_choice("method", method, self.methods)
         if not 100 <= effective_draws <= 10**7:
             raise ValueError(f"effective_draws must be from 100 to 10,000,000, not {effective_draws!r}.")
         model = self._for_columns_of(data)
-        statistics = model._reduce(data, missing)
+        statistics = model.reduce(data, missing)
         if not (ledger := statistics.ledger).used:
             left_out = f" ({ledger.empty} empty, {ledger.dropped} with missing values)" * bool(
                 ledger.empty + ledger.dropped
@@ -85,7 +85,7 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
                 f"The table has no rows to fit{left_out}. For the prior alone, call prior_only()."
             )
         seed = SEED if rng is None else int(np.random.default_rng(rng).integers(2**63))
-        return model._infer(statistics, Options(missing, method, seed, int(effective_draws)))
+        return model.infer(statistics, Options(missing, method, seed, int(effective_draws)))
 
     def _for_columns_of(self, data: Any) -> Self:
         """Return the model with its key in a list, if that is a tuple which names one column of ``data``."""
@@ -105,20 +105,24 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
         ImproperError
             If a prior is improper, or is a default that is scaled by the data.
         """
-        return self._infer(self._no_statistics(), Options(method=self._methods[0]))
+        return self.infer(self.no_statistics(), Options(method=self.methods[0]))
 
     @abstractmethod
-    def _reduce(self, data: Any, missing: Missing) -> S:
+    def reduce(self, data: Any, missing: Missing) -> S:
         """Check the data, and reduce them to statistics. There may be no rows."""
 
+    def extended(self, statistics: S, more: Any, missing: Missing) -> S:
+        """Return the statistics of the old rows and of ``more`` together."""
+        return type(statistics).merge([statistics, self.reduce(more, missing)])
+
     @abstractmethod
-    def _no_statistics(self) -> S:
+    def no_statistics(self) -> S:
         """Return the statistics of no rows."""
 
     @abstractmethod
-    def _infer(self, statistics: S, options: Options) -> R:
+    def infer(self, statistics: S, options: Options) -> R:
         """Compute the posterior."""
 
     @abstractmethod
-    def _with_prior(self, prior: Any) -> Self:
+    def with_prior(self, prior: Any) -> Self:
         """Return the model with ``prior`` in the place where a user of ``sensitivity`` would mean it."""

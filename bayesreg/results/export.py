@@ -1,7 +1,7 @@
 """Draws, log likelihood and data, laid out as ArviZ takes them."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,10 @@ import pandas as pd
 from bayesreg.data.groups import Labels
 from bayesreg.errors import ImproperError, optional_import
 from bayesreg.report import text
+from bayesreg.results.protocol import Fit
 from bayesreg.results.table import Seed, check_cells
 from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.threads import blocks
-
-if TYPE_CHECKING:
-    from bayesreg.results.results import Results
 
 _CHAINS = 4
 _CELLS_AT_ONCE = 2**18
@@ -35,19 +33,19 @@ def _coordinate(labels: Labels) -> Any:
     return labels.to_numpy() if plain else np.array(_names(labels), dtype=object)
 
 
-def to_datatree(results: "Results", draws: int, rng: Seed) -> Any:
+def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
     """Return the answer of `Results.to_datatree`."""
     xarray = optional_import("xarray", extra="xarray")
     if not isinstance(draws, int | np.integer) or draws < 1:
         raise ValueError(f"draws must be a whole number, at least 1, not {draws!r}.")
     # Equal seeds give draws that belong together, since each table draws what they share first.
     size, seed = _CHAINS * int(draws), int(np.random.default_rng(rng).integers(2**63))
-    groups = results._group_table()
+    groups = results.display().groups
     try:
-        outcomes = results._outcomes() if results.nobs else None
+        outcomes = results.outcomes() if results.nobs else None
     except ImproperError:  # an unpooled group under an improper prior has no predictive distribution
         outcomes = None
-    width = (len(results) if groups is None else len(groups)) + (
+    width = (len(results.parameters) if groups is None else len(groups)) + (
         2 * len(outcomes.observed) if outcomes else 0
     )
     check_cells(size, width, "values", "Ask for fewer draws.")
@@ -65,9 +63,12 @@ def to_datatree(results: "Results", draws: int, rng: Seed) -> Any:
 
     variables: dict[str, tuple[Floats, list[str]]] = {}
     coordinates = {}
-    if groups is not results:
-        columns = results.sample(size, seed).to_numpy().T
-        variables = {name: (x, []) for name, x in zip(_names(results.index, _RESERVED), columns, strict=True)}
+    if groups is not results.parameters:
+        columns = results.parameters.sample(size, seed).to_numpy().T
+        variables = {
+            name: (x, [])
+            for name, x in zip(_names(results.parameters.index, _RESERVED), columns, strict=True)
+        }
     if groups is not None and len(groups):
         variables["groups"] = groups.sample(size, seed).to_numpy(), ["group"]
         coordinates["group"] = _coordinate(groups.index)
@@ -79,11 +80,11 @@ def to_datatree(results: "Results", draws: int, rng: Seed) -> Any:
         where = {outcome: _coordinate(observed.index)}
         length = _CELLS_AT_ONCE // size
         parts = (np.arange(at.start, at.stop) for at in blocks(len(unit), length))
-        log_likelihood = np.concatenate([results._log_likelihood(points, at) for at in parts]).T
+        log_likelihood = np.concatenate([outcomes.log_likelihood(points, at) for at in parts]).T
         replicates = np.concatenate(
             [outcomes.replicate(points, at, generator) for at in outcomes.blocks(length)]
         ).T
-        (name,) = _names(pd.Index([results._describe().outcome]), _RESERVED)
+        (name,) = _names(pd.Index([results.description().outcome]), _RESERVED)
         tree["log_likelihood"] = dataset({name: (log_likelihood, ["unit"])}, unit=unit)
         tree["posterior_predictive"] = dataset({name: (replicates, [outcome])}, **where)
         tree["observed_data"] = xarray.Dataset({name: (outcome, observed.to_numpy(copy=True))}, where)

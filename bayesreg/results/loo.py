@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -12,12 +11,10 @@ from bayesreg.errors import warn
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
 from bayesreg.inference.psis import MOST_PARETO_K, pareto_smooth
 from bayesreg.report import text
+from bayesreg.results.protocol import Fit
 from bayesreg.results.table import Series
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
-
-if TYPE_CHECKING:
-    from bayesreg.results.results import Results
 
 _CELLS_AT_ONCE = 2**18
 _AFFORDABLE_CELLS = 20_000_000
@@ -72,12 +69,12 @@ def error_of_sum(terms: Floats) -> float:
     return math.sqrt(len(terms) * np.var(terms, ddof=1)) if defined else math.nan
 
 
-def leave_one_out(results: "Results") -> LeaveOneOut:
+def leave_one_out(results: Fit) -> LeaveOneOut:
     """Return the answer of `Results.loo`."""
-    if (exact := results._held_out()) is not None:
-        plug_in = "plug-in" in results.diagnostics.method
+    if (exact := results.held_out()) is not None:
+        plug_in = results.diagnostics.plug_in
         return LeaveOneOut(exact.rename("elpd"), None, "by refits and Newton steps" if plug_in else "exact")
-    outcomes = results._outcomes()
+    outcomes = results.outcomes()
     labels, rng = outcomes.units, np.random.default_rng(SEED)
 
     def estimate(units: Ints, draws: int) -> Floats:
@@ -85,7 +82,7 @@ def leave_one_out(results: "Results") -> LeaveOneOut:
         points = outcomes.draw(draws, rng)
 
         def solve(block: slice) -> Floats:
-            log_likelihood = results._log_likelihood(points, units[block])
+            log_likelihood = outcomes.log_likelihood(points, units[block])
             log_weights, k = pareto_smooth(-log_likelihood)
             total = special.logsumexp(log_weights, axis=1)
             values = special.logsumexp(log_weights + log_likelihood, axis=1) - total

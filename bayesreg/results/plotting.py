@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.distributions.families import Normal
+from bayesreg.distributions.mixture import Mixture
+from bayesreg.distributions.transformed import Elementwise, apply
 from bayesreg.errors import check_choice
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.posteriors.families import Normal
-from bayesreg.posteriors.mixture import Mixture
-from bayesreg.posteriors.transformed import Elementwise, apply
 from bayesreg.report import plots
 from bayesreg.results.checks import ordered_residuals
 from bayesreg.results.density_plots import Drawing, Names, chosen_rows, hyperposterior, joint, posterior
+from bayesreg.results.protocol import Fit, Outcomes, need_data
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from bayesreg.results.results import Outcomes, Results
 
 _MOST_RAW = 200  # more raw estimates than this would bury the intervals
 _FUNNEL_LEVELS = np.array([[0.001, 0.025, 0.5, 0.975, 0.999]])
@@ -29,10 +29,10 @@ _FUNNEL_LEVELS = np.array([[0.001, 0.025, 0.5, 0.975, 0.999]])
 
 def _estimates(table: Table, rows: Ints, transform: Elementwise | None) -> pd.DataFrame:
     """Return the intervals and raw estimates of some rows, on the scale wanted."""
-    part = table._take(rows)
+    part = table.take(rows)
     frame = (part if transform is None else part.transform(transform)).quantile([0.025, 0.5, 0.975])
     frame.columns = ["lower", "median", "upper"]
-    extras = part._extras
+    extras = part.extras
     raw = {"raw": extras["raw"]} if "raw" in extras and len(rows) <= _MOST_RAW else {}
     if raw and "se" in extras:
         raw |= {"raw_lower": raw["raw"] - 1.96 * extras["se"], "raw_upper": raw["raw"] + 1.96 * extras["se"]}
@@ -41,34 +41,33 @@ def _estimates(table: Table, rows: Ints, transform: Elementwise | None) -> pd.Da
     )
 
 
-def _quantity(results: "Results", table: Table, transform: Elementwise | None = None) -> str:
+def _quantity(results: Fit, table: Table, transform: Elementwise | None = None) -> str:
     """Name what the table's rows measure."""
-    name = results._quantity() if table is results._group_table() else "estimate"
+    name = results.display().quantity if table is results.display().groups else "estimate"
     if transform is None:
         return name
     function = getattr(transform, "__name__", "")
     return f"{function if function.isidentifier() else 'f'}({name})"
 
 
-def _groups_or_parameters(results: "Results") -> Table:
-    groups = results._group_table()
-    return results if groups is None or not len(groups) else groups
+def _groups_or_parameters(results: Fit) -> Table:
+    groups = results.display().groups
+    return results.parameters if groups is None or not len(groups) else groups
 
 
-def _forest(results: "Results", *, rows: Names = None, transform: Elementwise | None = None) -> Drawing:
+def _forest(results: Fit, *, rows: Names = None, transform: Elementwise | None = None) -> Drawing:
     table, chosen = chosen_rows(results, rows, _groups_or_parameters(results))
     frame, overall = _estimates(table, chosen, transform), None
-    if table is not results and results.index[0] in ("mu", "mean"):
-        overall = pd.concat(
-            [_estimates(part, np.arange(1), transform) for part in (results, results.new_group)]
-        )
+    if table is not results.parameters and (centre := results.display().centre) is not None:
+        parts = (results.parameters, centre), (results.new_group, 0)
+        overall = pd.concat([_estimates(part, np.array([row]), transform) for part, row in parts])
     quantity = _quantity(results, table, transform)
     return partial(
         plots.forest, frame=frame, overall=overall, quantity=quantity, log=transform is np.exp
     ), len(frame) + 3
 
 
-def _caterpillar(results: "Results", *, rows: Names = None, transform: Elementwise | None = None) -> Drawing:
+def _caterpillar(results: Fit, *, rows: Names = None, transform: Elementwise | None = None) -> Drawing:
     table, chosen = chosen_rows(results, rows, _groups_or_parameters(results))
     frame = _estimates(table, chosen, transform)
     return partial(plots.caterpillar, frame=frame, quantity=_quantity(results, table, transform)), 0
@@ -76,26 +75,26 @@ def _caterpillar(results: "Results", *, rows: Names = None, transform: Elementwi
 
 def _raw_estimates(table: Table | None, kind: str) -> pd.DataFrame:
     """Return the groups' raw estimates and sizes, with their positions as ``row``; empty groups have none."""
-    if table is None or not np.isfinite(table._extras.get("raw", np.nan)).any():
+    if table is None or not np.isfinite(table.extras.get("raw", np.nan)).any():
         raise ValueError(
             f'A {kind} plot needs groups with raw estimates, and this fit has none. Try "forest".'
         )
-    frame = pd.DataFrame({**table._extras, "row": np.arange(len(table))}, index=table.index)
+    frame = pd.DataFrame({**table.extras, "row": np.arange(len(table))}, index=table.index)
     return frame[np.isfinite(frame["raw"].to_numpy())]
 
 
-def _shrinkage(results: "Results") -> Drawing:
-    frame = _raw_estimates(results._group_table(), "shrinkage")
+def _shrinkage(results: Fit) -> Drawing:
+    frame = _raw_estimates(results.display().groups, "shrinkage")
     frame = frame.assign(mean=results.groups.params.to_numpy()[frame["row"]])
-    return partial(plots.shrinkage, frame=frame, quantity=results._quantity()), 0
+    return partial(plots.shrinkage, frame=frame, quantity=results.display().quantity), 0
 
 
-def _funnel(results: "Results") -> Drawing:
+def _funnel(results: Fit) -> Drawing:
     try:
         groups: Table | None = results.groups
     except ValueError:
         groups = None
-    frame, outcomes = _raw_estimates(groups, "funnel"), results._outcomes()
+    frame, outcomes = _raw_estimates(groups, "funnel"), results.outcomes()
     by, labels = next(name for name in ("se", "n", "size") if name in frame), outcomes.observed.index
     frame = frame[np.isfinite(frame[by].to_numpy())]
     if outcomes.grouped is not None:
@@ -108,7 +107,7 @@ def _funnel(results: "Results") -> Drawing:
     sizes, first = np.unique(frame[by], return_index=True)
     spread = np.searchsorted(sizes, np.geomspace(sizes[0] or sizes[-1] / 1e4 or 1, sizes[-1] or 1, 40))
     first = first[np.unique(np.r_[0, np.minimum(spread, len(sizes) - 1)])]
-    points, quantity = outcomes.draw(400, np.random.default_rng(SEED)), f"raw {results._quantity()}"
+    points, quantity = outcomes.draw(400, np.random.default_rng(SEED)), f"raw {results.display().quantity}"
     predicted = _averaged(outcomes, points, units[first])
     if not predicted.discrete:
         # With covariates each group has a centre of its own, so all are moved to a common one.
@@ -128,7 +127,7 @@ def _funnel(results: "Results") -> Drawing:
     return partial(plots.funnel, points=frame, limits=bounds, quantity=quantity), 0
 
 
-def _averaged(outcomes: "Outcomes", points: Floats, units: Ints) -> Mixture:
+def _averaged(outcomes: Outcomes, points: Floats, units: Ints) -> Mixture:
     return Mixture(np.full(len(points), 1 / len(points)), partial(outcomes.given, points), units)
 
 
@@ -139,16 +138,18 @@ def _interpolated(counts: Mixture) -> Floats:
     return floats(np.clip(limits.T - steps + 0.5, least, most).T)
 
 
-def _dose_response(results: "Results", *, dose: Hashable | None = None) -> Drawing:
-    curve, observed = results._dose_response(dose)
+def _dose_response(results: Fit, *, dose: Hashable | None = None) -> Drawing:
+    if (along := results.display().curve) is None:
+        raise ValueError('A dose-response plot needs a BayesLogit with a numeric predictor. Try "forest".')
+    curve, observed = along(dose)
     return partial(
-        plots.dose_response, curve=curve, observed=observed, outcome=f"P({results._describe().outcome})"
+        plots.dose_response, curve=curve, observed=observed, outcome=f"P({results.description().outcome})"
     ), 0
 
 
-def _check(results: "Results") -> Drawing:
-    results._need_data("A predictive check")
-    observed, replicated = ordered_residuals(results._outcomes())
+def _check(results: Fit) -> Drawing:
+    need_data(results, "A predictive check")
+    observed, replicated = ordered_residuals(results.outcomes())
     return partial(plots.residuals, observed=observed, replicated=replicated), 0
 
 
@@ -165,13 +166,15 @@ _KINDS: dict[str, Callable[..., Drawing]] = {
 }
 
 
-def default_kind(results: "Results") -> str:
-    """Return the plot that suits the number of groups or parameters."""
+def default_kind(results: Fit) -> str:
+    """Return the plot that the field expects, or else that suits the number of groups or parameters."""
+    if kind := results.display().plot:
+        return kind
     size = len(_groups_or_parameters(results))
-    return "posterior" if size == len(results) == 1 else "forest" if size <= 40 else "caterpillar"
+    return "posterior" if size == len(results.parameters) == 1 else "forest" if size <= 40 else "caterpillar"
 
 
-def plot(results: "Results", kind: str, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
+def plot(results: Fit, kind: str, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
     """Return the answer of `Results.plot`. No figure is opened for a plot that is refused."""
     check_choice("kind", kind, _KINDS)
     given = {name: value for name, value in options.items() if value is not None}

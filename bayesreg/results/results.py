@@ -1,21 +1,18 @@
 """What a fit answers, for every estimator."""
 
 import contextlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from abc import abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pandas as pd
 
-from bayesreg.data.groups import Labels
 from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing
-from bayesreg.errors import DataError, ImproperError, check_choice, check_probability, public, warn
+from bayesreg.distributions.transformed import Elementwise
+from bayesreg.errors import ImproperError, check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
-from bayesreg.posteriors.families import Family
-from bayesreg.posteriors.transformed import Elementwise
 from bayesreg.report.summary import Summary, facts_section
 from bayesreg.results.checks import Check, check
 from bayesreg.results.density_plots import Names
@@ -23,10 +20,9 @@ from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.export import to_datatree
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
 from bayesreg.results.plotting import default_kind, plot
+from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.sensitivity import sensitivity
 from bayesreg.results.table import ROWS_PRINTED, Seed, Series, Table
-from bayesreg_kernels.arrays import Floats, Ints, floats
-from bayesreg_kernels.threads import blocks
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,53 +31,7 @@ if TYPE_CHECKING:
 NEW_GROUP = "new group"
 
 
-@dataclass(frozen=True)
-class Description:
-    """What the summary says in words: short ``facts``, the ``priors`` in force, and ``notes``."""
-
-    outcome: str
-    facts: Mapping[str, str]
-    priors: Sequence[str]
-    notes: Sequence[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Outcomes:
-    """The observed units (groups, or rows where there are none), and what the model expects of them.
-
-    ``given(points, units)`` is the units-by-points distribution of the outcomes given the shared
-    parameters, with each unit's own parameter integrated out. ``draw(size, rng)`` draws those
-    points from the posterior, and uses ``rng`` just as the fit's tables do in their first step.
-    Where several outcomes make one unit, as a group's counts by category do, ``grouped`` labels the units,
-    and ``jointly(points, outcomes, rng)`` draws such outcomes together.
-    """
-
-    observed: Series
-    draw: Callable[[int, np.random.Generator], Floats]
-    given: Callable[[Floats, Ints], Family]
-    grouped: "Labels | None" = None
-    jointly: Callable[[Floats, Ints, np.random.Generator], Floats] | None = None
-
-    @property
-    def units(self) -> Labels:
-        """The labels of the units, which are independent given the shared parameters."""
-        return self.observed.index if self.grouped is None else self.grouped
-
-    def blocks(self, length: int) -> list[Ints]:
-        """Cut the outcomes' positions into blocks of about ``length``, between whole units."""
-        width = len(self.observed) // len(self.units)
-        return [
-            np.arange(at.start * width, at.stop * width) for at in blocks(len(self.units), length // width)
-        ]
-
-    def replicate(self, points: Floats, outcomes: Ints, rng: np.random.Generator) -> Floats:
-        """Draw these outcomes anew at each point."""
-        return (
-            self.jointly(points, outcomes, rng) if self.jointly else self.given(points, outcomes).sample(rng)
-        )
-
-
-class Results(Table, ABC):
+class Results(Table, Fit):
     """A fitted model. It is also the `Table` of the model's parameters.
 
     Attributes
@@ -120,21 +70,15 @@ class Results(Table, ABC):
         params: Table,
         diagnostics: Diagnostics,
     ) -> None:
-        super().__init__(params._marginals, params._joint, params.index, params._extras)
-        self.model, self._statistics, self._options = model, statistics, options
+        super().__init__(params.marginals, params.joint, params.index, params.extras)
+        self.model, self.statistics, self.options = model, statistics, options
         self.nobs, self.diagnostics = statistics.ledger.used, diagnostics
         if diagnostics.shortfall:
             warn(diagnostics.shortfall)
 
     @property
-    @abstractmethod
-    def groups(self) -> Table:
-        """The table of the observed groups."""
-
-    @property
-    @abstractmethod
-    def new_group(self) -> Table:
-        """The table of a group not yet seen."""
+    def parameters(self) -> Table:
+        return self
 
     @abstractmethod
     def get_prediction(self, new: Any) -> Table:
@@ -148,14 +92,6 @@ class Results(Table, ABC):
     def predictive(self, new: Any) -> Table:
         """Return the table of new outcomes, at the exposure, trials or standard errors in ``new``."""
 
-    @abstractmethod
-    def normal_approximation(self, use_prior: bool = True) -> Table:
-        """Return the table of the normal approximation at the posterior's mode.
-
-        With ``use_prior=False`` it is that of the likelihood: the maximum-likelihood estimate and
-        the inverse of the information.
-        """
-
     @property
     @abstractmethod
     def log_evidence(self) -> float:
@@ -164,59 +100,6 @@ class Results(Table, ABC):
         Raises ImproperError under an improper prior.
         """
 
-    @abstractmethod
-    def _describe(self) -> Description:
-        """Return the summary's words."""
-
-    @abstractmethod
-    def _group_table(self) -> Table | None:
-        """Return the groups for the summary to print (``self`` if the parameters are the groups)."""
-
-    @abstractmethod
-    def _outcomes(self) -> Outcomes:
-        """Return the units that checks replicate."""
-
-    @abstractmethod
-    def _widened(self, factor: float) -> Estimator[Any, Any]:
-        """Return the model with every prior in force, defaults included, `Prior.widened` by ``factor``."""
-
-    @property
-    def _data_key(self) -> Hashable:
-        """A value that is equal for fits of the same outcomes, in any order."""
-        return self.nobs, self._statistics.ledger.fingerprint
-
-    def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
-        """Return the units-by-points log probability of each unit's rows, as `Outcomes` has them."""
-        outcomes = self._outcomes()
-        return outcomes.given(points, units).log_pdf(floats(outcomes.observed)[units, None])
-
-    def _held_out(self) -> "Series | None":
-        """Return each unit's exact log probability given the others, or None to estimate it from draws."""
-        return None
-
-    def _shrinkage(self) -> Floats:
-        """Return the values of `shrinkage`."""
-        raise AttributeError(
-            "These groups' estimates are not weighted means of raw ones and a centre, so they have no "
-            "shrinkage weights. Compare the columns of groups.summary_frame()."
-        )
-
-    def _log_posterior(self, points: Floats) -> Floats | None:
-        """Return the unnormalised log density of two parameters, or None to have it estimated from draws."""
-        return None
-
-    def _dose_response(self, dose: Hashable | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """Return the curve's ``summary_frame``, and the data's ``raw`` and ``size``, both indexed by dose."""
-        raise ValueError('A dose-response plot needs a BayesLogit with a numeric predictor. Try "forest".')
-
-    def _quantity(self) -> str:
-        """Return what a group's parameter is called on an axis."""
-        return self._describe().outcome
-
-    def _default_plot(self) -> str:
-        """Return the kind of plot that the estimator's field expects."""
-        return default_kind(self)
-
     @property
     @public
     def shrinkage(self) -> Series:
@@ -224,7 +107,10 @@ class Results(Table, ABC):
 
         It is the posterior mean of the weight that the group's estimate gives to the population's centre.
         """
-        return self.groups._series(self._shrinkage(), "shrinkage")
+        raise AttributeError(
+            "These groups' estimates are not weighted means of raw ones and a centre, so they have no "
+            "shrinkage weights. Compare the columns of groups.summary_frame()."
+        )
 
     @public
     def predict(self, new: Any) -> Any:
@@ -237,18 +123,10 @@ class Results(Table, ABC):
 
         ``missing`` is as in ``fit``; by default, it is what these results were fitted with.
         """
-        options = self._options if missing is None else replace(self._options, missing=missing)
+        options = self.options if missing is None else replace(self.options, missing=missing)
         check_choice("missing", options.missing, ["raise", "drop"])
-        results: Self = self.model._infer(self._extended(more, options.missing), options)
+        results: Self = self.model.infer(self.model.extended(self.statistics, more, options.missing), options)
         return results
-
-    def _extended(self, more: Any, missing: Missing) -> Statistics:
-        """Return the statistics of the old and the new rows together."""
-        return type(self._statistics).merge([self._statistics, self.model._reduce(more, missing)])
-
-    def _need_data(self, call: str) -> None:
-        if not self.nobs:
-            raise DataError(f"{call} needs data, and these results are of the prior alone.")
 
     @public
     def loo(self) -> LeaveOneOut:
@@ -257,7 +135,7 @@ class Results(Table, ABC):
         The group's own parameter is integrated out. The answer has ``elpd``, ``se`` and ``pointwise``.
         It is exact for closed forms and quadrature; from draws it is Pareto-smoothed, with ``pareto_k``.
         """
-        self._need_data("loo")
+        need_data(self, "loo")
         return leave_one_out(self)
 
     @public
@@ -272,7 +150,7 @@ class Results(Table, ABC):
             The rate of false alarms allowed for the tests together, and for the outliers together.
         """
         check_probability("alpha", alpha)
-        self._need_data("check")
+        need_data(self, "check")
         return check(self, alpha)
 
     @public
@@ -325,7 +203,7 @@ class Results(Table, ABC):
             The column along a dose-response plot.
         """
         options = {"rows": rows, "transform": transform, "dose": dose}
-        return plot(self, self._default_plot() if kind is None else kind, ax, options)
+        return plot(self, default_kind(self) if kind is None else kind, ax, options)
 
     @public
     def to_datatree(self, draws: int = 1_000, rng: Seed = SEED) -> Any:
@@ -347,7 +225,7 @@ class Results(Table, ABC):
         max_rows : int or None
             A longer table of groups shows only its first and last rows. None shows them all.
         """
-        description, ledger, diagnostics = self._describe(), self._statistics.ledger, self.diagnostics
+        description, ledger, diagnostics = self.description(), self.statistics.ledger, self.diagnostics
         facts = {
             "Dep. Variable": description.outcome,
             "No. Observations": f"{self.nobs:,}",
@@ -365,10 +243,10 @@ class Results(Table, ABC):
         ):
             if count:
                 notes.append(f"Left out: {count:,} {'row' if count == 1 else 'rows'} {reason}.")
-        groups = self._group_table()
-        tables = [facts_section(facts)] + ([] if groups is self else [self._section(alpha, None)])
+        groups = self.display().groups
+        tables = [facts_section(facts)] + ([] if groups is self else [self.section(alpha, None)])
         if groups is not None and len(groups):
-            tables.append(groups._section(alpha, max_rows))
+            tables.append(groups.section(alpha, max_rows))
             if max_rows is not None and len(groups) > max_rows:
                 notes.append(
                     f"{max_rows} of {len(groups):,} rows are shown; groups.summary_frame() has them all."

@@ -2,16 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.errors import ImproperError
+from bayesreg.results.protocol import Fit
 from bayesreg.results.table import Table
-
-if TYPE_CHECKING:
-    from bayesreg.results.results import Results
 
 #: The options of a model that do not change what it reads from the data.
 _PRIOR_OPTIONS = ("prior", "hyperprior", "tau", "sigma", "adjust")
@@ -25,30 +23,28 @@ def _variant(model: Any, name: str, value: Any) -> Any:
     if name in known:
         value = {name: value}
     if not (isinstance(value, Mapping) and value and value.keys() <= known):
-        return model._with_prior(value)
+        return model.with_prior(value)
     if others := [option for option in value if option not in _PRIOR_OPTIONS]:
         allowed = ", ".join(option for option in _PRIOR_OPTIONS if option in known)
         raise ValueError(f"sensitivity can vary {allowed}, but not {others[0]}. For that, fit a new model.")
     return dataclasses.replace(model, **value)
 
 
-def _refit(results: "Results", model: Any) -> Any:
-    options = results._options
-    if options.method == results.model._methods[0] or options.method not in model._methods:
-        options = dataclasses.replace(options, method=model._methods[0])  # the default may go with the prior
-    return model._infer(results._statistics, options)
+def _refit(results: Fit, model: Any) -> Any:
+    options = results.options
+    if options.method == results.model.methods[0] or options.method not in model.methods:
+        options = dataclasses.replace(options, method=model.methods[0])  # the default may go with the prior
+    return model.infer(results.statistics, options)
 
 
-def _weakened(results: "Results") -> Any:
+def _weakened(results: Fit) -> Any:
     try:
-        return _refit(results, results._widened(_FACTOR))
+        return _refit(results, results.widened(_FACTOR))
     except ImproperError:  # with next to no data, so wide a prior may be past integrating
-        return _refit(results, results._widened(_FACTOR**0.5))
+        return _refit(results, results.widened(_FACTOR**0.5))
 
 
-def sensitivity(
-    results: "Results", of: Callable[[Any], Table] | None, priors: Mapping[str, Any]
-) -> pd.DataFrame:
+def sensitivity(results: Fit, of: Callable[[Any], Table] | None, priors: Mapping[str, Any]) -> pd.DataFrame:
     """Return the answer of `Results.sensitivity`."""
     if of is not None and not callable(of):
         raise TypeError(f"Give each prior a name, as in sensitivity(other={of!r}).")
@@ -58,7 +54,7 @@ def sensitivity(
         name: _refit(results, _variant(results.model, name, value)) for name, value in priors.items()
     } or {
         "weaker": _weakened(results),
-        "stronger": _refit(results, results._widened(1 / _FACTOR)),
+        "stronger": _refit(results, results.widened(1 / _FACTOR)),
     }
     frames = {}
     for name, fit in ({_FITTED: results} | fits).items():

@@ -9,10 +9,10 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesreg.data.groups import Labels
+from bayesreg.distributions.base import Joint
+from bayesreg.distributions.draws import Draws
 from bayesreg.errors import suggestion
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.posteriors.base import Joint
-from bayesreg.posteriors.draws import Draws
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks
 

@@ -10,11 +10,11 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from bayesreg.data.groups import Labels
+from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.draws import Draws
+from bayesreg.distributions.transformed import Elementwise, Mapped, Transformed, apply
 from bayesreg.errors import check_choice, check_probability, public
 from bayesreg.inference.joints import Shared
-from bayesreg.posteriors.base import Contrast, Joint, Marginals
-from bayesreg.posteriors.draws import Draws
-from bayesreg.posteriors.transformed import Elementwise, Mapped, Transformed, apply
 from bayesreg.report import text
 from bayesreg.report.summary import Section, Summary, estimates_section
 from bayesreg.results import decisions
@@ -73,7 +73,7 @@ class Table:
         index: Labels,
         extras: Mapping[str, NDArray[Any]] | None = None,
     ) -> None:
-        self._marginals, self._joint, self.index, self._extras = marginals, joint, index, extras or {}
+        self.marginals, self.joint, self.index, self.extras = marginals, joint, index, extras or {}
 
     def __len__(self) -> int:
         return len(self.index)
@@ -81,26 +81,26 @@ class Table:
     @cached_property
     @public
     def _moments(self) -> tuple[Floats, Floats]:
-        return self._marginals.moments()
+        return self.marginals.moments()
 
-    def _series(self, values: Floats, name: Any = None) -> Series:
+    def series(self, values: Floats, name: Any = None) -> Series:
         return pd.Series(values, index=self.index, name=name, copy=True)
 
     @property
     def params(self) -> Series:
         """The posterior means."""
-        return self._series(self._moments[0], "mean")
+        return self.series(self._moments[0], "mean")
 
     @property
     def bse(self) -> Series:
         """The posterior standard deviations."""
-        return self._series(self._moments[1], "sd")
+        return self.series(self._moments[1], "sd")
 
     @property
     def mcse(self) -> Series:
         """The Monte Carlo standard errors of the means; zero where nothing was simulated."""
-        draws = self._joint.effective_draws
-        return self._series(
+        draws = self.joint.effective_draws
+        return self.series(
             self._moments[1] / math.sqrt(draws) if math.isfinite(draws) else np.zeros(len(self)), "mcse"
         )
 
@@ -114,10 +114,10 @@ class Table:
             The probability outside the equal-tailed interval from ``lower`` to ``upper``.
         """
         check_probability("alpha", alpha)
-        lower, median, upper = self._marginals.quantile(np.array([[alpha / 2, 0.5, 1 - alpha / 2]])).T
+        lower, median, upper = self.marginals.quantile(np.array([[alpha / 2, 0.5, 1 - alpha / 2]])).T
         mean, sd = self._moments
         columns = {"mean": mean.copy(), "sd": sd.copy(), "lower": lower, "median": median, "upper": upper}
-        columns |= {name: values.copy() for name, values in self._extras.items()}
+        columns |= {name: values.copy() for name, values in self.extras.items()}
         return pd.DataFrame(columns, index=self.index, copy=False)
 
     @public
@@ -136,7 +136,7 @@ class Table:
         check_probability("alpha", alpha)
         check_choice("kind", kind, ["equal-tailed", "hpd"])
         tails = np.array([[alpha / 2, 1 - alpha / 2]])
-        bounds = self._marginals.shortest(alpha) if kind == "hpd" else self._marginals.quantile(tails)
+        bounds = self.marginals.shortest(alpha) if kind == "hpd" else self.marginals.quantile(tails)
         return pd.DataFrame(bounds, index=self.index, columns=["lower", "upper"])
 
     @public
@@ -145,11 +145,11 @@ class Table:
         levels = floats(q)
         if levels.ndim > 1 or not np.all((levels >= 0) & (levels <= 1)):
             raise ValueError(f"q must be a probability or a list of them, not {q!r}.")
-        values = self._marginals.quantile(levels.reshape(1, -1))
+        values = self.marginals.quantile(levels.reshape(1, -1))
         return (
             pd.DataFrame(values, index=self.index, columns=levels)
             if levels.ndim
-            else self._series(values[:, 0], q)
+            else self.series(values[:, 0], q)
         )
 
     def _per_row(self, x: ArrayLike) -> Floats:
@@ -163,7 +163,7 @@ class Table:
 
     def _at(self, function: Callable[[Floats], Floats], x: ArrayLike) -> Any:
         if isinstance(x, pd.Series) or not np.ndim(x):
-            return self._series(function(self._per_row(x)))
+            return self.series(function(self._per_row(x)))
         points = floats(x)
         values = floats([function(self._per_row(point)) for point in points]).reshape(len(points), len(self))
         return pd.DataFrame(values.T, index=self.index, columns=np.asarray(x))
@@ -171,14 +171,14 @@ class Table:
     @public
     def pdf(self, x: ArrayLike) -> Any:
         """Return the density at ``x``, which is as in `cdf`."""
-        return self._at(self._marginals.pdf, x)
+        return self._at(self.marginals.pdf, x)
 
     @public
     def pmf(self, k: ArrayLike) -> Any:
         """Return the probability of the count ``k``, which is as in `cdf`. For tables of counts."""
-        if not self._marginals.discrete:
+        if not self.marginals.discrete:
             raise TypeError("This table is not of counts, so it has a pdf and no pmf.")
-        return self._at(self._marginals.pdf, k)
+        return self._at(self.marginals.pdf, k)
 
     @public
     def cdf(self, x: ArrayLike) -> Any:
@@ -190,12 +190,12 @@ class Table:
             A number gives a Series, as does a Series with a value for each row's label.
             A sequence gives a DataFrame with a column for each of its values.
         """
-        return self._at(self._marginals.cdf, x)
+        return self._at(self.marginals.cdf, x)
 
     @public
     def sf(self, x: ArrayLike) -> Any:
         """Return P(X > x), accurately far into the tail. ``x`` is as in `cdf`."""
-        return self._at(self._marginals.sf, x)
+        return self._at(self.marginals.sf, x)
 
     @public
     def sample(self, size: int, rng: Seed = None) -> pd.DataFrame:
@@ -211,16 +211,16 @@ class Table:
         if not isinstance(size, int | np.integer) or size < 0:
             raise ValueError(f"size must be a whole number of draws, not {size!r}.")
         check_cells(int(size), len(self), "draws", "Draw fewer at a time, or use derive or prob.")
-        draws = self._joint.sample(int(size), np.random.default_rng(rng), np.arange(len(self)))
+        draws = self.joint.sample(int(size), np.random.default_rng(rng), np.arange(len(self)))
         return pd.DataFrame(draws, columns=self.index, copy=False)
 
     @public
     def cov_params(self) -> pd.DataFrame:
         """Return the posterior covariance of the rows; ``nan`` beside a row whose variance is infinite."""
         check_cells(len(self), len(self), "covariances", "Use contrast for the pairs that matter.")
-        covariance = self._joint.covariance()
+        covariance = self.joint.covariance()
         if covariance is None:
-            covariance = Draws(np.concatenate(list(simulate(self._joint, len(self))))).covariance()
+            covariance = Draws(np.concatenate(list(simulate(self.joint, len(self))))).covariance()
         # The correlations may be simulated, but the sds are known.
         sd, found = self._moments[1], np.sqrt(np.diag(covariance))
         ratio = np.where(np.isfinite(sd), sd / np.where(found > 0, found, np.inf), np.nan)
@@ -238,7 +238,7 @@ class Table:
         """
         if not functions:
             raise TypeError('Name at least one function, as in derive(lead=lambda d: d["a"] - d["b"]).')
-        draws = derived(self._joint, self.index, functions)
+        draws = derived(self.joint, self.index, functions)
         return Table(draws, draws, pd.Index(list(functions)))
 
     @public
@@ -247,18 +247,19 @@ class Table:
 
         The result is a float, with the Monte Carlo error as its ``mcse``.
         """
-        return probability(self._joint, self.index, function)
+        return probability(self.joint, self.index, function)
 
-    def _take(self, rows: Ints) -> "Table":
-        extras = {name: values[rows] for name, values in self._extras.items()}
-        return Table(self._marginals.take(rows), Shared(self._joint, rows), self.index[rows], extras)
+    def take(self, rows: Ints) -> "Table":
+        """Return the table of the rows at these positions."""
+        extras = {name: values[rows] for name, values in self.extras.items()}
+        return Table(self.marginals.take(rows), Shared(self.joint, rows), self.index[rows], extras)
 
     @public
     def select(self, *labels: Hashable) -> "Table":
         """Return the table of these rows alone. Among (group, category) rows, a group names all its own."""
         if not labels:
             raise TypeError('Name at least one row, as in select("mu").')
-        return self._take(np.concatenate([positions(self.index, label) for label in labels]))
+        return self.take(np.concatenate([positions(self.index, label) for label in labels]))
 
     @public
     def contrast(self, a: Hashable, b: Hashable, kind: Contrast = "difference") -> "Table":
@@ -271,16 +272,16 @@ class Table:
         if pair[0] == pair[1]:
             raise ValueError(f"A contrast needs two different rows, not {a!r} twice.")
         name = f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"
-        return Table(*contrast(self._marginals, self._joint, pair, kind), pd.Index([name]))
+        return Table(*contrast(self.marginals, self.joint, pair, kind), pd.Index([name]))
 
     @public
     def transform(self, function: Elementwise) -> "Table":
         """Return the table under an increasing or a decreasing function of arrays, such as ``np.exp``."""
-        marginals = Transformed.of(self._marginals, function, self._joint.effective_draws)
-        extras = {name: values for name, values in self._extras.items() if values.dtype == bool}
-        if "raw" in self._extras:
-            extras["raw"] = apply(function, self._extras["raw"])
-        return Table(marginals, Mapped(self._joint, function), self.index, extras)
+        marginals = Transformed.of(self.marginals, function, self.joint.effective_draws)
+        extras = {name: values for name, values in self.extras.items() if values.dtype == bool}
+        if "raw" in self.extras:
+            extras["raw"] = apply(function, self.extras["raw"])
+        return Table(marginals, Mapped(self.joint, function), self.index, extras)
 
     @public
     def ranks(self, alpha: float = 0.05, top: int = 1) -> pd.DataFrame:
@@ -294,7 +295,7 @@ class Table:
         if not isinstance(top, int | np.integer) or not 1 <= top <= len(self):
             raise ValueError(f"top must be a whole number from 1 to the {len(self):,} rows, not {top!r}.")
         check_cells(decisions.rank_draws(len(self)), len(self), "ranks", "Use discoveries.")
-        return pd.DataFrame(decisions.ranks(self._marginals, self._joint, alpha, int(top)), index=self.index)
+        return pd.DataFrame(decisions.ranks(self.marginals, self.joint, alpha, int(top)), index=self.index)
 
     @public
     def discoveries(
@@ -314,23 +315,23 @@ class Table:
         """
         check_choice("side", side, ["above", "below", "either"])
         check_probability("fdr", fdr)
-        false = decisions.false_flag_probability(self._marginals, self._per_row(threshold), side)
+        false = decisions.false_flag_probability(self.marginals, self._per_row(threshold), side)
         return pd.Series(decisions.largest_set(false, fdr), index=self.index, name="discovery")
 
     @property
     @public
     def lfsr(self) -> Series:
         """The local false sign rates: the lesser of P(X <= 0) and P(X >= 0)."""
-        return self._series(self._marginals.false_sign_rates(), "lfsr")
+        return self.series(self.marginals.false_sign_rates(), "lfsr")
 
-    def _section(self, alpha: float, max_rows: int | None) -> Section:
+    def section(self, alpha: float, max_rows: int | None) -> Section:
         """Format the estimates. Of a long table, only the first and last rows are computed."""
-        digits, shown, head = 4 if math.isinf(self._joint.effective_draws) else 3, self, None
+        digits, shown, head = 4 if math.isinf(self.joint.effective_draws) else 3, self, None
         if max_rows is not None and len(self) > max_rows:
             if max_rows < 1:
                 raise ValueError(f"max_rows must be at least 1, or None for all, not {max_rows!r}.")
             head = (max_rows + 1) // 2
-            shown = self._take(np.r_[:head, len(self) - (max_rows - head) : len(self)])
+            shown = self.take(np.r_[:head, len(self) - (max_rows - head) : len(self)])
         return estimates_section(shown.summary_frame(alpha), alpha, digits, gap_after=head)
 
     @public
@@ -346,7 +347,7 @@ class Table:
         """
         return Summary(
             f"Posterior of {len(self):,} {'quantity' if len(self) == 1 else 'quantities'}",
-            [self._section(alpha, max_rows)],
+            [self.section(alpha, max_rows)],
             {},
         )
 

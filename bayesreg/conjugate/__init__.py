@@ -1,0 +1,1 @@
+"""Rates, proportions and shares: counts under conjugate priors."""

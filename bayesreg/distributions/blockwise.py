@@ -1,0 +1,54 @@
+"""Many rows that are functions of the same draws, computed a few rows at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.draws import Draws
+from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.threads import blocks, in_threads
+
+_CELLS_PER_BLOCK = 2**17
+
+
+@dataclass(frozen=True)
+class Blockwise(Marginals):
+    """Marginals from ``values(rows)``, rows by draws, so that the whole of that matrix is never held."""
+
+    values: Callable[[Ints], Floats]
+    weights: Floats
+    effective_draws: float
+    rows: Ints
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, rows: Ints) -> "Blockwise":
+        return replace(self, rows=self.rows[rows])
+
+    def _by_block(self, answer: Callable[[Draws, slice], Floats]) -> Floats:
+        def solve(block: slice) -> Floats:
+            return answer(Draws(self.values(self.rows[block]).T, self.weights, self.effective_draws), block)
+
+        return np.concatenate(in_threads(solve, blocks(len(self), _CELLS_PER_BLOCK // len(self.weights))))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        both = self._by_block(lambda draws, _: np.column_stack(draws.moments()))
+        return both[:, 0], both[:, 1]
+
+    def quantile(self, q: Floats) -> Floats:
+        return self._by_block(lambda draws, at: draws.quantile(q[at] if len(q) > 1 else q))
+
+    def shortest(self, alpha: float) -> Floats:
+        return self._by_block(lambda draws, _: draws.shortest(alpha))
+
+    def pdf(self, x: Floats) -> Floats:
+        return self._by_block(lambda draws, at: draws.pdf(x[at]))
+
+    def cdf(self, x: Floats) -> Floats:
+        return self._by_block(lambda draws, at: draws.cdf(x[at]))
+
+    def sf(self, x: Floats) -> Floats:
+        return self._by_block(lambda draws, at: draws.sf(x[at]))

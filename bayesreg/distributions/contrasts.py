@@ -1,0 +1,234 @@
+"""Differences and ratios of two quantities that are independent at each node of a mixture."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from bayesreg.distributions.base import Contrast, Marginals
+from bayesreg.distributions.families import Beta, Continuous, Gamma
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+
+# The tanh-sinh rule on (0, 1), which is not troubled by singular ends.
+_STEPS = np.arange(-21, 22) / 7
+_LEVELS = special.expit(math.pi * np.sinh(_STEPS))
+_WEIGHTS = math.pi / 7 * np.cosh(_STEPS) * _LEVELS * _LEVELS[::-1]
+_SMOOTH = 8  # a distribution function that leaves its bound at this power has no kink to speak of
+
+
+def contrast_of(first: Floats, second: Floats, kind: Contrast) -> Floats:
+    """Return the difference or the ratio."""
+    return first - second if kind == "difference" else first / second
+
+
+def contrast_moments(first: Continuous, second: Continuous, kind: Contrast) -> tuple[Floats, Floats]:
+    """Return the mean and variance of a contrast of independent betas or gammas; ``inf`` if there is none."""
+    (mean, variance), (other_mean, other_variance) = first.moments(), second.moments()
+    if kind == "difference":
+        return mean - other_mean, variance + other_variance
+    # The mean of 1 / second, and its variance over that mean squared.
+    a, b = second.parameters
+    inverse, relative = (b, 1.0) if isinstance(second, Gamma) else (a + b - 1, b / (a + b - 1))
+    inverse, relative = np.where(a > 1, inverse / (a - 1), np.inf), relative / (a - 2)
+    spread = inverse**2 * (variance + (variance + mean**2) * relative)
+    return mean * inverse, np.where(a > 2, spread, np.inf)
+
+
+@dataclass(frozen=True)
+class _Side:
+    """The nodes of a contrast at which the same one of the two is ``wide``."""
+
+    weights: Floats
+    wide: Continuous
+    narrow: Continuous
+
+    @cached_property
+    def quantiles(self) -> Floats:
+        """The narrow one's quantiles over its whole range. They are dear, and serve most points."""
+        return self.narrow[:, None].quantile(_LEVELS)
+
+    @property
+    def smooth(self) -> Bools:
+        """Where the wide one meets the bounds of its support without a kink."""
+        a, b = self.wide.parameters
+        return (a >= _SMOOTH) & ((b >= _SMOOTH) | isinstance(self.wide, Gamma))
+
+
+@dataclass(frozen=True)
+class Convolution(Marginals):
+    """The contrast of ``first`` and ``second``, betas or gammas with an element for each of ``weights``.
+
+    A probability is the wider one's distribution function, averaged over the narrower one's quantiles.
+    There is one row, or as many ``copies`` as were taken.
+    """
+
+    weights: Floats
+    first: Continuous
+    second: Continuous
+    kind: Contrast
+    mean: float
+    sd: float
+    copies: int = 1
+
+    def __len__(self) -> int:
+        return self.copies
+
+    def take(self, rows: Ints) -> Self:
+        return replace(self, copies=len(rows))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return np.full(self.copies, self.mean), np.full(self.copies, self.sd)
+
+    @cached_property
+    def _widths(self) -> tuple[Floats, Floats]:
+        """The two variances at each node; for a ratio, those of the logarithms."""
+        if self.kind == "difference":
+            return self.first.moments()[1], self.second.moments()[1]
+        return _log_variance(self.first), _log_variance(self.second)
+
+    @property
+    def _support(self) -> tuple[float, float]:
+        return (-self.first.support[1], self.first.support[1]) if self.kind == "difference" else (0, math.inf)
+
+    @cached_property
+    def _sides(self) -> tuple[_Side, _Side]:
+        """The nodes at which the first is the wider, and then the others."""
+        direct = np.greater_equal(*self._widths)
+        return (
+            _Side(self.weights[direct], self.first[direct], self.second[direct]),
+            _Side(self.weights[~direct], self.second[~direct], self.first[~direct]),
+        )
+
+    def _averaged(self, side: _Side, x: float, what: str) -> Floats:
+        """Return the ``cdf``, ``sf`` or ``pdf`` at ``x`` of the wide one's contrast with the narrow one."""
+        wide, narrow = side.wide, side.narrow
+        if self.kind == "ratio" and isinstance(wide, Gamma) and isinstance(narrow, Gamma):
+            return _beta_prime(wide, narrow, x, what)
+        # The integral stops where the wide one's support does, since the integrand has a kink there.
+        least, most = contrast_of(floats(wide.support), floats(x), self.kind)
+        start, stop = narrow.cdf(least), narrow.cdf(most)
+        cut = stop - start < np.where(side.smooth, 0.5, 1)
+        start, stop, values = np.where(cut, start, 0), np.where(cut, stop, 1), side.quantiles.copy()
+        values[cut] = narrow[cut, None].quantile(start[cut, None] + (stop - start)[cut, None] * _LEVELS)
+        bound = values + x if self.kind == "difference" else values * x
+        if what == "pdf":
+            density = np.exp(wide[:, None].log_pdf(bound)) * (1 if self.kind == "difference" else values)
+            return floats(np.nan_to_num(density, posinf=0.0) @ _WEIGHTS * (stop - start))
+        inside = np.nan_to_num(getattr(wide[:, None], what)(bound)) @ _WEIGHTS * (stop - start)
+        return floats(inside + (start if what == "sf" else narrow.sf(most) * cut))
+
+    def _mixed(self, x: float, what: str) -> float:
+        if not self._support[0] < x < self._support[1]:
+            return float(what == ("sf" if x <= self._support[0] else "cdf"))
+        direct, reverse = self._sides
+        mirror, slope = (-x, 1.0) if self.kind == "difference" else (1 / x, 1 / x / x)
+        opposite = {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}[what]
+        here = self._averaged(direct, x, what)
+        there = self._averaged(reverse, mirror, opposite)
+        total = direct.weights @ here + reverse.weights @ there * (slope if what == "pdf" else 1)
+        return float(total) if what == "pdf" else min(float(total), 1.0)
+
+    def pdf(self, x: Floats) -> Floats:
+        return floats([self._mixed(value, "pdf") for value in x])
+
+    def cdf(self, x: Floats) -> Floats:
+        return floats([self._mixed(value, "cdf") for value in x])
+
+    def sf(self, x: Floats) -> Floats:
+        return floats([self._mixed(value, "sf") for value in x])
+
+    def quantile(self, q: Floats) -> Floats:
+        found = floats([self._solve(level) for level in q.ravel()]).reshape(q.shape)
+        return np.array(np.broadcast_to(found, (self.copies, q.shape[1])))
+
+    def _solve(self, q: float) -> float:
+        """Match normal scores, in which the contrast (or the ratio's logarithm) is nearly linear."""
+        if q in (0, 1):
+            return self._support[int(q)]
+        centre = self.weights @ contrast_of(self.first.moments()[0], self.second.moments()[0], self.kind)
+        width, target = math.sqrt(self.weights @ np.add(*self._widths)), float(special.ndtri(q))
+
+        def value(score: float) -> float:
+            step = width * score
+            return float(centre + step if self.kind == "difference" else centre * np.exp(step))
+
+        def excess(score: float) -> float:
+            tail = self._mixed(value(score), "cdf" if q < 0.5 else "sf")
+            return float(np.clip(special.ndtri(tail), -40, 40)) * (1 if q < 0.5 else -1) - target
+
+        return value(_root(excess, target))
+
+
+def _log_variance(family: Continuous) -> Floats:
+    a, b = family.parameters
+    return floats(special.polygamma(1, a) - (special.polygamma(1, a + b) if isinstance(family, Beta) else 0))
+
+
+def _beta_prime(top: Gamma, bottom: Gamma, x: float, what: str) -> Floats:
+    """Return the closed form for a ratio of gammas: odds / (1 + odds) is a beta."""
+    odds = x * top.rate / bottom.rate
+    if what == "sf":
+        return Beta(bottom.shape, top.shape).cdf(1 / (1 + odds))
+    share = Beta(top.shape, bottom.shape)
+    if what == "cdf":
+        return share.cdf(1 / (1 + 1 / odds))
+    return floats(np.exp(share.log_pdf(odds / (1 + odds))) * odds / x / (1 + odds) ** 2)
+
+
+def _root(increasing: Callable[[float], float], start: float) -> float:
+    """Bracket the root of a function whose slope is about 1, then close in on it."""
+    from scipy.optimize import brentq
+
+    function = cache(increasing)
+    step = -math.copysign(min(1.2 * abs(function(start)), 1.0) + 1e-9, function(start))
+    while function(start) * function(start + step) > 0:
+        start, step = start + step, 2 * step
+    return float(brentq(function, start, start + step, xtol=1e-7, disp=False))
+
+
+@dataclass(frozen=True)
+class Lead(Convolution):
+    """The difference of two shares of one Dirichlet: S (2B - 1), for independent betas S and B.
+
+    S is the two shares' sum, and B the first one's part of it.
+    """
+
+    rest: float = 0.0
+
+    @staticmethod
+    def of(a: float, b: float, rest: float) -> "Lead":
+        """Return the lead, given the two concentrations and the sum of all the others."""
+        total = a + b + rest
+        mean, variance = (a - b) / total, (4 * a * b + rest * (a + b)) / total**2 / (total + 1)
+        first, second = Beta(floats([a]), floats([b + rest])), Beta(floats([b]), floats([a + rest]))
+        return Lead(np.ones(1), first, second, "difference", mean, math.sqrt(variance), rest=rest)
+
+    def _mixed(self, x: float, what: str) -> float:
+        a, b = self.first.parameters[0], self.second.parameters[0]
+        if x < 0:
+            a, b, x, what = b, a, -x, {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}[what]
+        part, both = Beta(a, b), Beta(a + b, floats([self.rest]))
+
+        def at(family: Beta, bound: Floats, slope: Floats) -> Floats:
+            return (
+                np.exp(family.log_pdf(bound)) * slope
+                if what == "pdf"
+                else floats(getattr(family, what)(bound))
+            )
+
+        if not self.rest or x >= 1:
+            return float(at(part, floats((1 + x) / 2), floats(0.5))[0])
+        (mean, variance), (total, total_variance) = part.moments(), both.moments()
+        over_sum = (2 * mean - 1) ** 2 * total_variance < 4 * total**2 * variance  # the narrower of the two
+        narrow, least = (both, x) if over_sum else (part, (1 + x) / 2)
+        start, reach = narrow.cdf(floats(least)), narrow.sf(floats(least))
+        values = narrow.quantile(start + reach * _LEVELS)
+        if over_sum:
+            inside = at(part, (1 + x / values) / 2, 0.5 / values)
+        else:
+            inside = at(both, x / (2 * values - 1), 1 / (2 * values - 1))
+        return float((np.nan_to_num(inside, posinf=0.0) @ _WEIGHTS * reach + start * (what == "cdf"))[0])

@@ -1,0 +1,221 @@
+"""Families of counts: the sampling distributions and their conjugate predictives."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesreg.distributions.families import Beta, Family, Gamma, log_split
+from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.marginal import beta_binomial_tail_ratio
+from bayesreg_kernels.special import log_poisson
+from bayesreg_kernels.threads import blocks
+
+_MOST_TERMS = 20_000
+_SCORES, _SCORE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
+
+
+class Count(Family):
+    """A family on 0, 1, ..., ``most``. Subclasses see only whole numbers inside that range."""
+
+    discrete = True
+
+    @property
+    @abstractmethod
+    def most(self) -> Floats:
+        """The largest count possible."""
+
+    @abstractmethod
+    def log_pmf(self, k: Floats) -> Floats:
+        """Return log P(Y = k), for whole numbers from 0 to ``most``."""
+
+    @abstractmethod
+    def _tail(self, k: Floats, upper: bool) -> Floats:
+        """Return P(Y > k) or P(Y <= k), for flat arrays with 0 <= k < most."""
+
+    def log_pdf(self, x: Floats) -> Floats:
+        possible = (x >= 0) & (x <= self.most) & (x % 1 == 0)
+        return np.where(possible, self.log_pmf(np.where(possible, x, 0.0)), -np.inf)
+
+    def _probability(self, x: Floats, upper: bool) -> Floats:
+        k, most, *parameters = np.broadcast_arrays(np.floor(x), self.most, *self.parameters)
+        inside = (k >= 0) & (k < most)
+        probability = np.where(np.isnan(k), np.nan, (k < 0) == upper)
+        probability[inside] = type(self)(*(values[inside] for values in parameters))._tail(k[inside], upper)
+        return probability
+
+    def cdf(self, x: Floats) -> Floats:
+        return self._probability(x, upper=False)
+
+    def sf(self, x: Floats) -> Floats:
+        return self._probability(x, upper=True)
+
+
+def _beta_tail(a: Floats, b: Floats, x: Floats, below: bool) -> Floats:
+    return Beta(a, b).cdf(x) if below else Beta(a, b).sf(x)
+
+
+@dataclass(frozen=True)
+class Binomial(Count):
+    """Binomial(trials, p)."""
+
+    trials: Floats
+    p: Floats
+
+    @property
+    def most(self) -> Floats:
+        return self.trials
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return self.trials * self.p, self.trials * self.p * (1 - self.p)
+
+    def log_pmf(self, k: Floats) -> Floats:
+        return log_split(k, self.trials - k, self.p, 1 - self.p)
+
+    def _tail(self, k: Floats, upper: bool) -> Floats:
+        return _beta_tail(k + 1, self.trials - k, self.p, below=upper)
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        return floats(rng.binomial(self.trials.astype(np.int64), self.p))
+
+
+@dataclass(frozen=True)
+class Poisson(Count):
+    """Poisson(mean)."""
+
+    mean: Floats
+
+    @property
+    def most(self) -> Floats:
+        return np.where(self.mean > 0, np.inf, 0.0)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return self.mean, self.mean
+
+    def log_pmf(self, k: Floats) -> Floats:
+        return floats(log_poisson(k, self.mean))
+
+    def _tail(self, k: Floats, upper: bool) -> Floats:
+        return special.gammainc(k + 1, self.mean) if upper else special.gammaincc(k + 1, self.mean)
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        # NumPy refuses means near 2**63, where the count equals its mean to eight digits.
+        return np.where(self.mean < 1e18, rng.poisson(np.minimum(self.mean, 1e18)), self.mean)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Count):
+    """Poisson counts over ``exposure``, at a rate drawn from Gamma(shape, rate)."""
+
+    exposure: Floats
+    shape: Floats
+    rate: Floats
+
+    @property
+    def most(self) -> Floats:
+        return np.where(self.exposure > 0, np.inf, 0.0)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        mean = self.exposure * (self.shape / self.rate)
+        return mean, mean * (1 + self.exposure / self.rate)
+
+    def log_pmf(self, k: Floats) -> Floats:
+        total = self.rate + self.exposure
+        return log_split(k, self.shape, self.exposure / total, self.rate / total) - np.log1p(k / self.shape)
+
+    def _tail(self, k: Floats, upper: bool) -> Floats:
+        # Of p and 1 - p, only the smaller is held to full precision.
+        scarce = self.exposure < self.rate
+        p = np.minimum(self.exposure, self.rate) / (self.exposure + self.rate)
+        tail = np.empty(len(k))
+        tail[scarce] = _beta_tail(k[scarce] + 1, self.shape[scarce], p[scarce], below=upper)
+        tail[~scarce] = _beta_tail(self.shape[~scarce], k[~scarce] + 1, p[~scarce], below=not upper)
+        return tail
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        exposure, shape, rate = self.parameters
+        return Poisson(exposure * Gamma(shape, rate).sample(rng)).sample(rng)
+
+
+@dataclass(frozen=True)
+class BetaBinomial(Count):
+    """Successes in ``trials``, at a probability drawn from Beta(a, b)."""
+
+    trials: Floats
+    a: Floats
+    b: Floats
+
+    @property
+    def most(self) -> Floats:
+        return self.trials
+
+    def moments(self) -> tuple[Floats, Floats]:
+        mean, variance = Beta(self.a, self.b).moments()
+        return self.trials * mean, self.trials * variance * (self.a + self.b + self.trials)
+
+    def log_pmf(self, k: Floats) -> Floats:
+        return log_dirichlet_multinomial([k, self.trials - k], [self.a, self.b])
+
+    def _tail(self, k: Floats, upper: bool) -> Floats:
+        n, a, b = self.trials, self.a, self.b
+        # Work out the tail on the far side of k from the mean, as the lower tail of a mirror image.
+        mean, variance = self.moments()
+        mirrored = k + 0.5 > mean
+        k, a, b = np.where(mirrored, n - k - 1, k), np.where(mirrored, b, a), np.where(mirrored, a, b)
+        terms = np.minimum(k, 10 * np.sqrt(variance) + 40 * variance / np.minimum(mean, n - mean))
+        short = (terms < _MOST_TERMS) | (n - k < 30)
+        tail = np.empty(len(k))
+        for rows, method in ((short, _summed_lower_tail), (~short, _integrated_lower_tail)):
+            if rows.any():
+                tail[rows] = method(k[rows], n[rows], a[rows], b[rows])
+        return np.where(mirrored == upper, tail, 1 - tail)
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        trials, a, b = self.parameters
+        return Binomial(trials, Beta(a, b).sample(rng)).sample(rng)
+
+
+def _summed_lower_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
+    return floats(np.exp(BetaBinomial(n, a, b).log_pmf(k)) * beta_binomial_tail_ratio(k, n, a, b))
+
+
+def _integrated_lower_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats:
+    """Return P(Y <= k) as P(p < B) for B ~ Beta(k + 1, n - k), averaging over the narrower of the two."""
+    chance, order = Beta(a, b)[:, None], Beta(k + 1, n - k)[:, None]
+    narrow = (order.moments()[1] < chance.moments()[1])[:, 0]
+    levels, tail = special.ndtr(np.minimum(_SCORES, 8)), np.empty((len(k), len(_SCORES)))
+    tail[narrow] = chance[narrow].cdf(order[narrow].quantile(levels))
+    tail[~narrow] = order[~narrow].sf(chance[~narrow].quantile(levels))
+    return floats(tail @ _SCORE_WEIGHTS / _SCORE_WEIGHTS.sum())
+
+
+def log_dirichlet_multinomial(counts: list[Floats], concentration: list[Floats]) -> Floats:
+    """Return the log probability of one count per category, with Dirichlet shares integrated out.
+
+    Each category is a negative binomial, conditioned on the total being one too. Any common odds
+    would do; taking those of the data keeps every term small.
+    """
+    size, strength = floats(sum(counts)), floats(sum(concentration))
+    terms = (
+        NegativeBinomial(size, a, strength).log_pmf(k) for k, a in zip(counts, concentration, strict=True)
+    )
+    return floats(sum(terms) - NegativeBinomial(size, strength, strength).log_pmf(size))
+
+
+def log_factorial(counts: Floats) -> Floats:
+    """Return log(counts!) for whole counts, from a table where that is shorter than they are."""
+    most = counts.max(initial=0)
+    if most >= len(counts):
+        return special.gammaln(counts + 1)
+    return floats(special.gammaln(np.arange(1, most + 2))[counts.astype(np.intp)])
+
+
+def log_coefficient(counts: Sequence[Floats]) -> Floats:
+    """Return the log multinomial coefficients of whole counts, given as one array for each category."""
+    values = np.empty(len(counts[0]))
+    for at in blocks(len(values), 2**15):  # blocks that stay in the cache
+        some = [column[at] for column in counts]
+        values[at] = log_factorial(floats(sum(some[1:], some[0]))) - sum(map(log_factorial, some))
+    return values

@@ -1,1 +1,0 @@
-"""What each family of models answers once fitted: the subclasses of Results."""

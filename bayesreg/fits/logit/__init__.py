@@ -1,1 +1,0 @@
-"""The fit of `BayesLogit`: its routes to the posterior, and its answers."""

@@ -1,1 +1,0 @@
-"""The algebra of each model, on arrays."""

@@ -1,1 +1,0 @@
-"""Conjugate models of counts: rates, proportions and shares."""

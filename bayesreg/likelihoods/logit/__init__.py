@@ -1,1 +1,0 @@
-"""Logistic regression, with or without a random intercept."""

@@ -1,0 +1,1 @@
+"""Normal measurements and estimates in groups: full and empirical Bayes."""

@@ -1,0 +1,74 @@
+"""The cross-products of many groups' means, condensed so that their cost does not grow with the groups."""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bayesreg.inference.condense import condense
+from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.threads import blocks
+
+_CELLS_AT_ONCE = 2**22
+
+
+class Between:
+    """The triangular factor of ``means / sqrt(variance * sigma^2 + tau^2)``, for any sigma and tau.
+
+    Cross-products would square the condition number, so they are taken of the well-conditioned L
+    in means = L U (Peters and Wilkinson 1970). It has exact zeros for the most precise groups.
+    """
+
+    def __init__(self, means: Floats, variance: Floats) -> None:
+        width, exact = len(means), variance == 0
+        sd = np.sqrt(
+            variance + (1e-12 * variance.min(where=~exact, initial=1e300) if not exact.all() else 1.0)
+        )
+        packed, swaps, _ = lapack.dgetrf((means / sd).T, overwrite_a=True)
+        rank, variance = min(packed.shape), variance.copy()
+        for row, other in enumerate(swaps):
+            for values in (sd, variance):
+                values[row], values[other] = values[other], values[row]
+        self._upper = np.zeros((width, width))
+        self._upper[:rank] = np.triu(packed[:rank])
+        packed[:rank, :rank] = np.tril(packed[:rank, :rank], -1) + np.eye(rank)
+        lower = packed.T[:rank]
+        lower *= sd
+
+        self._pairs = np.tril_indices(rank)
+        parts = [
+            _condensed(variance[block], self._products(lower[:, block]))
+            for block in blocks(len(variance), _CELLS_AT_ONCE // len(self._pairs[0]))
+        ]
+        self._variance, self._terms = _condensed(*map(np.hstack, zip(*parts, strict=True)))
+
+    def __len__(self) -> int:
+        return len(self._variance)
+
+    def _products(self, lower: Floats) -> Floats:
+        """Return a row of ones, then the product of each pair of columns."""
+        products = np.ones((1 + len(self._pairs[0]), lower.shape[1]))
+        for out, first, second in zip(products[1:], *self._pairs, strict=True):
+            np.multiply(lower[first], lower[second], out=out)
+        return products
+
+    def at(self, sigma: Floats, tau: Floats) -> tuple[Floats, Floats]:
+        """Return the factor at each node, and the sum of the log variances."""
+        total = np.multiply.outer(sigma**2, self._variance) + tau[:, None] ** 2
+        rank = self._pairs[0][-1] + 1
+        products = np.zeros((len(total), rank, rank))
+        products[:, *self._pairs] = (1 / total) @ self._terms[1:].T
+        diagonal = np.einsum("nii->ni", products)
+        diagonal *= 1 + 1e-15 * rank  # rounding must not make them indefinite
+        overflowed = ~(np.isfinite(products).all(axis=(1, 2)) & (diagonal > 0).all(axis=1))
+        products[overflowed] = np.eye(rank)
+        factor = np.zeros((len(total), *self._upper.shape))
+        factor[:, :rank] = np.linalg.cholesky(products).mT @ self._upper[:rank]
+        return factor, np.where(overflowed, np.inf, np.log(total) @ self._terms[0])
+
+
+def _condensed(variance: Floats, terms: Floats) -> tuple[Floats, Floats]:
+    """Condense the sums as `condense` does, but with exact groups as a term of their own."""
+    exact = variance == 0
+    if not exact.any():
+        return condense(variance, terms)
+    points, weights = condense(variance[~exact], terms[:, ~exact])
+    return np.append(points, 0.0), np.column_stack([weights, terms[:, exact].sum(axis=1)])

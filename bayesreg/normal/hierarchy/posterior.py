@@ -1,0 +1,317 @@
+"""The posterior of coefficients, groups and predictions, over a rule for the unknown sds.
+
+Given the sds and coefficients, a group's effect is its parent's, pulled toward the group's own
+readings, plus independent noise. So one pass down the levels gives any group's normal distribution.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.draws import Draws
+from bayesreg.distributions.families import Normal
+from bayesreg.distributions.mixture import Components
+from bayesreg.distributions.moments import mixed_moments
+from bayesreg.distributions.variates import draw_in_blocks
+from bayesreg.distributions.views import Stacked, WithMoments
+from bayesreg.inference.mixing import mix
+from bayesreg.inference.quadrature import Grid
+from bayesreg.inference.rules import Rule
+from bayesreg.normal.hierarchy.model import Given, NormalModel
+from bayesreg.normal.hierarchy.tree import Readings
+from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks
+
+_MOST_COVARIANCE_WORK = 1e10
+
+
+@dataclass(frozen=True)
+class Targets:
+    """Quantities x'b + offset + the effects along a path through the levels + sampling noise.
+
+    Attributes
+    ----------
+    covariates : ndarray
+        The covariates and, last, the offset, by targets.
+    paths : ndarray
+        Levels by targets: each one's group, from its own level to the top. A negative number is a
+        new group, and equal numbers are the same one.
+    noise : ndarray or None
+        The sampling variance in units of sigma^2, for targets that are outcomes.
+    """
+
+    covariates: Floats
+    paths: Ints
+    noise: Floats | None = None
+
+
+class Linear(NamedTuple):
+    """Targets given the sds. Each is its ``mean`` plus multiples of independent standard normals.
+
+    ``shared`` (nodes by coefficients by targets) multiplies those behind the coefficients. ``own``
+    has, for each level and then for the sampling noise, which normal each target takes, and how much.
+    """
+
+    mean: Floats
+    shared: Floats
+    own: list[tuple[Ints, Floats]]
+
+    def marginals(self) -> Normal:
+        """Return the targets-by-nodes normals."""
+        variance = np.einsum("ncr,ncr->nr", self.shared, self.shared)
+        for _, multiple in self.own:
+            variance += multiple * multiple
+        return Normal(self.mean.T, np.sqrt(variance).T)
+
+
+class Posterior:
+    """A `NormalModel` whose unknown sds are distributed as ``rule``.
+
+    With ``plug_in``, the coefficients are taken to be known, and equal to their estimates.
+    """
+
+    def __init__(self, model: NormalModel, rule: Rule, *, plug_in: bool = False) -> None:
+        self.model, self.rule, self.tree, self._plug_in = model, rule, model.tree, plug_in
+        self._whole = model.at(rule.points)
+
+    def at(self, points: Floats) -> Given:
+        """Return the model given these points; what is computed at the rule's own is kept."""
+        return self._whole if points is self.rule.points else self.model.at(points)
+
+    def _root(self, given: Given) -> Floats:
+        return np.zeros_like(given.root) if self._plug_in else given.root
+
+    def mixed(self, normals: Callable[[Given, Ints], Normal], size: int) -> Marginals:
+        """Return the marginals of ``size`` rows that are ``normals(given, rows)`` given the sds."""
+        return mix(self.rule, partial(self._components, normals), size)
+
+    def _components(self, normals: Callable[[Given, Ints], Normal], points: Floats) -> Components:
+        return partial(normals, self.at(points))
+
+    def _coefficients(self, given: Given, rows: Ints) -> Normal:
+        return Normal(given.mean.T[rows], np.linalg.norm(self._root(given)[:, rows], axis=2).T)
+
+    def parameters(self) -> tuple[Marginals, Joint]:
+        """Return the coefficients, then the model's reported sds."""
+        rule, reported = self.rule, self.model.reported
+        parts = [self.mixed(self._coefficients, len(self.model.coefficients))]
+        if isinstance(rule, Grid):
+            parts += map(rule.marginal, reported)
+        elif reported:
+            values = self.model.values(rule.points)[:, reported]
+            moments = mixed_moments(rule.weights, values.T, np.zeros_like(values.T), rule.edge)
+            parts.append(WithMoments(Draws(values, rule.weights, rule.diagnostics.effective_draws), *moments))
+        return Stacked(parts), _Parameters(self)
+
+    def targets(self, targets: Targets) -> tuple[Marginals, Joint]:
+        """Return the distribution of ``targets``."""
+        return self.mixed(partial(self._normals, targets), targets.paths.shape[1]), _Together(self, targets)
+
+    def _normals(self, targets: Targets, given: Given, rows: Ints) -> Normal:
+        return self.linear(given, targets, rows).marginals()
+
+    def _readings(self, given: Given, level: int, groups: Ints, nodes: Ints | slice) -> Readings | None:
+        """Return these groups' readings, with infinite variance for a new one; None if all are new."""
+        at = groups if level == 0 else self.tree.slots[level][np.maximum(groups, -1)]
+        if at.max(initial=-1) < 0:
+            return None
+        known = np.maximum(at, 0)
+        if level == 0:
+            means = self.tree.sums.means.take(known, axis=1)[None]
+            variance = np.multiply.outer(given.sigma[nodes] ** 2, self.tree.sums.variance[known])
+        else:
+            means, variance = given.readings(level, known, nodes)
+        variance[:, at < 0] = np.inf
+        return Readings(means, variance)
+
+    def descend(
+        self, given: Given, paths: Ints, nodes: Ints | slice = slice(None), coefficients: Floats | None = None
+    ) -> tuple[Floats, list[Floats]]:
+        """Return the summed effects along ``paths`` given the coefficients b, and each level's noise sd.
+
+        The effects are c'(-b, 1), and this returns c: nodes by variables by targets. Where
+        ``coefficients`` are given, it returns the product, as a single variable.
+        """
+        taus, lowest = given.taus[nodes], len(self.tree.sizes) - len(paths)
+        effects, noises = np.zeros((1, self.tree.width if coefficients is None else 1, 1)), list[Floats]()
+        for level in reversed(range(lowest, len(self.tree.sizes))):
+            tau, readings = taus[:, level, None], self._readings(given, level, paths[level - lowest], nodes)
+            if readings is None:
+                noises.append(np.broadcast_to(tau, (len(tau), paths.shape[1])))
+                continue
+            means, variance = readings
+            if coefficients is not None:
+                means = means[:, -1:] - coefficients[:, None] @ means[:, :-1]
+            kept, pull = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)
+            effects = pull[:, None] * means + (kept[:, None] * effects if noises else 0.0)
+            noises = [*(kept * noise for noise in noises), tau * np.sqrt(kept)]
+        return effects, noises[::-1]
+
+    def linear(self, given: Given, targets: Targets, rows: Ints) -> Linear:
+        """Return these of the targets, given the sds."""
+        covariates, paths = targets.covariates.take(rows, axis=1), targets.paths.take(rows, axis=1)
+        effects, noises = self.descend(given, paths)
+        loadings = covariates[:-1] - effects[:, :-1]
+        mean = np.einsum("...c,...cr->...r", given.mean, loadings) + effects[:, -1] + covariates[-1]
+        root = self._root(given)
+        own = list(zip(paths, noises, strict=True))
+        if targets.noise is not None:
+            own.append((rows, np.multiply.outer(given.sigma, np.sqrt(targets.noise[rows]))))
+        return Linear(mean, root * loadings if root.shape[1] == 1 else root.mT @ loadings, own)
+
+    @cached_property
+    def _lookup(self) -> tuple[Floats, Ints]:
+        order = np.argsort(self.rule.points[:, 0])
+        return self.rule.points[order, 0], order
+
+    def locate(self, points: Floats) -> tuple[Given, Ints | slice]:
+        """Return the model at points drawn from the rule, and each one's node in it."""
+        if isinstance(self.rule, Grid):
+            return self.model.at(points), slice(None)
+        if len(self.rule) == 1:
+            return self._whole, slice(None)
+        first, order = self._lookup
+        return self._whole, order[np.searchsorted(first, points[:, 0])]
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Draw points of the rule, and coefficients to go with them."""
+        points, count = self.rule.sample(size, rng), len(self.model.coefficients)
+
+        def coefficients(block: slice, rng: np.random.Generator) -> Floats:
+            given, nodes = self.locate(points[block])
+            normal = rng.standard_normal((block.stop - block.start, count, 1))
+            return floats(given.mean[nodes] + (self._root(given)[nodes] @ normal)[..., 0])
+
+        return points, draw_in_blocks(size, count, rng, coefficients, cost=count**2 // 4)
+
+    def draw_targets(
+        self, targets: Targets, points: Floats, coefficients: Floats, rng: np.random.Generator
+    ) -> Floats:
+        """Draw targets to go with what `draw` gave. Higher levels come out alike in every table."""
+        sizes, paths = self.tree.sizes, targets.paths
+        lowest, streams = len(sizes) - len(paths), []
+        for level, groups in enumerate(paths, start=lowest):
+            known = groups >= 0
+            distinct, columns = np.unique(groups, return_inverse=True)
+            new = int(np.sum(distinct < 0))
+            if level > 0 and known.any():
+                streams.append((level, new, sizes[level], np.where(known, new + groups, columns)))
+            else:
+                streams.append((level, new, len(distinct) - new, columns))
+
+        def fill(block: slice, rng: np.random.Generator) -> Floats:
+            given, nodes = self.locate(points[block])
+            effects, noises = self.descend(given, paths, nodes, coefficients[block])
+            values = coefficients[block] @ targets.covariates[:-1] + effects[:, 0] + targets.covariates[-1]
+            seed = int(rng.integers(2**63))
+            for (level, *counts, columns), noise in zip(streams, noises, strict=True):
+                normals = [
+                    np.random.default_rng([seed, level, kind]).standard_normal((len(values), count))
+                    for kind, count in enumerate(counts)
+                    if count
+                ]
+                values += noise * np.hstack(normals or [values]).take(columns, axis=1)
+            if targets.noise is not None:
+                values += (
+                    given.sigma[nodes, None] * np.sqrt(targets.noise) * rng.standard_normal(values.shape)
+                )
+            return floats(values)
+
+        cost = max(sizes) if len(sizes) > 1 and (paths >= 0).any() else 0
+        return draw_in_blocks(len(points), paths.shape[1], rng, fill, cost)
+
+    def covariance(self, linear: Callable[[Given], Linear], size: int) -> Floats | None:
+        """Return the covariance of ``size`` rows, or None where simulating it is much cheaper."""
+        rule, depth = self.rule, self.tree.width + len(self.tree.sizes)
+        if len(rule) > 1 and size**2 * len(rule) * depth > _MOST_COVARIANCE_WORK:
+            return None
+        means, total = [], np.zeros((size, size))
+        for block in blocks(len(rule), 2**20 // (max(size, self.tree.width) * depth)):
+            mean, shared, own = linear(self.model.at(rule.points[block]))
+            root = np.sqrt(rule.weights[block, None])
+            shared = (shared * root[:, None]).reshape(len(root) * shared.shape[1], size)
+            total += shared.T @ shared
+            for normal, multiple in own:
+                total += (normal[:, None] == normal) * ((multiple * root).T @ (multiple * root))
+            means.append(mean)
+        return total + Draws(np.concatenate(means), rule.weights).covariance()
+
+    def difference(self, pair: Callable[[Given], Linear]) -> Marginals:
+        """Return the first of a ``pair`` of rows less the second."""
+        return self.mixed(partial(_difference, pair), 1)
+
+
+def _difference(pair: Callable[[Given], Linear], given: Given, rows: Ints) -> Normal:
+    mean, shared, own = pair(given)
+    signs = np.repeat([[1.0], [-1.0]], len(rows), axis=1)
+    noises = [
+        (rows, multiple @ signs if normal[0] == normal[1] else np.sqrt(multiple**2 @ signs**2))
+        for normal, multiple in own
+    ]
+    return Linear(mean @ signs, shared @ signs, noises).marginals()
+
+
+@dataclass(frozen=True)
+class _Parameters(Joint):
+    """The coefficients and the reported sds."""
+
+    posterior: Posterior
+
+    @property
+    def effective_draws(self) -> float:
+        return self.posterior.rule.diagnostics.effective_draws
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        model, (points, coefficients) = self.posterior.model, self.posterior.draw(size, rng)
+        return np.hstack([coefficients, model.values(points)[:, model.reported]])[:, rows]
+
+    def _linear(self, rows: Ints | slice, given: Given) -> Linear:
+        model, root = self.posterior.model, self.posterior._root(given)
+        sds = given.values[:, model.reported]
+        shared = np.concatenate([root.mT, np.zeros((*root.shape[:2], sds.shape[1]))], axis=2)
+        return Linear(np.hstack([given.mean, sds])[:, rows], shared[..., rows], [])
+
+    def covariance(self) -> Floats | None:
+        model = self.posterior.model
+        size = len(model.coefficients) + len(model.reported)
+        return self.posterior.covariance(partial(self._linear, slice(None)), size)
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        if kind != "difference" or max(first, second) >= len(self.posterior.model.coefficients):
+            return None
+        return self.posterior.difference(partial(self._linear, np.array([first, second])))
+
+
+@dataclass(frozen=True)
+class _Together(Joint):
+    """Targets, which share the sds, the coefficients and the effects of common ancestors."""
+
+    posterior: Posterior
+    targets: Targets
+
+    @property
+    def effective_draws(self) -> float:
+        return self.posterior.rule.diagnostics.effective_draws
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        covariates, paths, noise = vars(self.targets).values()
+        taken = Targets(covariates[:, rows], paths[:, rows], None if noise is None else noise[rows])
+        return self.posterior.draw_targets(taken, *self.posterior.draw(size, rng), rng)
+
+    def _linear(self, rows: Ints) -> Callable[[Given], Linear]:
+        return partial(self.posterior.linear, targets=self.targets, rows=rows)
+
+    def covariance(self) -> Floats | None:
+        size = self.targets.paths.shape[1]
+        return self.posterior.covariance(self._linear(np.arange(size)), size)
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        return (
+            self.posterior.difference(self._linear(np.array([first, second])))
+            if kind == "difference"
+            else None
+        )

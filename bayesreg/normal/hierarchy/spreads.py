@@ -1,0 +1,251 @@
+"""The posterior of the unknown sds: where it lies, whether it is proper, and a rule that integrates it."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+
+import numpy as np
+from scipy import special
+
+from bayesreg.errors import ImproperError
+from bayesreg.inference.compact import Funnel
+from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
+from bayesreg.inference.mode import Mode, find_modes
+from bayesreg.inference.quadrature import integrate
+from bayesreg.inference.rules import Rule
+from bayesreg.normal.hierarchy.model import NormalModel, Sd, is_proper
+from bayesreg.normal.hierarchy.tree import Tree
+from bayesreg.normal.hierarchy.triangles import echelon
+from bayesreg.priors import Flat, StudentT, Univariate
+from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.special import HALF_LOG_2PI, softplus
+
+_FAR = 30.0  # far enough out in log sd to show a divergence, but not so far that rounding passes for one
+_PATH_STEP = 0.5
+_DEPTH = 25.0  # a detour whose log density stays this far below the path's is not followed
+_BEYOND = 40  # a path goes on for this many steps past the typical size of the data
+
+
+@dataclass(frozen=True)
+class Yardsticks:
+    """Rough sizes, in the outcome's unit, of the data of a ``tree`` whose rows have this ``sigma``."""
+
+    tree: Tree
+    sigma: Sd
+
+    @cached_property
+    def within(self) -> float:
+        """Sigma, or its estimate from the spread within groups; 0 if there is none."""
+        if not isinstance(self.sigma, Univariate):
+            return self.sigma
+        df = self.tree.within_df - np.count_nonzero(self.tree.within.diagonal()[:-1])
+        return abs(float(self.tree.within[-1, -1])) / math.sqrt(df) if df > 0 else 0.0
+
+    @cached_property
+    def _variances(self) -> Floats:
+        return self.tree.sums.variance[self.tree.informed[0]]
+
+    @cached_property
+    def total(self) -> float:
+        """The root of: the variance of the groups' means, plus their median sampling variance."""
+        if not len(self._variances):
+            return 0.0
+        means = self.tree.sums.means[-1, self.tree.informed[0]]
+        between = float(np.var(means - means[0], ddof=1)) if len(means) > 1 else 0.0
+        return math.sqrt(between + self.within**2 * float(np.median(self._variances)))
+
+    @cached_property
+    def floor(self) -> float:
+        """The pooled standard error, below which a spread between groups makes no difference."""
+        precision = float(np.sum(1 / self._variances))
+        return max(self.within / math.sqrt(precision) if precision else 0.0, 1e-6 * (self.total or 1.0))
+
+
+def search_path(model: NormalModel, yardsticks: Yardsticks) -> Floats:
+    """Return points that pass near every mode: the levels' sds swept together, and any worthy detours."""
+    path = _sweep(model, yardsticks)
+    if len(model.unknown) == 1 or not (detours := list(_detours(model, path))):
+        return path
+    heights = np.nan_to_num(model.log_density(np.vstack([path, *detours])), nan=-np.inf, neginf=-np.inf)
+    best, *others = heights.reshape(-1, len(path)).max(axis=1)
+    return np.vstack(
+        [*(detour for detour, top in zip(detours, others, strict=True) if top > best - _DEPTH), path]
+    )
+
+
+def _detours(model: NormalModel, path: Floats) -> Iterator[Floats]:
+    """Yield the path as it would be if one sd alone took up a conflict between the data and the priors."""
+    names = list(model.scales)
+    levels = [names.index(name) for name in model.taus if name in names]
+    for level in levels if len(levels) > 1 else ():
+        detour = path.copy()
+        detour[:, np.setdiff1d(levels, level)] = path[0, np.setdiff1d(levels, level)]
+        yield detour
+    if "sigma" in names and levels:
+        pooled, at, scale = model.at(path[:1]), names.index("sigma"), model.scales["sigma"]
+        excess = abs(pooled.factor[0, -1, -1]) / math.sqrt(max(model.tree.sums.informative.sum(), 1))
+        if excess > 1.5:
+            detour = path.copy()
+            detour[:, at] = np.minimum(
+                scale.coordinate(excess * pooled.sigma), 8 if scale.upper < np.inf else np.inf
+            )
+            yield detour
+    if tailed := [(at, t) for at, t in enumerate(model.coefficients.values()) if isinstance(t, StudentT)]:
+        detour, freed = path.copy(), path[None, -_BEYOND].copy()
+        freed[:, : len(tailed)] += 30
+        estimates = model.at(freed).mean[0]
+        detour[:, : len(tailed)] = np.log([math.hypot(estimates[at] - t.mean, t.scale) for at, t in tailed])
+        yield detour
+
+
+def _sweep(model: NormalModel, yardsticks: Yardsticks) -> Floats:
+    typical = math.log(yardsticks.total or yardsticks.within or 1.0)
+    sweep = np.arange(
+        min(math.log(yardsticks.floor), typical) - 6, typical + _BEYOND * _PATH_STEP, _PATH_STEP
+    )
+    swept = [name for name in model.scales if name in model.taus] or list(model.scales)
+    columns = []
+    for name, scale in model.scales.items():
+        if name in swept:
+            logs = sweep
+        elif name == "sigma":
+            logs = np.full(len(sweep), math.log(yardsticks.within) if yardsticks.within else typical)
+        else:
+            logs = np.full(len(sweep), math.log(vars(model.unknown[name])["scale"]))
+        if math.isfinite(scale.upper):
+            logs = logs - math.log(scale.upper - scale.lower)
+            logs = np.linspace(min(logs[0], -8), 8, len(logs)) if name in swept else np.minimum(logs, 2)
+        columns.append(logs)
+    return np.column_stack(columns)
+
+
+def check_identified(model: NormalModel, point: Floats) -> None:
+    """Refuse coefficients that neither the data nor a prior determines."""
+    names = [name for name, prior in model.coefficients.items() if isinstance(prior, Flat)]
+    if not names:
+        return
+    given = model.at(point[None])
+    flat = [isinstance(prior, Flat) for prior in model.coefficients.values()]
+    columns = model.tree.factor(given.sigma, given.taus)[0][0, :, :-1][:, flat]
+    pivots = echelon(columns / np.maximum(np.abs(columns).max(axis=0), 1e-300)).diagonal()
+    if lost := [name for name, pivot in zip(names, pivots, strict=True) if pivot == 0]:
+        cause = (
+            "on these rows, each is constant or a combination of earlier terms. Drop those terms, or give"
+            if len(model.tree.informed[0])
+            else "no row has a finite standard error. Give"
+        )
+        raise ImproperError(
+            f"Under a flat prior the data do not determine {', '.join(lost[:8])}: {cause} a proper prior, "
+            "such as prior=priors.Normal(mean=0, sd=...)."
+        )
+
+
+def _check_proper(model: NormalModel, start: Floats) -> None:
+    """Refuse a posterior that does not fall off as some of the sds, together, vanish or grow."""
+    sums, names = model.tree.sums, list(model.unknown)
+    singular = (sums.variance == 0).any() or "sigma" in names
+    growing = [i for i, prior in enumerate(model.unknown.values()) if not is_proper(prior)]
+    vanishing = [i for i in model.reported if singular and model.scales[names[i]].lower == 0]
+    rays = [
+        (sign, subset)
+        for sign, free in ((-1, vanishing), (1, growing))
+        for size in sorted({1, 2, len(free)} - {0})
+        for subset in combinations(free, size)
+    ]
+    if not rays:
+        return
+    steps = floats([[sign * (i in subset) for i in range(len(names))] for sign, subset in rays])
+    near, far = np.split(model.log_density(start + np.vstack([(_FAR - 1) * steps, _FAR * steps])), 2)
+    for ray in np.flatnonzero((far - near > -0.01) & (far > -1e15)):
+        sign, subset = rays[ray]
+        raise ImproperError(_why_improper(model, [names[i] for i in subset], growing=sign > 0))
+
+
+def _why_improper(model: NormalModel, names: list[str], growing: bool) -> str:
+    listed = " and ".join(names)
+    opening = (
+        f"The posterior is improper: it does not fall off as {listed} {'grows' if growing else 'goes to 0'}"
+    )
+    if growing:
+        level = list(model.taus).index(names[-1]) if names[-1] in model.taus else None
+        count = int(model.tree.sums.informative.sum()) if level is None else len(model.tree.informed[level])
+        return (
+            f"{opening}, because {count:,} {'rows' if level is None else 'groups'} are too few for the prior "
+            f"{model.unknown[names[-1]]}. Use a proper prior, such as priors.HalfNormal(scale=...)."
+        )
+    if "sigma" not in names:
+        return (
+            f"{opening}, because rows with a standard error of 0 agree exactly. Give those rows their true "
+            "standard errors, or fix tau."
+        )
+    cause = "the rows show no spread" if model.tree.within_df else "no group has two rows to show the spread"
+    return (
+        f"{opening}, because {cause} within groups. Name the standard errors with se= or the groups with "
+        "group=, or give sigma a number."
+    )
+
+
+def _stretched(scores: Floats) -> tuple[Floats, Floats]:
+    """Return about ``scores`` above 0 and ``-scores**2 / 2`` below, and the log of that map's slope.
+
+    Where an sd may be 0 its logarithm has a long exponential arm, which in the scores is a normal tail.
+    """
+    log_cdf = special.log_ndtr(scores)
+    slope = np.exp(-(scores**2) / 2 - HALF_LOG_2PI - log_cdf) + special.expit(scores)
+    return log_cdf + softplus(scores), np.log(slope)
+
+
+def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) -> tuple[Rule, float]:
+    """Sample the sds. A node far out in each upper tail then shows which moments do not exist."""
+    from bayesreg.inference.importance import Sampled, importance_sample
+
+    def points(scores: Floats) -> Floats:
+        return mode.point + _stretched(scores)[0]
+
+    def log_density(scores: Floats) -> Floats:
+        offsets, log_slopes = _stretched(scores)
+        return floats(model.log_density(mode.point + offsets) + log_slopes.sum(axis=1))
+
+    origin = np.zeros(len(mode.point))
+    start = Mode(origin, mode.height, mode.covariance * np.exp(-2 * _stretched(origin)[1]))
+    draws = importance_sample(
+        log_density, start, np.random.default_rng(seed), effective_draws, parameters=points
+    )
+    far = mode.point + _FAR * np.eye(len(mode.point))
+    weights = np.exp(model.log_density(far) - mode.height)
+    weights = np.where(np.isinf([scale.upper for scale in model.scales.values()]), weights, 0.0)
+    far, weights = far[weights > 1e-120], weights[weights > 1e-120]
+    rule = Sampled(
+        np.vstack([points(draws.points), far]),
+        np.r_[draws.weights, weights],
+        draws.diagnostics,
+        draws.log_integral,
+    )
+    rule.edge = np.arange(len(draws), len(rule))
+    return rule, rule.log_integral
+
+
+def integrate_sds(
+    model: NormalModel, yardsticks: Yardsticks, seed: int = SEED, effective_draws: int = EFFECTIVE_DRAWS
+) -> tuple[Rule, float]:
+    """Return a rule for the posterior of the unknown sds, and the log of its normalising constant.
+
+    With none unknown it is one node, with one or two a grid, and with more a set of weighted draws.
+    """
+    count = len(model.unknown)
+    if not count:
+        rule = Rule.at(np.empty(0))
+        check_identified(model, rule.points[0])
+        return rule, float(model.log_density(rule.points)[0])
+    typical = _sweep(model, yardsticks)[-_BEYOND]
+    check_identified(model, typical)
+    _check_proper(model, typical)
+    modes = find_modes(model.log_density, search_path(model, yardsticks), np.full(count, 1.5), tolerance=1e-2)
+    if count > 2:
+        return _sampled(model, modes[0], seed, effective_draws)
+    last = list(model.scales.values())[-1]
+    floor = min(yardsticks.floor, float(last.value(modes[0].point[-1])))
+    grid = integrate(model.log_density, modes, model.scales, funnel=Funnel(floor, scale=last))
+    return grid, grid.log_integral

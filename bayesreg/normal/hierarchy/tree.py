@@ -1,0 +1,209 @@
+"""The likelihood of nested groups, with every group's effect integrated out in one pass up the levels.
+
+Given the coefficients, the groups under one parent are noisy readings of that parent's effect. They
+reduce to their precision-weighted mean, which goes up a level, and their deviations from it, which
+bear on the coefficients alone. Arrays are nodes by (variables by) groups; level 0 is the lowest.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bayesreg.normal.hierarchy.between import Between
+from bayesreg.normal.hierarchy.sums import Sums
+from bayesreg.normal.hierarchy.triangles import combine, echelon, triangle
+from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.special import HALF_LOG_2PI
+from bayesreg_kernels.threads import blocks, in_threads
+
+_CELLS_AT_ONCE = 2**17
+_FEW_GROUPS = 32
+
+
+class Readings(NamedTuple):
+    """What a group's rows say of its effect: the ``means`` of all variables, and their ``variance``."""
+
+    means: Floats
+    variance: Floats
+
+
+class _Step(NamedTuple):
+    """What one level adds to the likelihood, and the readings that it hands up."""
+
+    factor: Floats
+    log_determinant: Floats
+    means: Floats
+    variance: Floats
+
+
+@dataclass(frozen=True)
+class _Families:
+    """The ``order`` that sorts a level's informed groups by parent, the most precise of a family first."""
+
+    order: Ints
+    starts: Ints
+    counts: Ints
+
+    def only(self, parents: Ints) -> "_Families":
+        """Return the families of these parents."""
+        counts = self.counts[parents]
+        starts = np.cumsum(counts) - counts
+        members = np.arange(counts.sum()) + np.repeat(self.starts[parents] - starts, counts)
+        return _Families(self.order[members], starts, counts)
+
+    def pooled(self, means: Floats, variance: Floats) -> _Step:
+        """Reduce each family to one reading. The members' ``means`` and ``variance`` come in `order`."""
+        log_determinant, weights, width = np.log(variance).sum(axis=1), 1 / variance[:, None], means.shape[1]
+        if not len(self.starts):  # the top level's groups are readings of zero
+            rows = means * np.sqrt(weights)
+            return _Step(triangle(rows.mT), log_determinant, rows[..., :0], variance[:, :0])
+        first = means[..., self.starts]
+        offsets = means - np.repeat(first, self.counts, axis=2)
+        pooled = 1 / np.add.reduceat(weights, self.starts, axis=2)
+        shift = np.add.reduceat(offsets * weights, self.starts, axis=2) * pooled
+        # Leading rows of zeros keep a constant variable's row of the factor empty.
+        rows = np.zeros((len(variance), width, width + variance.shape[1]))
+        np.subtract(offsets, np.repeat(shift, self.counts, axis=2), out=rows[..., width:])
+        rows[..., width:] *= np.sqrt(weights)
+        log_determinant -= np.log(pooled[:, 0]).sum(axis=1)
+        return _Step(triangle(rows.mT), log_determinant, first + shift, pooled[:, 0])
+
+
+class Tree:
+    """The groups of ``sums``, nested in further levels.
+
+    Parameters
+    ----------
+    sums : Sums
+    parents : sequence of ndarray
+        For each level but the top, each group's position in the next; -1 for a group with no rows.
+    sizes : sequence of int
+        The number of groups at each level.
+    condensed : bool
+        Whether to prepare for many nodes.
+
+    Attributes
+    ----------
+    informed : list of ndarray
+        For each level, the groups that have any information.
+    within : ndarray
+        The triangular factor of the deviations within the lowest groups.
+    """
+
+    def __init__(self, sums: Sums, parents: Sequence[Ints], sizes: Sequence[int], condensed: bool) -> None:
+        self.sums, self.parents, self.sizes, self.width = sums, parents, sizes, len(sums.means)
+        self.informed = [np.flatnonzero(sums.variance < np.inf)]
+        self.within = echelon(sums.deviations.T) if len(sums.owner) else np.zeros((self.width, self.width))
+        self.within_df = float(sums.informative.sum()) - len(self.informed[0])
+        self._constant = -float(sums.informative.sum() * HALF_LOG_2PI + sums.log_volume.sum() / 2)
+        self._variance = sums.variance[self.informed[0]]
+        self._means = sums.means.take(self.informed[0], axis=1)
+        # With an intercept, variables are measured from the most precise group, so no offset costs digits.
+        self._origin = np.zeros(self.width)
+        if len(self._variance) and (self._means[0] == 1).all() and not self.within[:, 0].any():
+            self._origin[1:] = self._means[1:, np.argmin(self._variance)]
+            self._means -= self._origin[:, None]
+        many = condensed and not parents and len(self._variance) > _FEW_GROUPS
+        self._between = Between(self._means, self._variance) if many else None
+        self._families = [] if many else self._sort()
+
+    def _sort(self) -> list[_Families]:
+        levels, best = [], self._variance
+        for parent in self.parents:
+            above = parent[self.informed[-1]]
+            order = np.lexsort([best, above])
+            informed, starts, counts = np.unique(above[order], return_index=True, return_counts=True)
+            self.informed.append(informed)
+            levels.append(_Families(order, starts, counts))
+            best = best[order[starts]]
+        order = np.argpartition(best, range(min(self.width, len(best)))) if len(best) else self.informed[-1]
+        return [*levels, _Families(order, order[:0], order[:0])]
+
+    def _first_step(self, levels: Sequence[_Families], sigma: Floats, tau: Floats) -> _Step:
+        """Climb the lowest level, which is most of the work."""
+        if (between := self._between) is not None:
+            cells = len(between) + self.width**2
+            factor, log_determinant = _in_blocks(lambda at: between.at(sigma[at], tau[at]), len(tau), cells)
+            return _Step(factor, log_determinant, factor[..., :0], factor[:, 0, :0])
+        families = levels[0]
+        means, variance = self._means.take(families.order, axis=1)[None], self._variance[families.order]
+
+        def climb(at: slice) -> _Step:
+            return families.pooled(means, sigma[at, None] ** 2 * variance + tau[at, None] ** 2)
+
+        return _Step(*_in_blocks(climb, len(tau), means.size + self.width**2))
+
+    def _steps(self, levels: Sequence[_Families], sigma: Floats, taus: Floats) -> list[_Step]:
+        if not self.parents:
+            return [self._first_step(levels, sigma, taus[:, 0])]
+        # On a grid, many nodes differ only in the sds of higher levels.
+        distinct, repeats = np.unique(sigma + 1j * taus[:, 0], return_inverse=True)
+        first = self._first_step(levels, distinct.real, distinct.imag)
+        steps = [_Step(*(values[repeats] for values in first))]
+        for level, families in enumerate(levels[1:], start=1):
+            total = steps[-1].variance[:, families.order] + taus[:, level, None] ** 2
+            steps.append(families.pooled(steps[-1].means[..., families.order], total))
+        return steps
+
+    def _climb(
+        self,
+        levels: Sequence[_Families],
+        sigma: Floats,
+        taus: Floats,
+        keep: Callable[[list[_Step], Floats], tuple[Floats, ...]],
+    ) -> tuple[Floats, ...]:
+        """Return ``keep(steps, sigma)`` for all nodes, climbing with a block of like nodes at a time."""
+        order = np.argsort(taus[:, 0]) if self.parents else slice(None)
+        sigma, taus = sigma[order], taus[order]
+        cells = self.width * (sum(len(up.starts) for up in levels) + self.width * (len(self.sizes) + 1))
+        kept = _in_blocks(
+            lambda at: keep(self._steps(levels, sigma[at], taus[at]), sigma[at]), len(sigma), cells
+        )
+        return kept if isinstance(order, slice) else tuple(values[np.argsort(order)] for values in kept)
+
+    def _combined(self, steps: list[_Step], sigma: Floats) -> tuple[Floats, Floats]:
+        within = [self.within / sigma[:, None, None]] if self.within_df else []
+        return combine([step.factor for step in steps] + within), np.sum(
+            [s.log_determinant for s in steps], axis=0
+        )
+
+    def factor(self, sigma: Floats, taus: Floats) -> tuple[Floats, Floats]:
+        """Return R and c at each node: the log likelihood of coefficients b is c - |R (-b, 1)|^2 / 2."""
+        factor, log_determinant = self._climb(self._families, sigma, taus, self._combined)
+        factor[:, 0] += factor[:, 0, :1] * self._origin
+        return factor, self._constant - log_determinant / 2 - self.within_df * np.log(sigma)
+
+    def readings(self, level: int, slots: Ints, sigma: Floats, taus: Floats) -> Readings:
+        """Return the readings of these `informed` groups of a higher level, from their descendants alone."""
+        levels: list[_Families] = []
+        for families in reversed(self._families[:level]):
+            levels.insert(0, families.only(levels[0].order if levels else slots))
+        levels[1:] = [replace(families, order=np.arange(len(families.order))) for families in levels[1:]]
+        means, variance = self._climb(levels, sigma, taus, lambda steps, _: steps[-1][2:])
+        means += self._origin[:, None]
+        return Readings(means, variance)
+
+    @cached_property
+    def slots(self) -> list[Ints]:
+        """For each level, each group's place among the `informed`, or -1. Position -1 also gives -1."""
+        slots = [np.full(size + 1, -1) for size in self.sizes]
+        for slot, informed in zip(slots, self.informed, strict=True):
+            slot[informed] = np.arange(len(informed))
+        return slots
+
+    def paths(self, level: int, groups: Ints) -> Ints:
+        """Return these groups' positions at their own level and each above. A new group's are negative."""
+        paths = [groups]
+        for parent in self.parents[level:]:
+            above = np.append(parent, -1)[np.maximum(paths[-1], -1)]
+            paths.append(np.where(above >= 0, above, np.where(paths[-1] < 0, paths[-1], -1 - paths[-1])))
+        return np.array(paths)
+
+
+def _in_blocks(work: Callable[[slice], tuple[Floats, ...]], nodes: int, cells: int) -> tuple[Floats, ...]:
+    """Apply ``work`` to blocks of nodes, of ``cells`` values each, and join the arrays that it returns."""
+    parts = in_threads(work, blocks(nodes, _CELLS_AT_ONCE // cells))
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,177 @@
+"""The results of `EmpiricalBayesNormal`: what all its priors share, and the normal prior."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.distributions.clipped import BoundedEstimates
+from bayesreg.distributions.views import WithMoments
+from bayesreg.errors import ImproperError, public
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.held_out import held_out_of_maximum
+from bayesreg.inference.mode import Mode
+from bayesreg.normal.hierarchy.empirical import Estimates
+from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.results.base import NormalResults
+from bayesreg.priors import Normal, NormalMixture
+from bayesreg.results.estimator import Estimator, Options
+from bayesreg.results.protocol import Description, Display
+from bayesreg.results.table import Series, Table
+from bayesreg_kernels.arrays import Floats, Ints
+
+#: With this many units or fewer, leave-one-out refits the prior without each.
+FEW_UNITS = 50
+PLUG_IN = (
+    "The groups' intervals allow for their sampling error, but not for the error in the fitted prior, "
+    "so they are too short when groups are few."
+)
+
+
+class EmpiricalBayesResults(NormalResults):
+    """A fitted `EmpiricalBayesNormal`."""
+
+    @property
+    @abstractmethod
+    def llf(self) -> float:
+        """The log marginal likelihood of the rows at the fitted prior, with all constants."""
+
+    @property
+    @abstractmethod
+    def fitted_prior(self) -> Normal | NormalMixture:
+        """The prior of the groups' means; with covariates, of their deviations from the regression."""
+
+    @property
+    def log_evidence(self) -> float:
+        raise ImproperError(
+            "Empirical Bayes puts no prior on the parameters that it estimates, so it has no evidence. "
+            "Compare fits by llf or loo(), or use HierNormal with proper priors."
+        )
+
+    def display(self) -> Display:
+        return replace(super().display(), plot="shrinkage")
+
+    def _facts(self) -> dict[str, str]:
+        return super()._facts() | {"Log-Likelihood": f"{self.llf:.3f}"}
+
+    @property
+    def _subject(self) -> str:
+        """What the fitted prior is the distribution of."""
+        return (
+            "each group's deviation from the regression"
+            if has_slopes(self.statistics)
+            else "each group's mean"
+        )
+
+
+def has_slopes(statistics: Measurements) -> bool:
+    """Tell whether the formula has any coefficient but the intercept."""
+    encoder = statistics.encoder
+    return encoder is not None and len(encoder.names) > encoder.intercept
+
+
+class NormalPriorResults(EmpiricalBayesResults):
+    """The results under a normal prior: plugged in, or ``adjusted`` by integrating over its parameters."""
+
+    def __init__(
+        self,
+        model: Estimator[Any, Any],
+        columns: Columns,
+        statistics: Measurements,
+        options: Options,
+        estimates: Estimates,
+        adjusted: tuple[Posterior, float] | None,
+    ) -> None:
+        self._estimates, self._log_integral = estimates, adjusted and adjusted[1]
+        index = pd.Index([*estimates.model.coefficients, *estimates.model.unknown])
+        method = options.method.upper() if estimates.model.unknown else "known tau"
+        if adjusted:
+            posterior, point = adjusted[0], np.append(estimates.coefficients, estimates.tau)[: len(index)]
+            marginals, joint = posterior.parameters()
+            params = Table(WithMoments(marginals, point, marginals.moments()[1]), joint, index)
+            diagnostics = replace(posterior.rule.diagnostics, method=f"{method}, adjusted")
+        else:
+            posterior, lower = estimates.plug_in, np.where(index == "tau", 0.0, -np.inf)
+            wald = BoundedEstimates(estimates.normal, lower, np.full(len(index), np.inf))
+            params = Table(wald.marginals(), wald, index)
+            collapsed = estimates.tau == 0 and estimates.model.unknown
+            shortfall = (
+                "tau is estimated as 0, so the plug-in gives every group the pooled estimate and an interval "
+                "of no width. Leave out adjust=False, for intervals that allow for tau being estimated."
+            )
+            diagnostics = Diagnostics(
+                method=f"{method}, plug-in", plug_in=True, shortfall=shortfall if collapsed else None
+            )
+        super().__init__(model, columns, statistics, options, posterior, params, diagnostics)
+
+    @property
+    @public
+    def llf(self) -> float:
+        return self._estimates.log_likelihood
+
+    @property
+    @public
+    def fitted_prior(self) -> Normal | NormalMixture:
+        mean = 0.0 if has_slopes(self.statistics) else float(self._estimates.coefficients[0])
+        tau = self._estimates.tau
+        return Normal(mean=mean, sd=tau) if tau else NormalMixture(weights=[1], means=[mean], sds=[0])
+
+    @public
+    def normal_approximation(self, use_prior: bool = True) -> Table:
+        """Return the estimates with their large-sample errors; ``use_prior=False`` has ML for REML."""
+        normal = (self._estimates if use_prior else replace(self._estimates, restricted=False)).normal
+        return Table(normal.marginals(), normal, self.index)
+
+    def widened(self, factor: float) -> Estimator[Any, Any]:
+        tau = self._estimates.tau
+        if not tau and "tau" in self.index:  # no multiple of 0 is any wider
+            tau = float(self.bse["tau"] if self._log_integral is None else self.quantile(0.5)["tau"])
+        model: Any = self.model
+        widened: Estimator[Any, Any] = replace(model, tau=factor * tau)
+        return widened
+
+    def _log_likelihood_at(self, points: Floats, units: Ints) -> Floats:
+        """Return the units' log likelihood at points that are laid out as the parameters are."""
+        count = self._tree.width - 1
+        tau = (
+            np.abs(points[:, count]) if points.shape[1] > count else np.full(len(points), self._estimates.tau)
+        )
+        return self._units.log_likelihood(
+            np.column_stack([np.ones(len(points)), tau, points[:, :count]]), units
+        )
+
+    def held_out(self) -> Series:
+        if self._log_integral is not None:
+            return self._held_out_given(self._log_integral)
+        groups, normal = self._units.groups, self._estimates.normal
+
+        def refit(unit: int) -> float:
+            others = self._estimates.on(self._units.tree_without(unit, condensed=True))
+            return float(self._log_likelihood_at(others.normal.mean[None], np.array([unit]))[0, 0])
+
+        if len(groups) <= FEW_UNITS:
+            values = np.array([refit(unit) for unit in range(len(groups))])
+        else:
+            values = held_out_of_maximum(
+                Mode(normal.mean, self.llf, normal.matrix), self._log_likelihood_at, len(groups), refit
+            )
+        return pd.Series(values, self.statistics.labels[groups])
+
+    def description(self) -> Description:
+        known = not self._estimates.model.unknown
+        if self._log_integral is None:
+            notes = [PLUG_IN + " The parameters have large-sample (Wald) intervals."]
+        elif known:
+            notes = ["The groups' intervals allow for the prior's mean having been estimated."]
+        else:
+            notes = [
+                f"The parameters' mean column holds their {self.options.method.upper()} estimates. All else "
+                "allows for the error in those, by averaging over them under flat priors."
+            ]
+        if not np.isfinite(self._moments[1]).all():
+            notes.append("With so few groups, an sd shown as inf does not exist; the quantiles do.")
+        prior = f"{self._subject} ~ {self.fitted_prior} ({'tau known' if known else 'estimated'})"
+        return Description(self.statistics.outcome, self._facts(), [prior], [*notes, *self._data_notes()])

@@ -1,0 +1,259 @@
+"""The results of `EmpiricalBayesNormal` under a mixture prior, which is plugged in."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+
+from bayesreg.data.groups import Labels
+from bayesreg.distributions.base import Joint
+from bayesreg.distributions.clipped import BoundedEstimates
+from bayesreg.distributions.gaussian import Gaussian
+from bayesreg.distributions.normal_means import Convolved, Means
+from bayesreg.errors import DataError, ImproperError, public
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.rules import Rule
+from bayesreg.normal.hierarchy.empirical import Estimates
+from bayesreg.normal.hierarchy.posterior import Targets
+from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.mixtures import flexible_priors
+from bayesreg.normal.mixtures.errors import optimism, summaries
+from bayesreg.normal.mixtures.weights import Sample, tolerance
+from bayesreg.normal.results.empirical import FEW_UNITS, PLUG_IN, EmpiricalBayesResults, has_slopes
+from bayesreg.priors import NormalMixture
+from bayesreg.results.estimator import Estimator, Options
+from bayesreg.results.protocol import Description, Outcomes
+from bayesreg.results.results import Results
+from bayesreg.results.table import Series, Table
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+#: An effect may be at most this many standard errors from the others.
+MOST_STANDARD_ERRORS = 1e11
+_REFITTED_ROWS, _MOST_REFITS = 100_000, 10
+_REPORTED = {"point-normal": ["pi0", "slab_sd", "tau"], "scale-mixture": ["pi0", "tau"]}
+_BOUNDS = {"pi0": (0.0, 1.0), "slab_sd": (0.0, np.inf), "tau": (0.0, np.inf)}
+_MEANINGS = {
+    "point-normal": "pi0 is the share of effects that are 0, slab_sd the sd of the rest, tau that of all.",
+    "scale-mixture": (
+        "pi0 is the share of effects that are 0, and tau the sd of all. No data can tell zero from very "
+        "small effects, so pi0 may be lower than its interval says; the posterior means hardly depend on it."
+    ),
+    "npmle": (
+        "tau is the prior's sd. This prior is a set of points, so intervals end on those and may have no "
+        "width. None of them need be 0, so if some effects are exactly 0 the false sign rates are too low. "
+        "The posterior means are the answers to rely on."
+    ),
+}
+
+
+class MixturePriorResults(EmpiricalBayesResults):
+    """The results under the ``family`` of priors so named, or under one that is given.
+
+    Any slopes are those of ``regression``, the fit under a normal prior.
+    """
+
+    def __init__(
+        self,
+        model: Estimator[Any, Any],
+        columns: Columns,
+        statistics: Measurements,
+        options: Options,
+        regression: Estimates,
+        family: str | NormalMixture,
+    ) -> None:
+        sums, sloped = statistics.sums, has_slopes(statistics)
+        self._family, self._coefficients = family, regression.coefficients if sloped else np.zeros(1)
+        self._residuals = sums.means[-1] - self._coefficients @ sums.means[:-1] if sloped else sums.means[-1]
+        self._noisy = np.flatnonzero((sums.variance > 0) & (sums.variance < np.inf))
+        used = self._noisy if len(self._noisy) < len(sums) else slice(None)  # a slice copies nothing
+        self._sample = Sample(self._residuals[used], sums.variance[used], np.ones(len(self._noisy)))
+        if isinstance(family, str):
+            _check_sample(self._sample, family, statistics.labels, self._noisy)
+        self._fitted = flexible_priors.fit(
+            self._sample, family if isinstance(family, str) else _array(family)
+        )
+
+        names = _REPORTED.get(str(family), ["tau"] if sloped else ["mu", "tau"])
+        normal = summaries(
+            self._sample, self._fitted.prior, names, family if isinstance(family, str) else None
+        )
+        if sloped:
+            count, names = len(self._coefficients), [*regression.model.coefficients, *names]
+            matrix = linalg.block_diag(regression.normal.matrix[:count, :count], normal.matrix)
+            normal = Gaussian(np.r_[self._coefficients, normal.mean], floats(matrix))
+        self._wald = BoundedEstimates(
+            normal, *floats([_BOUNDS.get(name, (-np.inf, np.inf)) for name in names]).T
+        )
+        params = Table(self._wald.marginals(), self._wald, pd.Index(names))
+        diagnostics = Diagnostics(
+            method="ML, plug-in" if isinstance(family, str) else "given prior",
+            plug_in=isinstance(family, str),
+            shortfall=self._shortfall(),
+        )
+        posterior = regression.plug_in if sloped else regression.at(1.0)
+        super().__init__(model, columns, statistics, options, posterior, params, diagnostics)
+
+    def _shortfall(self) -> str | None:
+        prior, _, gap = self._fitted
+        if not gap <= 1e3 * tolerance(self._sample.size):
+            return f"The search for the prior stopped early: its log likelihood may be {gap:.2g} too low."
+        if isinstance(self._family, str) and prior.shape[1] == 1 and not prior[2, 0]:
+            return (
+                "The fitted prior is a single point, so every group gets that value and an interval of no "
+                'width. The default, prior="normal", allows for a spread that the data are too few to show.'
+            )
+        return None
+
+    @cached_property
+    def _within(self) -> Floats:
+        """For each unit, the log density of its rows given their mean."""
+        if not self._tree.within_df:
+            return np.zeros(len(self._noisy))
+        units, spread = self._units, np.abs(self._sample.y).max() + np.sqrt(self._sample.variance.max())
+        shared, at = np.r_[1.0, spread, self._coefficients][None], np.searchsorted(units.groups, self._noisy)
+        return (units.log_likelihood(shared, at) - units.given(shared, at).log_pdf(units.observed[at, None]))[
+            :, 0
+        ]
+
+    @property
+    @public
+    def llf(self) -> float:
+        return self._fitted.log_likelihood + float(self._within.sum())
+
+    @property
+    def log_evidence(self) -> float:
+        return (
+            super().log_evidence if isinstance(self._family, str) or has_slopes(self.statistics) else self.llf
+        )
+
+    @property
+    def fitted_prior(self) -> NormalMixture:
+        weights, means, sds = self._fitted.prior.tolist()
+        return NormalMixture(weights=weights, means=means, sds=sds)
+
+    def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
+        groups, units = targets.paths[0], np.zeros((4, len(index)))
+        estimate, se, centre, noise = units
+        centre[:] = self._coefficients @ targets.covariates[:-1] + targets.covariates[-1]
+        known = slice(None) if groups.min(initial=0) >= 0 else groups >= 0
+        se[:] = np.inf
+        estimate[known] = centre[known] + self._residuals[groups[known]]
+        se[known] = np.sqrt(self._tree.sums.variance[groups[known]])
+        if targets.noise is not None:
+            noise[:] = np.sqrt(targets.noise)
+        means = Means(self._fitted.prior, units)
+        return Table(
+            means, means if (np.diff(groups) > 0).all() else _SameGroups(means, groups), index, extras
+        )
+
+    @public
+    def normal_approximation(self, use_prior: bool = True) -> Table:
+        """Return the estimates with their large-sample errors. There is no prior on them to leave out."""
+        return Table(self._wald.normal.marginals(), self._wald.normal, self.index)
+
+    shrinkage = Results.shrinkage  # a mixture's posterior means are not weighted means
+
+    def widened(self, factor: float) -> Estimator[Any, Any]:
+        model: Any = self.model
+        widened: Estimator[Any, Any] = replace(model, prior=self.fitted_prior.widened(factor))
+        return widened
+
+    @cached_property
+    def _observed(self) -> Series:
+        sums = self._tree.sums
+        if not len(self._noisy):
+            raise ImproperError("No group has a positive, finite standard error, so none can be predicted.")
+        return pd.Series(
+            (sums.means[-1] + sums.covariates[-1])[self._noisy], self.statistics.labels[self._noisy]
+        )
+
+    def _given(self, points: Floats, units: Ints) -> Convolved:
+        centre = self._observed.to_numpy()[units] - self._sample.y[units]
+        se = np.sqrt(self._sample.variance[units])
+        return Convolved(
+            np.broadcast_to(centre[:, None], (len(units), len(points))), se[:, None], self._fitted.prior
+        )
+
+    def outcomes(self) -> Outcomes:
+        return Outcomes(
+            self._observed, Rule.at(np.empty(0)).sample, self._given, log_probability=self._log_likelihood
+        )
+
+    def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
+        once = self._given(points[:1], units).log_pdf(floats(self._observed)[units, None])
+        return np.repeat(once + self._within[units, None], len(points), axis=1)
+
+    def held_out(self) -> Series:
+        """Refit the prior without each of the most influential units; for the rest, take one Newton step."""
+        sample, size = self._sample, len(self._noisy)
+        values = self._log_likelihood(np.empty((1, 0)), np.arange(size))[:, 0]
+        if isinstance(self._family, str):
+            if size < 2:
+                raise ImproperError("The only group cannot be left out: no prior can be fitted without it.")
+            excess = optimism(sample, self._fitted.prior, self._family)
+            values -= excess
+            worst = np.argsort(-excess)[: min(FEW_UNITS, _REFITTED_ROWS // size + 1)]
+            for unit in worst if size <= FEW_UNITS else worst[excess[worst] > 0.1][:_MOST_REFITS]:
+                others = flexible_priors.fit(
+                    sample.take(np.delete(np.arange(size), unit)), self._family
+                ).prior
+                values[unit] = (
+                    flexible_priors.fit(sample.take(unit[None]), others).log_likelihood + self._within[unit]
+                )
+        return pd.Series(values, self._observed.index)
+
+    def description(self) -> Description:
+        notes = [_MEANINGS.get(str(self._family), "tau is the prior's sd.")]
+        if isinstance(self._family, str):
+            notes.append(
+                f"{PLUG_IN} Nor do they, or the false sign rates, allow for errors that are not normal and "
+                "independent with the given sds."
+            )
+            notes.append(
+                "The parameters have rough, large-sample (Wald) intervals. The search for the weights is "
+                f"within {max(self._fitted.gap, 1e-9):.0e} of its optimum, in log likelihood."
+            )
+        if has_slopes(self.statistics):
+            notes.append(
+                "The coefficients come from a first fit with a normal prior, and are then taken as known."
+            )
+        if (self._tree.sums.variance == 0).any():
+            notes.append("Exact groups are left out of the likelihood, and so do not inform the prior.")
+        origin = f"{self._family}, estimated" if isinstance(self._family, str) else "given"
+        prior = f"{self._subject} ~ {self.fitted_prior} ({origin})"
+        return Description(self.statistics.outcome, self._facts(), [prior], [*notes, *self._data_notes()])
+
+
+def _array(prior: NormalMixture) -> Floats:
+    return floats([prior.weights, prior.means, prior.sds])
+
+
+def _check_sample(sample: Sample, family: str, labels: Labels, groups: Ints) -> None:
+    if not len(groups):
+        raise DataError(
+            "No group has a positive, finite standard error, so there is nothing to fit a prior to."
+        )
+    reach = np.ptp(sample.y) if family == "npmle" else np.abs(sample.y).max()
+    if len(tiny := groups[sample.variance < (reach / MOST_STANDARD_ERRORS) ** 2]):
+        raise DataError(
+            f"The standard errors of {labels[tiny[:5]].tolist()} are over {MOST_STANDARD_ERRORS:g} times "
+            f"smaller than the largest effect, {reach:g}. Correct that effect, or give exact rows an se of 0."
+        )
+
+
+@dataclass(frozen=True)
+class _SameGroups(Joint):
+    """Rows that share a draw of their group's effect, and each add their own centre and noise."""
+
+    means: Means
+    groups: Ints
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        _, first, repeats = np.unique(self.groups[rows], return_index=True, return_inverse=True)
+        _, _, centre, noise = units = self.means.units[:, rows]
+        effects = Means(self.means.prior, units * [[1], [1], [1], [0]]).sample(size, rng, first)
+        shifted = effects[:, repeats] + (centre - centre[first][repeats])
+        return floats(shifted + noise * rng.standard_normal(shifted.shape))

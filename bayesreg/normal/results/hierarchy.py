@@ -1,0 +1,161 @@
+"""The results of `HierNormal`: the full posterior, its evidence, and the words of its summary."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesreg.data.groups import key_columns
+from bayesreg.errors import ImproperError
+from bayesreg.inference.influence import WIDENING, influence_notes
+from bayesreg.normal.hierarchy.model import Sd, is_proper
+from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.results.base import NormalResults
+from bayesreg.priors import Univariate
+from bayesreg.report.text import number
+from bayesreg.results.estimator import Estimator, Options
+from bayesreg.results.protocol import Description, Display
+from bayesreg.results.table import Series
+
+_TAILS = np.array([[0.025, 0.5, 0.975]])
+
+
+class HierNormalResults(NormalResults):
+    """A fitted `HierNormal`. Beyond every `Results`, it has `level` for nested groups."""
+
+    def __init__(
+        self,
+        model: Estimator[Any, Any],
+        columns: Columns,
+        statistics: Measurements,
+        options: Options,
+        posterior: Posterior,
+        log_integral: float,
+        scaled: Sequence[str],
+    ) -> None:
+        super().__init__(model, columns, statistics, options, posterior)
+        self._log_integral, self._scaled = log_integral, scaled
+
+    @property
+    def _improper(self) -> list[str]:
+        model = self._posterior.model
+        return [
+            name for name, prior in {**model.coefficients, **model.unknown}.items() if not is_proper(prior)
+        ]
+
+    @property
+    def log_evidence(self) -> float:
+        if names := self._improper:
+            raise ImproperError(
+                f"There is no evidence under the improper prior on {', '.join(names[:8])}. Give proper "
+                "ones, such as prior=priors.Normal(mean=0, sd=...) for coefficients and "
+                "priors.HalfNormal(scale=...) for an sd, or compare the models with loo()."
+            )
+        return self._log_integral
+
+    def held_out(self) -> "Series | None":
+        return (
+            None
+            if np.isfinite(self.diagnostics.effective_draws)
+            else self._held_out_given(self._log_integral)
+        )
+
+    def widened(self, factor: float) -> Estimator[Any, Any]:
+        def wider(sd: Sd) -> Sd:
+            return sd.widened(factor) if isinstance(sd, Univariate) else sd
+
+        fitted, keys = self._posterior.model, [self._columns.group, *self._columns.nested_in]
+        model: Any = self.model
+        widened: Estimator[Any, Any] = replace(
+            model,
+            prior={name: prior.widened(factor) for name, prior in fitted.coefficients.items()},
+            sigma=None if model.sigma is None else wider(model.sigma),
+            tau={
+                tuple(key_columns(key)): wider(tau)
+                for key, tau in zip(keys, fitted.taus.values(), strict=True)
+            },
+        )
+        return widened
+
+    def display(self) -> Display:
+        unknown = self._posterior.model.unknown
+        return replace(
+            super().display(), priors={name: prior for name, prior in unknown.items() if is_proper(prior)}
+        )
+
+    def description(self) -> Description:
+        notes = [*self._heterogeneity(), *self._data_notes(), *self._influence()]
+        if self._scaled and not self._improper:
+            notes.append("The evidence is under a default prior scaled by the data, so it is only a guide.")
+        if not np.isfinite(self._moments[1]).all():
+            notes.append(
+                "A mean or sd shown as inf or nan does not exist; the quantiles do. More groups, or a "
+                "prior with a lighter tail, would give one."
+            )
+        return Description(self.statistics.outcome, self._facts(), self._priors(), notes)
+
+    def _priors(self) -> list[str]:
+        model, lines = self._posterior.model, []
+        sharing: dict[Univariate, list[str]] = {}
+        for name, prior in model.coefficients.items():
+            sharing.setdefault(prior, []).append(name)
+        for shared, names in sharing.items():
+            lines.append(f"{', '.join(names[:6])}{', ...' * (len(names) > 6)} ~ {shared}")
+        for name, sd in {
+            **model.taus,
+            **({} if self._columns.known_errors else {"sigma": model.sigma}),
+        }.items():
+            if isinstance(sd, Univariate):
+                remarks = [", above 0"] * (sd.support[0] < 0) + [" (default, scaled by the data)"] * (
+                    name in self._scaled
+                )
+                lines.append(f"{name} ~ {sd}{''.join(remarks)}")
+            else:
+                lines.append(f"{name} = {sd:.6g}, known")
+        return lines
+
+    def _heterogeneity(self) -> list[str]:
+        """Return a meta-analysis's I-squared, and its interval for a new study."""
+        if not self._columns.known_errors or not self.nobs:
+            return []
+        lower, _, upper = self.new_group.marginals.quantile(_TAILS)[0]
+        bounds = ", ".join(number(bound, 4, (upper - lower) / 4) for bound in (lower, upper))
+        where = ", at the average covariates" * (self._tree.width > 2)
+        notes = [f"The 95% interval for the true effect in a new study{where} is [{bounds}]."]
+        variance = self._tree.sums.variance
+        variance = variance[(variance > 0) & (variance < np.inf)]
+        if len(variance) < 2:
+            return notes
+        # Higgins and Thompson's (2002) typical sampling variance, with no difference to cancel.
+        weights = variance.min() / variance
+        typical = (
+            variance.min() * (len(weights) - 1) * weights.sum() / (2 * weights[1:] @ np.cumsum(weights)[:-1])
+        )
+        shares = [f"{1 / (1 + typical / total):.1%}" for total in self._total_variance()]
+        spread = f" (median; 95% interval {shares[0]} to {shares[2]})" * (shares[0] != shares[2])
+        return [f"I-squared: {shares[1]}{spread}.", *notes]
+
+    def _total_variance(self) -> Any:
+        """Return quantiles of the levels' summed variances: exact unless several are unknown."""
+        taus = self._posterior.model.taus
+        known = sum(tau**2 for tau in taus.values() if not isinstance(tau, Univariate))
+        rows = np.flatnonzero(self.index.isin(list(taus)))
+        if len(rows) > 1:
+            model, rng = self._posterior.model, np.random.default_rng(self.options.seed)
+            draws = model.at(self._posterior.rule.sample(100_000, rng)).taus
+            return np.quantile(np.sum(draws**2, axis=1), _TAILS[0])
+        return known + np.sum(self.marginals.take(rows).quantile(_TAILS) ** 2, axis=0)
+
+    def _influence(self) -> list[str]:
+        if not self._scaled:
+            return []
+        model, rule = self._posterior.model, self._posterior.rule
+        values, names = model.values(rule.points), list(model.unknown)
+        log_ratio = np.zeros(len(rule))
+        for name in self._scaled:
+            prior, sds = model.unknown[name], values[:, names.index(name)]
+            log_ratio += prior.widened(WIDENING).log_density(sds) - prior.log_density(sds)
+        shown = [names[at] for at in model.reported]
+        return influence_notes(shown, rule.points[:, model.reported], rule.weights, log_ratio)

@@ -1,0 +1,1 @@
+"""Regression, from its rows to its answers."""

@@ -1,0 +1,104 @@
+"""A logit of single trials as its samplers see it: in standard scores about the mode."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesreg.inference.hmc import sample_posterior
+from bayesreg.inference.importance import Sampled
+from bayesreg.inference.mode import Mode
+from bayesreg.regression.coefficients import LinearPrior
+from bayesreg.regression.density import Logit, MixedLogit
+from bayesreg.regression.trials import Trials, shared_out
+from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.logistic_draws import TILE, Singles, signed_log_likelihoods
+from bayesreg_kernels.threads import blocks, in_threads
+
+_TILES_PER_JOB = 32
+_MOST_LOG_ODDS = 100.0  # per sd of a coordinate; beyond it, single precision would blur a wall
+
+
+@dataclass(frozen=True)
+class Whitened:
+    """The density of the scores z that put a point at ``mode + root @ z``, at a third of the cost.
+
+    Rounding adds noise of about 1e-6 sqrt(rows) to the log density. That acts on a sampler as a further
+    random weight with that sd, which is nothing beside its Monte Carlo error.
+    """
+
+    exact: Logit
+    root: Floats
+    tiles: Singles
+    prior: LinearPrior
+    constant: float = 0.0
+
+    @staticmethod
+    def of(exact: Logit) -> "Whitened | None":
+        """Return the quick density, or None where single precision does not serve."""
+        data = exact.data
+        if isinstance(exact, MixedLogit) or not (
+            isinstance(data, Trials) and len(data) and (data.trials == 1).all()
+        ):
+            return None
+        mode, count = exact.mode, -(-len(data) // TILE)
+        root, rows = floats(np.linalg.cholesky(mode.covariance)), -(-len(data) // (32 * count)) * 32
+        tiles = np.empty((count, exact.size + 1, rows), dtype=np.float32)
+
+        def fill(at: slice) -> float:
+            some = data.take(slice(at.start * rows, at.stop * rows))
+            signed = np.zeros((exact.size + 1, (at.stop - at.start) * rows))  # the padding adds a constant
+            signed[:, : len(some)] = np.vstack([root.T, mode.point]) @ (
+                some.columns - exact.covariates.centre[:, None]
+            )
+            signed[-1, : len(some.offset)] += some.offset
+            signed[:, : len(some)] *= 1 - 2 * some.successes
+            tiles[at] = signed.reshape(len(signed), -1, rows).transpose(1, 0, 2)
+            return float(max(signed.max(), -signed.min()))
+
+        if not np.max(in_threads(fill, blocks(count, _TILES_PER_JOB))) < _MOST_LOG_ODDS:
+            return None
+        prior = replace(exact.prior, matrix=exact.prior.matrix @ root, shift=exact.prior.matrix @ mode.point)
+        quick = Whitened(exact, root, tiles, prior)
+        height = exact.log_density(mode.point[None]) + np.log(root.diagonal()).sum()
+        return replace(quick, constant=float((height - quick.log_density(np.zeros((1, exact.size))))[0]))
+
+    def points(self, scores: Floats) -> Floats:
+        """Return the points in the exact density's coordinates."""
+        return self.exact.mode.point + scores @ self.root.T
+
+    def _likelihood(self, scores: Floats, with_slopes: bool) -> tuple[Floats, Floats]:
+        singles = np.empty((len(scores), len(self.root) + 1), dtype=np.float32)
+        singles[:, :-1], singles[:, -1] = scores, 1
+
+        def part(tiles: slice, at: slice) -> tuple[Floats, Floats]:
+            values, slopes = signed_log_likelihoods(self.tiles[tiles], singles[at], with_slopes)
+            return values, slopes[:, :-1]
+
+        work = min(len(self.tiles), _TILES_PER_JOB) * self.tiles.shape[2] * (len(self.root) + 24)
+        return shared_out(part, blocks(len(self.tiles), _TILES_PER_JOB), work, scores, with_slopes)
+
+    def log_density(self, scores: Floats) -> Floats:
+        """Return the log of likelihood times prior, with all constants."""
+        return self._likelihood(scores, False)[0] + self.prior.log_density(scores) + self.constant
+
+    def gradient(self, scores: Floats) -> tuple[Floats, Floats]:
+        """Return the log density and its gradient."""
+        (values, slopes), (prior_values, prior_slopes) = (
+            self._likelihood(scores, True),
+            self.prior.gradient(scores),
+        )
+        return values + prior_values + self.constant, slopes + prior_slopes
+
+    def sample(self, rng: np.random.Generator, effective_draws: int) -> Sampled:
+        """Sample the posterior, and return the draws in the exact density's coordinates."""
+        origin = np.zeros(len(self.root))
+        drawn = sample_posterior(
+            self.log_density,
+            Mode(origin, float(self.log_density(origin[None])[0]), np.eye(len(origin))),
+            rng,
+            effective_draws,
+            gradient=self.gradient,
+            parameters=lambda scores: self.exact.parameters(self.points(scores)),
+            evidence=self.exact.proper,
+        )
+        return Sampled(self.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)

@@ -1,0 +1,172 @@
+"""What a family of models owes to the summary, checks, comparisons, plots and export that all share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.groups import Labels
+from bayesreg.data.partitions import Statistics
+from bayesreg.distributions.families import Family
+from bayesreg.errors import DataError
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.priors import Univariate
+from bayesreg.results.estimator import Estimator, Options
+from bayesreg.results.table import Series, Table
+from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks
+
+
+@dataclass(frozen=True)
+class Description:
+    """What the summary says in words: short ``facts``, the ``priors`` in force, and ``notes``."""
+
+    outcome: str
+    facts: Mapping[str, str]
+    priors: Sequence[str]
+    notes: Sequence[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The observed units (groups, or rows where there are none), and what the model expects of them.
+
+    ``given(points, units)`` is the units-by-points distribution of the outcomes given the shared
+    parameters, with each unit's own parameter integrated out. ``draw(size, rng)`` draws those
+    points from the posterior, and uses ``rng`` just as the fit's tables do in their first step.
+    Where several outcomes make one unit, as a group's counts by category do, ``grouped`` labels the units,
+    and ``jointly(points, outcomes, rng)`` draws such outcomes together. Where a unit has rows within it,
+    ``log_probability(points, units)`` is the units-by-points log probability of all those rows.
+    """
+
+    observed: Series
+    draw: Callable[[int, np.random.Generator], Floats]
+    given: Callable[[Floats, Ints], Family]
+    grouped: "Labels | None" = None
+    jointly: Callable[[Floats, Ints, np.random.Generator], Floats] | None = None
+    log_probability: Callable[[Floats, Ints], Floats] | None = None
+
+    @property
+    def units(self) -> Labels:
+        """The labels of the units, which are independent given the shared parameters."""
+        return self.observed.index if self.grouped is None else self.grouped
+
+    def blocks(self, length: int) -> list[Ints]:
+        """Cut the outcomes' positions into blocks of about ``length``, between whole units."""
+        width = len(self.observed) // len(self.units)
+        return [
+            np.arange(at.start * width, at.stop * width) for at in blocks(len(self.units), length // width)
+        ]
+
+    def replicate(self, points: Floats, outcomes: Ints, rng: np.random.Generator) -> Floats:
+        """Draw these outcomes anew at each point."""
+        return (
+            self.jointly(points, outcomes, rng) if self.jointly else self.given(points, outcomes).sample(rng)
+        )
+
+    def log_likelihood(self, points: Floats, units: Ints) -> Floats:
+        """Return the units-by-points log probability of each unit's rows."""
+        if self.log_probability:
+            return self.log_probability(points, units)
+        return self.given(points, units).log_pdf(floats(self.observed)[units, None])
+
+
+@dataclass(frozen=True)
+class Display:
+    """What a fit's rows mean, for the summary and the plots.
+
+    Attributes
+    ----------
+    quantity : str
+        What a group's parameter is called on an axis.
+    groups : Table or None
+        The groups to show. Without pooling, that is the table of parameters itself.
+    centre, spread : int or None
+        The positions of the parameters that are the groups' centre, on their own scale, and their spread.
+    priors : dict
+        By name, the priors of the parameters that are sds.
+    plot : str or None
+        The kind of plot that the field expects, if that does not follow from the number of rows.
+    log_density : callable or None
+        The unnormalised log density of points-by-parameters values, where there are two and it is known.
+    hyperposterior : DataFrame or None
+        The probabilities of a discrete hyperprior's grid.
+    curve : callable or None
+        Takes a covariate, and gives the curve's ``summary_frame`` and the data's ``raw`` and ``size``.
+    """
+
+    quantity: str
+    groups: Table | None = None
+    centre: int | None = None
+    spread: int | None = None
+    priors: Mapping[str, Univariate] = field(default_factory=dict)
+    plot: str | None = None
+    log_density: Callable[[Floats], Floats] | None = None
+    hyperposterior: pd.DataFrame | None = None
+    curve: Callable[[Hashable | None], tuple[pd.DataFrame, pd.DataFrame]] | None = None
+
+
+class Fit(Protocol):
+    """A fitted model, as the shared tools see it. `Results` sets the attributes; a family writes the rest."""
+
+    model: Estimator[Any, Any]
+    statistics: Statistics
+    options: Options
+    nobs: int
+    diagnostics: Diagnostics
+
+    @property
+    def parameters(self) -> Table:
+        """The table of the model's parameters."""
+
+    @property
+    @abstractmethod
+    def groups(self) -> Table:
+        """The table of the observed groups."""
+
+    @property
+    @abstractmethod
+    def new_group(self) -> Table:
+        """The table of a group not yet seen."""
+
+    @abstractmethod
+    def normal_approximation(self, use_prior: bool = True) -> Table:
+        """Return the table of the normal approximation at the posterior's mode.
+
+        With ``use_prior=False`` it is that of the likelihood: the maximum-likelihood estimate and
+        the inverse of the information.
+        """
+
+    @abstractmethod
+    def description(self) -> Description:
+        """Return the summary's words."""
+
+    @abstractmethod
+    def display(self) -> Display:
+        """Return what the rows mean."""
+
+    @abstractmethod
+    def outcomes(self) -> Outcomes:
+        """Return the units that checks replicate, and that leave-one-out leaves out."""
+
+    @abstractmethod
+    def widened(self, factor: float) -> Estimator[Any, Any]:
+        """Return the model with every prior in force, defaults included, `Prior.widened` by ``factor``."""
+
+    def held_out(self) -> "Series | None":
+        """Return each unit's exact log probability given the others, or None to estimate it from draws."""
+        return None
+
+    @property
+    def data_key(self) -> Hashable:
+        """A value that is equal for fits of the same outcomes, in any order."""
+        return self.nobs, self.statistics.ledger.fingerprint
+
+
+def need_data(fit: Fit, call: str) -> None:
+    """Refuse a ``call`` on the results of the prior alone."""
+    if not fit.nobs:
+        raise DataError(f"{call} needs data, and these results are of the prior alone.")

@@ -1,0 +1,80 @@
+"""A logit over Dask partitions gives the answer of the same rows in memory."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesreg as br
+from bayesreg import priors
+from tests.support.logit_reference import simulate
+
+dd = pytest.importorskip("dask.dataframe")
+distributed = pytest.importorskip("dask.distributed")
+
+# Sorted, so that no partition has every level or a typical x0.
+DATA = simulate(1_200, 2)[1].sort_values("x0", ignore_index=True).assign(site=np.repeat(list("cab"), 400))
+FORMULA = "y ~ scale(x0) * x1 + site"
+# In memory the same draws are weighted in single precision. The Monte Carlo error is about 1e-3.
+SAME_DRAWS = 2e-5
+
+
+def partitioned(data=DATA):
+    return dd.from_pandas(data, npartitions=4)
+
+
+@pytest.mark.parametrize(
+    ("formula", "method"), [(FORMULA, "laplace"), (FORMULA, "sample"), ("y ~ x0", "grid")]
+)
+def test_every_route_equals_the_fit_in_memory(formula, method):
+    model = br.BayesLogit(formula)
+    found, expected = model.fit(partitioned(), method=method), model.fit(DATA, method=method)
+    tolerance = SAME_DRAWS if method == "sample" else 1e-8
+    pd.testing.assert_frame_equal(found.summary_frame(), expected.summary_frame(), rtol=0, atol=tolerance)
+    assert found.log_evidence == pytest.approx(expected.log_evidence, abs=tolerance)
+    assert found.nobs == len(DATA)
+
+
+def test_answers_from_partitions():
+    model = br.BayesLogit("y ~ x0 + site")
+    found, expected = pickle.loads(pickle.dumps(model.fit(partitioned()))), model.fit(DATA)
+    assert "site" in found.summary().as_text()
+    for answer in (
+        lambda fit: fit.get_margeff(dummy=True),
+        lambda fit: fit.get_prediction(DATA[:3]),
+        lambda fit: fit.effective_dose(dose="x0", at={"site": "a"}),
+    ):
+        pd.testing.assert_frame_equal(answer(found).summary_frame(), answer(expected).summary_frame())
+    with pytest.raises(br.DataError, match="partitions"):
+        found.loo()
+
+
+def test_update_and_dropped_rows():
+    data, model = DATA.assign(x1=DATA["x1"].where(DATA.index > 310)), br.BayesLogit(FORMULA)
+    found = model.fit(partitioned(data[:900]), missing="drop", method="laplace").update(data[900:])
+    assert found.nobs == 889
+    assert found.params.to_numpy() == pytest.approx(model.fit(data, missing="drop", method="laplace").params)
+
+
+def test_separation_is_judged_on_all_the_partitions():
+    model = br.BayesLogit("y ~ site + x1", prior=priors.Flat())
+    with pytest.raises(br.ImproperError, match=r"separated by site\[T.b\],"):
+        model.fit(partitioned(DATA.assign(y=DATA["y"].where(DATA["site"] != "b", 0))))
+
+
+def test_what_cannot_work_in_pieces_is_refused():
+    with pytest.raises(br.DataError, match=r"pd\.concat"):
+        br.BayesLogit(FORMULA).fit(iter([DATA]))
+    with pytest.raises(br.DataError, match="group="):
+        br.BayesLogit("y ~ x0", group="site").fit(partitioned())
+    with pytest.raises(br.DataError, match="row 700"):
+        br.BayesLogit("y ~ x0").fit(partitioned(DATA.assign(y=DATA["y"].where(DATA.index != 700, 2))))
+
+
+def test_on_a_cluster():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    model = br.BayesLogit(FORMULA)
+    with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
+        found = model.fit(partitioned())
+    assert found.params.to_numpy() == pytest.approx(model.fit(DATA).params, abs=SAME_DRAWS)
