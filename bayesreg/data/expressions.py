@@ -109,6 +109,7 @@ class Factor:
     as_held: frozenset[Hashable] = frozenset()
     chained: bool = False
     opaque: bool = False
+    logged: tuple["Factor", ...] = ()
 
     @staticmethod
     def of_column(name: Hashable) -> "Factor":
@@ -121,13 +122,24 @@ class Factor:
         scalings = [node for node in ast.walk(tree) if _calls(node, *_SCALINGS)]
         chained = any(sum(inner in scalings for inner in ast.walk(outer)) > 1 for outer in scalings)
         opaque = any(map(_is_opaque, ast.walk(tree)))
+        logged = tuple(
+            Factor.of_expression(label, ast.parse(ast.unparse(node.args[0]), mode="eval"), quoted)
+            for node in ast.walk(tree)
+            if isinstance(node, ast.Call)
+            and ast.unparse(node.func).removeprefix("np.") in ("log", "log2", "log10")
+            and any(
+                isinstance(inner, ast.Name) and inner.id != "np"
+                for arg in node.args
+                for inner in ast.walk(arg)
+            )
+        )
         rewriter = _Rewriter(tree, quoted)
         source, columns = ast.unparse(rewriter.visit(tree)), tuple(rewriter.columns)
         if not columns:
             raise ValueError(f"{label} uses no column.")
         if source == "_0":
             return Factor(label, columns)
-        return Factor(label, columns, source, frozenset(rewriter.as_held), chained, opaque)
+        return Factor(label, columns, source, frozenset(rewriter.as_held), chained, opaque, logged)
 
     def evaluate(self, columns: Sequence[Any], memory: Memory, check: Callable[[Floats], None]) -> Any:
         """Compute the expression. ``check`` sees the numbers that a transform is about to learn from."""

@@ -16,10 +16,12 @@ array([[1., 2., 0.]])
 """
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bayesreg.data.design import Design, Encoder
@@ -37,7 +39,8 @@ from bayesreg.data.frames import has_column
 from bayesreg.data.partitions import is_dask, reduce_table
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.data.syntax import Sides, split
-from bayesreg.errors import DataError
+from bayesreg.errors import DataError, ImproperError
+from bayesreg_kernels.arrays import Bools
 
 __all__ = ["Design", "Encoder", "Formula", "columns_to_read", "parse"]
 
@@ -118,6 +121,32 @@ class Formula:
         design = encoder.assemble(values, rows)
         design.refuse_vanishing()
         return design
+
+    def without_rows(self) -> Design:
+        """Return the design of no rows, for a fit of the prior alone. Each covariate is taken as a number."""
+        with suppress(DataError):
+            encoder = self.design(Rows(pd.DataFrame(dict.fromkeys(self.columns, (0.25, 0.75))), ())).encoder
+            if encoder.stateless:
+                return encoder.design(Rows(pd.DataFrame(), ()))
+        raise ImproperError(
+            "Without data the formula's terms are not known. For prior_only(), use numeric columns, "
+            "and no transform that learns from the rows."
+        )
+
+    def zero_logs(self, rows: Rows) -> Bools:
+        """Flag the rows on which a term takes the logarithm of 0, as ``log(dose)`` does for a control."""
+        zero = np.zeros(len(rows), dtype=bool)
+        for term in self._sides.terms:
+            for argument in (argument for factor in term for argument in factor.logged):
+                numeric = numeric_columns(argument, rows)
+                plain = argument.source is None
+                zero |= (
+                    np.asarray(
+                        rows.numbers(*argument.columns) if plain else evaluate(argument, rows, numeric, {})
+                    )
+                    == 0
+                )
+        return zero
 
     def settle(self, data: Any, others: Sequence[Hashable] = (), missing: Missing = "raise") -> Encoder:
         """Learn the categories and transforms from all the partitions of a Dask DataFrame, in one pass.

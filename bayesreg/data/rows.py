@@ -128,10 +128,8 @@ class Rows:
     def _parse(self, name: Hashable) -> "pd.Series[float]":
         """Read numbers that are held as text or objects."""
         cells = self.column(name)
-        held = np.asarray(cells) if isinstance(cells.dtype, pd.CategoricalDtype) else cells.to_numpy(object)
-        parsed = held.astype(np.float64) if held.dtype.kind in "biuf" else floats(list(map(_number, held)))
-        if (bad := np.isnan(parsed)).any():
-            self.refuse(bad, name, "must hold numbers", _number_remedy(name, str(held[bad][0])))
+        if (bad := np.isnan(parsed := _numbers(cells))).any():
+            self.refuse(bad, name, "must hold numbers", _number_remedy(name, str(cells.iloc[bad.argmax()])))
         return pd.Series(parsed)
 
     def nonnegative(self, name: Hashable, *, infinite: bool = False) -> Floats:
@@ -157,12 +155,27 @@ class Rows:
             self.refuse(numbers > MOST_COUNT, name, "has counts beyond the limit of 2**53")
         return numbers
 
-    def binomial(self, successes: Hashable, trials: Hashable | None) -> tuple[Floats, Floats]:
-        """Return successes and trials; without ``trials``, each row is one trial."""
-        events = self.counts(successes)
+    def binomial(
+        self, successes: Hashable, trials: Hashable | None, success: Hashable | None = None
+    ) -> tuple[Floats, Floats]:
+        """Return successes and trials.
+
+        Without ``trials`` each row is one trial, whose outcome is 0 or 1, or else a label that may be
+        the ``success``.
+        """
+        if success is not None:
+            cells = self.column(successes)
+            if cells.dtype == object:
+                self.refuse(~cells.map(types.is_hashable).to_numpy(dtype=bool), successes, "must hold labels")
+            codes, labels = cells.factorize()
+            return floats([label == success for label in labels.tolist()])[codes], np.ones(len(self))
         if trials is None:
-            self.refuse(events > 1, successes, "must be 0 or 1", "For counts, name the column of trials=.")
-            return events, np.ones(len(events))
+            cells = self.column(successes)
+            events = self.numbers(successes) if cells.dtype.kind in "biuf" else _numbers(cells)
+            remedy = "For counts, name the column of trials=. For labels, name the event with success=."
+            self.refuse((events != 0) & (events != 1), successes, "must be 0 or 1", remedy)
+            return events, np.ones(len(self))
+        events = self.counts(successes)
         size = self.counts(trials)
         self.refuse(events > size, successes, f"cannot exceed the trials in {trials!r}")
         return events, size
@@ -193,6 +206,12 @@ class Rows:
     def _alone_lacks_a_cell(self, at: int) -> bool:
         gaps = (is_blank(plain(values)) for _, values in self.frame.items())
         return any(gap[at] and gap.sum() == 1 for gap in gaps)
+
+
+def _numbers(cells: "pd.Series[Any]") -> Floats:
+    """Return text or objects as floats, with NaN for each cell that is no real number."""
+    held = np.asarray(cells) if isinstance(cells.dtype, pd.CategoricalDtype) else cells.to_numpy(object)
+    return held.astype(np.float64) if held.dtype.kind in "biuf" else floats(list(map(_number, held)))
 
 
 def _number(cell: object) -> float:

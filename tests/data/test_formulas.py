@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from bayesreg import DataError
+from bayesreg import DataError, ImproperError
 from bayesreg.data.formulas import parse
 from bayesreg.data.kept import KeptRows
 from bayesreg.data.rows import Rows
@@ -301,3 +301,27 @@ def test_kept_rows_merge_into_the_whole_table():
     assert_allclose(
         design("y ~ a + center(x)", merged.frame()).matrix, design("y ~ a + center(x)", frame).matrix
     )
+
+
+@pytest.mark.parametrize(
+    ("right", "flagged"),
+    [
+        ("log(d) + x", [0]),
+        ("scale(np.log10(d / x)):x", [0]),
+        ("log2(x - 2) + I(log(d) / log(10))", [0, 1]),
+        ("log(d + 1) + log1p(d) + offset(log(d))", []),
+    ],
+)
+def test_logarithms_of_zero_are_flagged(right, flagged):
+    formula = parse(f"y ~ {right}")
+    rows = formula.rows(pd.DataFrame({"y": 0, "d": [0, 1, -3], "x": [1, 2, 3]}))
+    assert np.flatnonzero(formula.zero_logs(rows)).tolist() == flagged
+
+
+def test_a_formula_without_rows():
+    empty = parse("y ~ log(x) * z").without_rows()
+    assert empty.encoder.names == ("Intercept", "log(x)", "z", "log(x):z")
+    assert empty.matrix.shape == (0, 4)
+    for text in ("y ~ center(x)", "y ~ C(k)"):
+        with pytest.raises(ImproperError, match="numeric columns"):
+            parse(text).without_rows()
