@@ -13,7 +13,8 @@ from bayesreg import priors
 from bayesreg.data.formulas import Encoder, Formula, parse
 from bayesreg.data.groups import Key, Labels, check_spelling, factorize, key_columns, row_labels
 from bayesreg.data.rows import Ledger, Missing, Rows
-from bayesreg.errors import DataError, ImproperError, check_type, suggestion
+from bayesreg.errors import DataError, ImproperError, check_type
+from bayesreg.priors.by_name import priors_by_coefficient
 from bayesreg.regression.coefficients import CoefficientPrior, Covariates, LinearPrior
 from bayesreg.regression.density import Logit, MixedLogit
 from bayesreg.regression.intercepts import Intercepts
@@ -24,6 +25,7 @@ from bayesreg.regression.trials import Blocks, Trials
 from bayesreg.results.estimator import Estimator, Options
 
 _COEFFICIENT_PRIORS = (priors.Flat, priors.Normal, priors.StudentT, priors.UnitFree)
+_DEFAULT_PRIOR: CoefficientPrior = priors.UnitFree()
 #: With more, rounding in the integrals over the intercepts keeps every route from settling.
 MOST_GROUPED_TRIALS = 1e11
 
@@ -115,7 +117,7 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
     def infer(self, statistics: BinaryRows, options: Options) -> LogitResults:
         formula, encoder, data, labels = self._encode(statistics)
         self._reader.check_labels(formula.outcome, statistics.labels)
-        chosen = self._priors(encoder)
+        chosen = priors_by_coefficient(self.prior, encoder.names, encoder.terms, _DEFAULT_PRIOR)
         if not statistics.ledger.used:
             self._check_prior_alone(chosen)
         covariates = Covariates(data, encoder.names, encoder.terms, encoder.sources)
@@ -151,21 +153,6 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
             check_spelling(labels)
             encoded = replace(encoded, groups=codes)
         return formula, design.encoder, compacted(encoded), labels
-
-    def _priors(self, encoder: Encoder) -> dict[str, CoefficientPrior]:
-        """Return each coefficient's prior: that of its name, or else of its term, or else the default."""
-        if not isinstance(self.prior, Mapping):
-            return dict.fromkeys(encoder.names, self.prior or priors.UnitFree())
-        known = dict.fromkeys(encoder.names + encoder.terms)
-        for name in self.prior:
-            if name not in known:
-                raise ValueError(
-                    f"prior names {name!r}, which is not in the model. {suggestion(name, known)}"
-                )
-        return {
-            name: self.prior.get(name) or self.prior.get(term) or priors.UnitFree()
-            for name, term in zip(encoder.names, encoder.terms, strict=True)
-        }
 
     def _check_prior_alone(self, chosen: Mapping[str, CoefficientPrior]) -> None:
         for name, prior in {**chosen, "tau": self.tau}.items():
