@@ -33,7 +33,8 @@ class BetaBinomial(Pair):
 
     parameter = "p"
     scales = {"mean": LOGIT, "rho": LOGIT}  # noqa: RUF012
-    default = flat = (1.0, 1.0)
+    default = (0.5, 0.5)  # Jeffreys'
+    flat = (1.0, 1.0)
     family = Beta
     predictive = counts.BetaBinomial
 

@@ -44,7 +44,7 @@ class HierBetaBinomial(CountModel[CountResults]):
     pooling : {"partial", "complete", "none"}
         Whether the groups' prior is learnt, all rows share one proportion, or the prior is fixed.
     prior : priors.Beta, optional
-        The fixed prior, unless pooling is partial. The default is uniform.
+        The fixed prior, unless pooling is partial. The default is Jeffreys', Beta(1/2, 1/2).
     hyperprior : priors.MeanSpread, priors.Discrete or callable, optional
         The prior of the population, under partial pooling. A function takes arrays (a, b), and gives
         the log density with respect to da db. By default ``mean`` ~ Beta(1/2, 1/2), and

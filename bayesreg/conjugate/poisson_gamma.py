@@ -50,7 +50,7 @@ class PoissonGamma(CountModel[CountResults]):
         The fixed prior, unless pooling is partial. The default is Jeffreys', 1 / sqrt(rate).
     hyperprior : priors.MeanSpread, priors.Discrete or callable, optional
         The prior of the population, under partial pooling. A function takes arrays (a, b), and gives
-        the log density with respect to da db. By default ``cv`` ~ HalfNormal(1), and log ``mean`` ~
+        the log density with respect to da db. By default ``cv`` ~ half a t(4), and log ``mean`` ~
         Normal(log of the pooled rate with half an event added, 2.5).
 
     Examples
@@ -117,7 +117,7 @@ class PoissonGamma(CountModel[CountResults]):
                 "Give hyperprior=priors.MeanSpread(mean=priors.LogNormal(median=..., log_sd=...))."
             )
         mean = given.mean or priors.LogNormal(median=float((events.sum() + 0.5) / size.sum()), log_sd=2.5)
-        return priors.MeanSpread(mean=mean, spread=given.spread or priors.HalfNormal(scale=1))
+        return priors.MeanSpread(mean=mean, spread=given.spread or priors.StudentT(df=4, scale=1))
 
     def infer(self, statistics: GroupSums, options: Options) -> CountResults:
         if self.pooling == "partial" and statistics.ledger.used and not statistics.sums[1].any():

@@ -40,7 +40,7 @@ class FixedShareResults(ShareResults):
     """The results under complete pooling, or none."""
 
     def __init__(self, model: ShareModel, sums: GroupSums, options: Options, data: ShareCounts) -> None:
-        self._prior = model.prior or Dirichlet(1)
+        self._prior = model.prior or Dirichlet((2 * len(data.categories)) ** -0.5)
         self._alpha = self._prior.concentration(data.categories.tolist())
         self._groups = groups = under_prior(data, self._alpha, model.pooling == "complete")
         params = (

@@ -47,7 +47,7 @@ class _LearntShareResults(ShareResults):
         given = model.hyperprior or MeanSpread()
         # The rarest category sets the spread. A light tail would lift its share to keep the spread down.
         spread = given.spread or (HalfCauchy if len(data.categories) > 2 else HalfNormal)(scale=1)
-        mean = cast(Dirichlet, given.mean or Dirichlet(0.5))
+        mean = cast(Dirichlet, given.mean or Dirichlet((2 * len(data.categories)) ** -0.5))
         self._hyperprior = MeanSpread(mean=mean, spread=spread)
         self._population = SharePopulation(data.counts, mean.concentration(data.categories.tolist()), spread)
         return pd.Index([*data.categories, "rho"], dtype=object, tupleize_cols=False)
@@ -160,7 +160,7 @@ class EmpiricalShareResults(_LearntShareResults, plug_in.PlugIn):
         names = self._learn_from(model, data)
         self._mode = mode = self._maximum_likelihood(data)
         if mode is None:
-            self._groups = under_prior(data, np.ones(len(data.categories)), pooled=True)
+            self._groups = under_prior(data, self._population.mean_counts, pooled=True)
             params = plug_in.without_spread(*self._groups.shared(), names)
         else:
             self._groups = GroupShares(
@@ -179,7 +179,7 @@ class EmpiricalShareResults(_LearntShareResults, plug_in.PlugIn):
 
     def held_out(self) -> Series:
         data = self._groups.data
-        values = given_the_rest(data.counts, np.ones(len(data.categories))) + self._allocation
+        values = given_the_rest(data.counts, self._population.mean_counts) + self._allocation
 
         def refit(group: int) -> float:
             mode = self._without(group).maximum_likelihood()

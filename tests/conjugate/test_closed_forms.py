@@ -56,7 +56,7 @@ def test_evidence_is_of_the_rows_as_given(pooling):
     )
     shares = br.HierBetaBinomial("y", trials="n", group="site", pooling=pooling).fit(ROWS)
     assert shares.log_evidence == pytest.approx(
-        total(lambda p, d: stats.binom.pmf(d["y"], d["n"], p).prod(), 1)
+        total(lambda p, d: stats.binom.pmf(d["y"], d["n"], p).prod() * stats.beta.pdf(p, 0.5, 0.5), 1)
     )
     wide = br.DirichletMultinomial(["y", "rest"], group="site", pooling=pooling).fit(
         ROWS.assign(rest=ROWS["n"] - ROWS["y"])
@@ -100,7 +100,9 @@ def test_jeffreys_prior_is_improper_without_exposure():
 
 
 def test_the_poll():
-    results = br.DirichletMultinomial(["clinton", "trump", "other"]).fit(br.datasets.poll())
+    results = br.DirichletMultinomial(["clinton", "trump", "other"], prior=priors.Dirichlet(1)).fit(
+        br.datasets.poll()
+    )
     law = stats.dirichlet([393, 365, 156])
     assert results.cov_params().to_numpy() == pytest.approx(law.cov())
     assert results.log_evidence == pytest.approx(

@@ -39,7 +39,7 @@ REGIMES = {
     "a million groups": (*simulated(10**6, 15, 2.4, 14.3), (-1.96, -1.77), (-2.86, -2.77)),
 }
 RATES = {"no events": (-22, 3), "all events": (-3, 8), "a million groups": (-1.955, -1.925)}
-CVS = {"a million groups": (-0.66, -0.61), "U-shaped": (-24, 2.2), "billions of trials": (-4, 2.5)}
+CVS = {"a million groups": (-0.66, -0.61), "U-shaped": (-24, 2.2), "no events": (-25, 12)}
 
 
 @pytest.mark.parametrize("regime", REGIMES)
@@ -50,7 +50,7 @@ def test_every_regime(kind, regime):
         u_range = RATES.get(regime, u_range)
         if len(y) < 10:  # the variance of a mean rate comes from far out in its lognormal prior
             u_range = (u_range[0], np.log((np.sum(y) + 0.5) / np.sum(n)) + 24)
-        t_range = CVS.get(regime, (-25, 2.5))
+        t_range = CVS.get(regime, (-4 if max(n) > 1e9 else -25, 2.5 if len(y) > 20 else 7))
         y = (
             np.random.default_rng(4).poisson(15 * np.random.default_rng(5).gamma(3.57, 0.0403, len(y)))
             if len(y) > 1e5
@@ -157,7 +157,7 @@ def test_the_plug_in_maximises_scipys_likelihood(kind):
 def test_a_plug_in_without_spread_pools_completely(y):
     with pytest.warns(br.AccuracyWarning, match="no spread"):
         results = model("binomial").fit(pd.DataFrame({"y": y, "n": 100}), method="empirical")
-    pooled = stats.beta(1 + sum(y), 401 - sum(y))
+    pooled = stats.beta(0.5 + sum(y), 400.5 - sum(y))
     assert results.groups.conf_int().to_numpy() == pytest.approx(np.tile(pooled.interval(0.95), (4, 1)))
     assert results.params["rho"] == 0
 

@@ -52,7 +52,7 @@ def test_weights_count_for_their_effective_size():
         results = model.fit(ANSWERS.assign(w=1000 * weight)[:100]).update(
             ANSWERS.assign(w=1000 * weight)[100:]
         )
-        assert results.bse.to_numpy() ** 2 == pytest.approx(stats.dirichlet(1 + size * shares).var())
+        assert results.bse.to_numpy() ** 2 == pytest.approx(stats.dirichlet(6**-0.5 + size * shares).var())
     with pytest.raises(br.ImproperError, match="Weighted"):
         _ = results.log_evidence
 
@@ -60,7 +60,7 @@ def test_weights_count_for_their_effective_size():
 def test_categories_that_no_one_chose_survive():
     declared = pd.DataFrame({"answer": pd.Categorical(["b", "b"], categories=["c", "b", "a"])})
     assert br.DirichletMultinomial("answer").fit(declared).params.to_dict() == pytest.approx(
-        {"c": 0.2, "b": 0.6, "a": 0.2}
+        dict(zip("cba", stats.dirichlet(np.array([0, 2, 0]) + 6**-0.5).mean(), strict=True))
     )
     named = br.DirichletMultinomial("answer", prior=priors.Dirichlet({"b": 1, "z": 2}))
     assert named.fit({"answer": ["b"]}).params.to_dict() == pytest.approx({"b": 0.5, "z": 0.5})
@@ -90,7 +90,7 @@ def test_sampled_pooling_against_a_dense_grid():
     mean, spread = special.softmax([first, second, 0 * z], axis=0).reshape(3, -1).T, 0.2 * np.sinh(z.ravel())
     alpha = mean * (2 * np.mean(1 / mean, axis=1) / spread**2)[:, None]
     log_prior = (
-        stats.dirichlet.logpdf(mean.T, [0.5] * 3) + np.log(mean).sum(1) + stats.halfcauchy.logpdf(spread)
+        stats.dirichlet.logpdf(mean.T, [6**-0.5] * 3) + np.log(mean).sum(1) + stats.halfcauchy.logpdf(spread)
     )
     log_mass = (
         log_likelihood(COUNTS, alpha) + log_prior + np.log(0.2 * np.cosh(z.ravel()) / 8 * (10 / 89) ** 2)
@@ -120,7 +120,7 @@ def test_the_plug_in_maximises_scipys_likelihood():
     assert results.llf == pytest.approx(-best.fun)
     with pytest.warns(br.AccuracyWarning, match="no spread"):
         assert pooled([[50, 30, 20]] * 3, method="empirical").groups.params.iloc[0] == pytest.approx(
-            151 / 303
+            (150 + 6**-0.5) / (300 + 3 * 6**-0.5)
         )
 
 
@@ -138,7 +138,9 @@ def test_hard_cases_reach_their_effective_draws(counts):
 
 
 def test_predictions():
-    results = br.DirichletMultinomial("answer", counts="n", group="region").fit(LONG)
+    results = br.DirichletMultinomial("answer", counts="n", group="region", prior=priors.Dirichlet(1)).fit(
+        LONG
+    )
     means = results.predict(pd.DataFrame({"region": ["W", "unseen"]}, index=[7, 7]))
     assert means.index.tolist() == [7, 7]
     assert means.to_numpy() == pytest.approx(np.array([[9 / 15, 4 / 15, 2 / 15], [1 / 3] * 3]))

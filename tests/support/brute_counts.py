@@ -26,7 +26,8 @@ class Brute:
     def log_density(self, u, s):
         """Of (u, s), with all constants."""
         (a, b), y, n = self.ab(u, s), self.y, self.n
-        value = stats.halfnorm.logpdf(s) + _sum_log_multichoose(a, y)
+        prior = stats.halfnorm.logpdf(s) if self.binomial else stats.t.logpdf(s, 4) + np.log(2)
+        value = prior + _sum_log_multichoose(a, y)
         if self.binomial:
             value = value + _sum_log_multichoose(b, n - y) - _sum_log_multichoose(a + b, n)
             return value + (special.log_expit(u) + special.log_expit(-u)) / 2 - np.log(np.pi)
@@ -59,7 +60,8 @@ class Brute:
 
         The density is even in s, so midpoints from 0 converge fast, and no component is too narrow.
         """
-        z = (np.arange(count) + 0.5) * np.arcsinh(12 / floor) / count
+        reach, count = (12, count) if self.binomial or len(self.y) > 20 else (1e6, 3 * count)
+        z = (np.arange(count) + 0.5) * np.arcsinh(reach / floor) / count
         pooled = np.log((self.y.sum() + 0.5) / (self.n.sum() - self.binomial * self.y.sum() + 0.5))
         v = np.linspace(*np.arcsinh((u[[0, -1]] - pooled) / (4 * floor)), len(u))
         u2, s = np.meshgrid(pooled + 4 * floor * np.sinh(v), floor * np.sinh(z), indexing="ij")
