@@ -13,7 +13,8 @@ from bayesreg.conjugate.model import CountModel
 from bayesreg.conjugate.pair import Conjugates, Pair
 from bayesreg.conjugate.pooling import COLLAPSED, group_table
 from bayesreg.data.frames import as_frame, optional
-from bayesreg.data.groups import GroupSums, Labels, assign_groups, check_spelling, distinct_rows
+from bayesreg.data.groups import GroupSums, Labels, check_spelling, distinct_rows
+from bayesreg.data.new_rows import assign_groups
 from bayesreg.data.rows import Rows
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.families import Family, Gamma

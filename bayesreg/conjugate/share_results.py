@@ -13,7 +13,8 @@ from bayesreg.conjugate.answers import ShareCounts
 from bayesreg.conjugate.pooling import COLLAPSED, Pooling, group_table
 from bayesreg.conjugate.shares import Cells, Concentration, Multinomials, Shares, others
 from bayesreg.data.frames import as_frame, has_column, optional
-from bayesreg.data.groups import GroupSums, Key, assign_groups, distinct_rows, locate
+from bayesreg.data.groups import GroupSums, Key, distinct_rows, locate
+from bayesreg.data.new_rows import assign_groups
 from bayesreg.data.rows import Rows
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.counts import BetaBinomial, Binomial, log_coefficient, log_dirichlet_multinomial

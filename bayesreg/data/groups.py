@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
+from itertools import combinations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +14,7 @@ from pandas.api import types
 
 from bayesreg.data.frames import has_optional_column
 from bayesreg.data.rows import Ledger, Rows, is_blank
-from bayesreg.errors import DataError, DataWarning, warn
+from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, Ints
 
 Labels: TypeAlias = "pd.Index[Any]"
@@ -20,7 +22,8 @@ Labels: TypeAlias = "pd.Index[Any]"
 Key: TypeAlias = Hashable | Sequence[Hashable] | None
 
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
-_ALIKE = "only in case, spaces, encoding or type"
+_NUMERAL = re.compile(r"0*(\d+?)(?:\.0*|(\.\d*[1-9])0*)?")
+_ALIKE = "only in case, spaces, encoding, zeros or type"
 
 
 def key_columns(key: Key) -> list[Hashable]:
@@ -107,6 +110,8 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
     if len(parts) > 1 and isinstance(first, pd.MultiIndex) and all(p.nlevels == first.nlevels for p in parts):
         levels = [concatenate([part.get_level_values(i) for part in parts]) for i in range(first.nlevels)]
         return pd.MultiIndex.from_arrays(levels, names=first.names)
+    if len({part.dtype for part in parts}) > 1:
+        _check_types(parts)
     joined = first.append(list(parts[1:]))
     declared = [part for part in parts if isinstance(part, pd.CategoricalIndex)]
     if not declared or (isinstance(joined, pd.CategoricalIndex) and len(declared) == len(parts)):
@@ -121,18 +126,38 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
     )
 
 
+def _check_types(parts: Sequence[Labels]) -> None:
+    """Refuse a label that one block holds as a number, say, and another as text."""
+    by_type: dict[tuple[bool, str, str], list[Labels]] = {}
+    for part in parts:
+        declared = isinstance(part, pd.CategoricalIndex)
+        values = part.dtype.categories if declared else part.to_flat_index().unique()  # type: ignore[union-attr]
+        by_type.setdefault((not declared, values.inferred_type, str(values.dtype)), []).append(values)
+    distinct = [first.append(others).unique() for _, (first, *others) in sorted(by_type.items())]
+    for known, labels in combinations(distinct, 2):
+        if len(twins := _twins(known, labels)):
+            raise DataError(
+                f"Column {parts[0].name!r} has labels that differ between tables {_ALIKE}: "
+                f"{sorted([twins.tolist()[0], twins.index.tolist()[0]], key=repr, reverse=True)}. "
+                "Hold them alike in every table, as read_csv's dtype=str does."
+            )
+
+
 def _spellings(labels: Labels) -> Labels:
-    """Return labels as text without case, outer spaces or invisible differences, with 7.0 spelt as 7."""
+    """Return labels as text without case, outer spaces or invisible differences."""
     if not isinstance(labels.dtype, pd.StringDtype):
-        labels = pd.Index([_as_text(label) for label in labels.tolist()], dtype=str)
+        values = labels.to_numpy() if labels.dtype == np.float32 else labels.tolist()
+        labels = pd.Index([_as_text(label) for label in values], dtype=str)
     if labels.str.contains(r"[^\x00-\x7f]", na=False).any():
         labels = labels.map(_as_seen, na_action="ignore")
     return labels.str.strip().str.lower()
 
 
 def _as_text(label: object) -> str:
-    if isinstance(label, pd.Timestamp):
-        return str(label.tz_localize(None)).removesuffix(" 00:00:00")
+    if isinstance(label, datetime):
+        return str(label.replace(tzinfo=None)).removesuffix(" 00:00:00")
+    if isinstance(label, bytes):
+        return label.decode(errors="replace")
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
@@ -140,54 +165,69 @@ def _as_seen(text: str) -> str:
     return unicodedata.normalize("NFKC", _INVISIBLE.sub("", text))
 
 
-def check_spelling(labels: Labels) -> None:
-    """Refuse distinct labels that differ only in case, outer spaces or type, such as 7 and "7".
+def _as_number(spelling: str) -> str:
+    """Return a spelling as it would be once read as a number: "007" and "7.0" as "7", "true" as "1"."""
+    if numeral := _NUMERAL.fullmatch(spelling):
+        return numeral[1] + (numeral[2] or "")
+    return {"true": "1", "false": "0"}.get(spelling, spelling)
 
-    A categorical declares its levels, so there the likeness is a warning.
+
+def _twins(known: Labels, labels: Labels) -> "pd.Series[Any]":
+    """Map each of the distinct, unseen ``labels`` to a known one that it equals but for its spelling."""
+    labels = labels[(_positions(known, labels) < 0) & labels.notna()]
+    if not len(labels) or (labels.dtype == known.dtype and not types.is_string_dtype(labels.dtype)):
+        return pd.Series(dtype=object)
+    known = known.dropna()
+    spelt = dict(zip(map(_as_number, _spellings(known).tolist()), known.tolist(), strict=True))
+    twins = [spelt.get(_as_number(spelling)) for spelling in _spellings(labels).tolist()]
+    return pd.Series(twins, index=labels, dtype=object).dropna()
+
+
+def check_spelling(labels: Labels) -> None:
+    """Refuse distinct labels that differ only in case, outer spaces or type, such as 7 and "007".
+
+    A categorical declares its levels, which are used as they are.
     """
     for level in range(labels.nlevels):
         values = labels.get_level_values(level)
-        values = values.unique() if labels.nlevels > 1 else values
-        declared = isinstance(values.dtype, pd.CategoricalDtype)
-        values = pd.Index(np.asarray(values), name=values.name) if declared else values
-        if not types.is_string_dtype(values.dtype):
+        if isinstance(values.dtype, pd.CategoricalDtype) or not types.is_string_dtype(values.dtype):
             continue
+        values = values.unique() if labels.nlevels > 1 else values
         spellings = _spellings(values)
+        if values.inferred_type != "string":
+            spellings = spellings.map(_as_number, na_action="ignore")
         if spellings.equals(values) or spellings.is_unique:
             continue
         alike = values[spellings == spellings[spellings.duplicated()][0]].tolist()
-        problem = f"Column {values.name!r} has labels that differ {_ALIKE}: {alike}."
-        if not declared:
-            raise DataError(
-                f"{problem} If they are one, "
-                "spell them alike (.str.normalize('NFKC').str.strip().str.lower()); "
-                'if they are not, declare that with .astype("category").'
-            )
-        warn(f"{problem} They are kept apart.", DataWarning)
+        raise DataError(
+            f"Column {values.name!r} has labels that differ {_ALIKE}: {alike}. If they are one, spell them "
+            "alike (for text, .str.normalize('NFKC').str.strip().str.lower()); "
+            'if they are not, declare that with .astype("category").'
+        )
 
 
 def locate(known: Labels, rows: Rows, key: Key) -> Ints:
     """Return the position of each row's group among ``known``; -1 for an absent or unseen label."""
-    names = key_columns(key)
-    if not len(known) or not all(has_optional_column(rows.frame, name) for name in names):
+    if not len(known) or not all(has_optional_column(rows.frame, name) for name in key_columns(key)):
         return np.full(len(rows), -1)
     labels = row_labels(rows, key)
     if labels.equals(known):
         return np.arange(len(known))
     if labels.nlevels != known.nlevels:
         return np.full(len(rows), -1)
-    if not known.is_unique:
+    if known.is_unique:
+        positions = _positions(known, labels)
+    else:
         repeated = known.duplicated(keep=False)
         if len(ambiguous := labels[labels.isin(known[repeated])]):
             raise DataError(
                 f"Row label {ambiguous.tolist()[0]!r} names several of the fitted rows. "
                 "Fit with a unique index, or with group=."
             )
-        return np.append(np.flatnonzero(~repeated), -1)[_positions(known[~repeated], labels)]
-    positions = _positions(known, labels)
-    if (positions < 0).any():
-        for level, name in enumerate(names):
-            _refuse_near_misses(known.unique(level), rows, name, positions < 0)
+        positions = np.append(np.flatnonzero(~repeated), -1)[_positions(known[~repeated], labels)]
+    if (unseen := positions < 0).any():
+        for level in range(known.nlevels):
+            _refuse_twins(known.unique(level), labels.get_level_values(level)[unseen], rows.index[unseen])
     return positions
 
 
@@ -207,16 +247,19 @@ def _comparable(labels: Labels) -> Labels:
     return pd.DatetimeIndex(labels) if labels.inferred_type == "date" else labels
 
 
-def _refuse_near_misses(known: Labels, rows: Rows, name: Hashable, unseen: Bools) -> None:
-    """Refuse an unseen label that is a known one but for its spelling."""
-    near = unseen & ~is_blank(rows.column(name))
-    labels = row_labels(rows, [name])[near]
-    if labels.dtype == known.dtype and not types.is_string_dtype(labels.dtype) and labels.dtype != "category":
-        return
-    near[near.copy()] = (_positions(known, labels) < 0) & _spellings(labels).isin(_spellings(known))
-    rows.refuse(
-        near, name, f"has labels that differ from fitted ones {_ALIKE}", "Spell them as in the fitted data."
-    )
+def _refuse_twins(known: Labels, labels: Labels, index: Labels) -> None:
+    """Refuse an unseen label that is a known one but for its spelling, unless a categorical declares both."""
+    twins = _twins(_comparable(known), _comparable(labels.unique()))
+    if isinstance(labels.dtype, pd.CategoricalDtype):
+        twins = twins[~twins.isin(labels.dtype.categories)]
+    if len(twins):
+        rows = index[_comparable(labels).isin(twins.index[:1])]
+        where = "The index" if labels.name is None else f"Column {labels.name!r}"
+        raise DataError(
+            f"{where} has labels that differ from fitted ones {_ALIKE}: "
+            f"{twins.index.tolist()[0]!r} in row {listed(rows)}, for {twins.iloc[0]!r}. Spell them as in "
+            "the fitted data; or if they are other groups, declare both in a categorical."
+        )
 
 
 @dataclass(frozen=True)
@@ -287,18 +330,6 @@ def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
         span *= width
     codes, _ = _factorize_integers(codes)
     return codes, first_rows(codes)
-
-
-def assign_groups(known: Labels, rows: Rows, key: Key) -> tuple[Ints, Bools]:
-    """Number the groups of new rows: the ``known`` as they are, and the unseen after them.
-
-    Rows that share an unseen label share a new group. A row without a label has one to itself.
-    """
-    groups = locate(known, rows, key)
-    unseen, fresh = groups < 0, np.arange(len(rows))
-    if unseen.any() and (labelled := unseen & is_labelled(rows, key)).any():
-        fresh[labelled] = len(rows) + factorize(row_labels(rows, key)[labelled])[0]
-    return np.where(unseen, len(known) + fresh, groups), unseen
 
 
 def listed(labels: Labels) -> str:

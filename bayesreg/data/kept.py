@@ -1,13 +1,16 @@
-"""The statistics of a model that has no smaller ones: its rows."""
+"""The rows of a table, kept without a copy for what sums cannot answer."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 from bayesreg.data.groups import Labels, concatenate
 from bayesreg.data.rows import Ledger, Rows
+
+Columns: TypeAlias = Mapping[Hashable, "pd.Series[Any]"]
 
 # From pandas 3 on, a write to the user's frame copies first, and cannot reach a column that is kept.
 _MUST_COPY = int(pd.__version__.split(".")[0]) < 3
@@ -15,29 +18,48 @@ _MUST_COPY = int(pd.__version__.split(".")[0]) < 3
 
 @dataclass(frozen=True)
 class KeptRows:
-    """The usable rows of the columns that a model reads.
+    """The usable rows of the columns that a model reads, in ``blocks`` that are joined when first needed.
 
     Merging them and encoding afresh lets ``update`` learn a new level, or the mean in ``center(x)``,
     just as a fit of all the rows would.
     """
 
-    columns: Mapping[Hashable, "pd.Series[Any]"]
-    index: Labels
+    blocks: Sequence[tuple[Labels, Columns]]
     ledger: Ledger
 
     @staticmethod
     def of(rows: Rows, names: Iterable[Hashable], ledger: Ledger) -> "KeptRows":
         """Keep the columns called ``names``, without copying them."""
         columns = {name: rows.column(name).copy() if _MUST_COPY else rows.column(name) for name in names}
-        return KeptRows(columns, rows.index, ledger)
+        return KeptRows([(rows.index, columns)], ledger)
 
     @staticmethod
     def merge(parts: Sequence["KeptRows"]) -> "KeptRows":
         """Return all the parts' rows, in order."""
-        filled = [part for part in parts if len(part.index)] or parts[:1]
-        columns = {name: _join([part.columns[name] for part in filled]) for name in filled[0].columns}
-        index = concatenate([part.index for part in filled])
-        return KeptRows(columns, index, Ledger.merge([part.ledger for part in parts]))
+        blocks = [block for part in parts for block in part.blocks]
+        filled = [block for block in blocks if len(block[0])] or blocks[:1]
+        return KeptRows(filled, Ledger.merge([part.ledger for part in parts]))
+
+    @staticmethod
+    def merge_if_all(parts: Sequence["KeptRows | None"]) -> "KeptRows | None":
+        """Return all the parts' rows, or None if some were not kept."""
+        kept = [part for part in parts if part is not None]
+        return KeptRows.merge(kept) if kept and len(kept) == len(parts) else None
+
+    @cached_property
+    def index(self) -> Labels:
+        """The rows' labels."""
+        return concatenate([index for index, _ in self.blocks])
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The columns, by name."""
+        first, *others = (columns for _, columns in self.blocks)
+        return (
+            {name: _join([first[name], *(more[name] for more in others)]) for name in first}
+            if others
+            else first
+        )
 
     def frame(self) -> pd.DataFrame:
         """Return the rows as a table."""

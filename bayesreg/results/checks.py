@@ -2,12 +2,14 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg.data.groups import listed
 from bayesreg.distributions.counts import Count
 from bayesreg.distributions.families import Family
 from bayesreg.errors import ImproperError
@@ -15,17 +17,20 @@ from bayesreg.inference.diagnostics import SEED
 from bayesreg.report import text
 from bayesreg.report.summary import Section, Summary
 from bayesreg.results.protocol import Fit, Outcomes
+from bayesreg.results.table import Series
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**17
 _BINS = 10
 _OUTLIERS_SHOWN = 10
-_FINDINGS = {
-    "dispersion": "The outcomes vary more than the model allows: overdispersion, or lack of fit.",
-    "lack of fit": "The residuals follow the expected values: the mean is misshapen, or depends on size.",
-    "zeros": "There are more zeros than the model allows.",
+#: What each test looks for, and what it means to fail.
+_TESTS = {
+    "dispersion": ("overdispersion", "vary more than the model allows"),
+    "lack of fit": ("lack of fit", "are too high at some expected values and too low at others"),
+    "zeros": ("excess zeros", "have more zeros than the model allows"),
 }
+_WITHIN = " within groups"
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,18 +43,26 @@ class Check:
         Each statistic's median for the ``observed`` and the ``replicated`` data, and the ``p_value`` that
         a replicate's is as large. ``dispersion`` is the mean squared Pearson residual, ``lack of fit``
         the same after summing within tenths of the expected values, relative to the dispersion,
-        and ``zeros`` their number. A test that cannot tell anything of these data is left out.
+        and ``zeros`` their number. Those of the rows end in ``within groups``. A test that cannot tell
+        anything of these data is left out.
     units : DataFrame
         Each group's (or row's) ``observed`` and ``expected`` outcome, and its predictive ``sd``; the
         two-sided ``p_value`` of that outcome given all the other units; and whether it is an ``outlier``.
+    rows : DataFrame
+        The same for the rows within groups; empty where there are none, or they were not kept.
     alpha : float
         Of data that the model did generate, at most about this share fails a test, and at most about
         this share has an outlier.
+    tested, findings : list of str
+        What was tested and what was found, in words.
     """
 
     tests: pd.DataFrame
     units: pd.DataFrame
+    rows: pd.DataFrame
     alpha: float
+    tested: list[str]
+    findings: list[str]
 
     @property
     def failed(self) -> list[str]:
@@ -58,32 +71,37 @@ class Check:
 
     @property
     def outliers(self) -> pd.DataFrame:
-        """The outlying rows of ``units``, the most surprising first."""
-        return self.units[self.units["outlier"].to_numpy()].drop(columns="outlier").sort_values("p_value")
+        """The outliers among ``units``, the most surprising first."""
+        return _outliers(self.units)
+
+    @property
+    def outlying_rows(self) -> pd.DataFrame:
+        """The outliers among ``rows``, the most surprising first."""
+        return _outliers(self.rows)
 
     @property
     def passed(self) -> bool:
-        """Whether no test failed and no unit is an outlier."""
-        return not self.failed and not self.units["outlier"].any()
+        """Whether no test failed, and no unit or row is an outlier."""
+        return not self.findings
 
     def summary(self) -> Summary:
         """Return the checks for print, with ``as_text()``, ``as_html()`` and ``as_latex()``."""
-        outliers, findings = self.outliers, [_FINDINGS[name] for name in self.failed]
         tables = [_section(self.tests, "test")]
-        if len(outliers):
-            tables.append(_section(outliers.head(_OUTLIERS_SHOWN), "outlier"))
-            findings.append(f"Outlying, allowing for their number: {len(outliers):,} of {len(self.units):,}.")
-        return Summary(
-            f"Posterior predictive checks of {len(self.units):,} outcomes",
-            tables,
-            {"Findings": findings or ["No sign of overdispersion, lack of fit or outliers."]},
-        )
+        for title, outliers in (("outlier", self.outliers), ("outlying row", self.outlying_rows)):
+            if len(outliers):
+                tables.append(_section(outliers.head(_OUTLIERS_SHOWN), title))
+        findings = self.findings or ["No sign of any of these."]
+        return Summary("Posterior predictive checks", tables, {"Tested": self.tested, "Findings": findings})
 
     def __repr__(self) -> str:
         return self.summary().as_text()
 
     def _repr_html_(self) -> str:
         return self.summary().as_html()
+
+
+def _outliers(units: pd.DataFrame) -> pd.DataFrame:
+    return units[units["outlier"].to_numpy()].drop(columns="outlier").sort_values("p_value")
 
 
 def _section(frame: pd.DataFrame, title: str) -> Section:
@@ -178,7 +196,9 @@ def _log_tails(family: Family, observed: Floats) -> Floats:
     return np.log([family.cdf(observed), family.sf(observed - family.discrete)])
 
 
-def _surprises(results: Fit, outcomes: Outcomes, rng: np.random.Generator) -> Floats:
+def _surprises(
+    results: Fit, outcomes: Outcomes, held_out: Callable[[], "Series | None"], rng: np.random.Generator
+) -> Floats:
     """Return each unit's two-sided tail probability, under the posterior that the other units give."""
     observed = floats(outcomes.observed)
     points = outcomes.draw(_draws(len(observed), 100_000, 8, 2_000), rng)
@@ -200,7 +220,7 @@ def _surprises(results: Fit, outcomes: Outcomes, rng: np.random.Generator) -> Fl
     # density is tame, so its posterior mean times the exact held-out probability is still accurate.
     (units,) = np.nonzero((lost > 0.05) & (log_tail < np.log(0.1)))
     with contextlib.suppress(ImproperError):
-        exact = results.held_out() if len(units) and outcomes.grouped is None else None
+        exact = held_out() if len(units) and outcomes.grouped is None else None
         if exact is not None and len(units := units[np.isfinite(floats(exact)[units])]):
             ratios = _log_tails(outcomes.given(points, units), observed[units, None])
             ratios = np.nan_to_num(ratios - outcomes.log_likelihood(points, units), nan=-np.inf)
@@ -209,20 +229,56 @@ def _surprises(results: Fit, outcomes: Outcomes, rng: np.random.Generator) -> Fl
     return floats(np.minimum(2 * np.exp(np.nan_to_num(log_tail)), 1))
 
 
-def check(results: Fit, alpha: float) -> Check:
-    """Return the answer of `Results.check`."""
-    outcomes, rng = results.outcomes(), np.random.default_rng(SEED)
-    expected, p_values = Expectations.of(outcomes, rng), _surprises(results, outcomes, rng)
+def _examine(
+    results: Fit, outcomes: Outcomes, held_out: Callable[[], "Series | None"], alpha: float
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the tests of some outcomes, and their table with the outliers at this level flagged."""
+    rng = np.random.default_rng(SEED)
+    expected, p_values = Expectations.of(outcomes, rng), _surprises(results, outcomes, held_out, rng)
     # Benjamini and Hochberg's rule: where no unit is an outlier, any is flagged with probability alpha.
     ordered = np.sort(p_values)
     cutoff = ordered[ordered <= alpha * np.arange(1, len(ordered) + 1) / len(ordered)].max(initial=-1)
-    columns = {
-        "observed": floats(outcomes.observed),
-        "expected": expected.mean,
-        "sd": expected.sd,
+    columns = {"observed": floats(outcomes.observed), "expected": expected.mean, "sd": expected.sd}
+    columns |= {"p_value": p_values, "outlier": p_values <= cutoff}
+    return _tests(outcomes, expected, rng), pd.DataFrame(columns, index=outcomes.observed.index)
+
+
+def _in_words(
+    outcomes: Outcomes, subject: str, tests: pd.DataFrame, table: pd.DataFrame, level: float
+) -> tuple[str, list[str]]:
+    """Return what was tested of these outcomes, and what was found, each with the family's remedy."""
+    found = {
+        name: f"{_TESTS[name][0].capitalize()}: the {subject} {_TESTS[name][1]}."
+        for name in tests.index[tests["p_value"] < level]
     }
-    units = pd.DataFrame(columns | {"p_value": p_values}, index=outcomes.observed.index)
-    return Check(_tests(outcomes, expected, rng), units.assign(outlier=p_values <= cutoff), alpha)
+    if len(outliers := _outliers(table)):
+        found["outliers"] = (
+            f"Outlying {subject}: {len(outliers):,} of {len(table):,}, namely {listed(outliers.index)}. "
+            "Look for an error in their data, or for what sets them apart."
+        )
+    sought = ", ".join(_TESTS[name][0] for name in tests.index)
+    findings = [f"{words} {outcomes.remedies.get(name, '')}".rstrip() for name, words in found.items()]
+    return f"The {subject} ({len(outcomes.units):,}), for {sought} and outliers.", findings
+
+
+def check(results: Fit, alpha: float) -> Check:
+    """Return the answer of `Results.check`."""
+    outcomes, within = results.outcomes(), results.rows_within()
+    levels = [(outcomes, f"{outcomes.unit}s", results.held_out)]
+    if isinstance(within, Outcomes):
+        levels.append((within, f"rows{_WITHIN}", lambda: None))
+    tests, tables = zip(
+        *(_examine(results, one, exact, alpha / len(levels)) for one, _, exact in levels), strict=True
+    )
+    every = pd.concat([tests[0], *(frame.add_suffix(_WITHIN, axis=0) for frame in tests[1:])])
+    tested, findings = [], []
+    for (one, subject, _), frame, table in zip(levels, tests, tables, strict=True):
+        sought, found = _in_words(one, subject, frame, table, alpha / len(every))
+        tested.append(sought)
+        findings += found
+    if isinstance(within, str):
+        tested.append(f"The rows{_WITHIN} were not tested: {within}.")
+    return Check(every, tables[0], tables[1] if tables[1:] else tables[0].head(0), alpha, tested, findings)
 
 
 def ordered_residuals(outcomes: Outcomes) -> tuple[Floats, Floats]:

@@ -11,6 +11,7 @@ from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing
 from bayesreg.errors import DataError, KeywordChecked, check_choice, public
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
+from bayesreg.results.frozen import frozen
 from bayesreg.results.table import Seed
 
 S = TypeVar("S", bound=Statistics)
@@ -32,6 +33,10 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
 
     #: The values that ``fit`` takes for ``method``; the first is the default.
     methods: ClassVar[tuple[str, ...]] = ("auto",)
+
+    def __post_init__(self) -> None:
+        for name, option in vars(self).items():
+            object.__setattr__(self, name, frozen(option))
 
     @public
     def fit(

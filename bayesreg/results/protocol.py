@@ -19,6 +19,9 @@ from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
+#: Why `Fit.rows_within` has no rows to give, after a fit of chunks or of a Dask frame.
+IN_BLOCKS = "they came in blocks, and only their sums were kept. To test them, fit a table in memory"
+
 
 @dataclass(frozen=True)
 class Description:
@@ -40,6 +43,9 @@ class Outcomes:
     Where several outcomes make one unit, as a group's counts by category do, ``grouped`` labels the units,
     and ``jointly(points, outcomes, rng)`` draws such outcomes together. Where a unit has rows within it,
     ``log_probability(points, units)`` is the units-by-points log probability of all those rows.
+
+    ``unit`` is what `check` calls one of them. ``remedies`` are the sentences that it adds to a finding of
+    ``"dispersion"``, ``"lack of fit"``, ``"zeros"`` or ``"outliers"``.
     """
 
     observed: Series
@@ -48,6 +54,8 @@ class Outcomes:
     grouped: "Labels | None" = None
     jointly: Callable[[Floats, Ints, np.random.Generator], Floats] | None = None
     log_probability: Callable[[Floats, Ints], Floats] | None = None
+    unit: str = "group"
+    remedies: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def units(self) -> Labels:
@@ -155,6 +163,14 @@ class Fit(Protocol):
     @abstractmethod
     def widened(self, factor: float) -> Estimator[Any, Any]:
         """Return the model with every prior in force, defaults included, `Prior.widened` by ``factor``."""
+
+    def rows_within(self) -> Outcomes | str | None:
+        """Return the rows within the groups, for `check`; or the reason why they cannot be tested.
+
+        Their points may hold the groups' own parameters. None says that the rows tell no more than
+        `outcomes`, as where each is a group.
+        """
+        return None
 
     def held_out(self) -> "Series | None":
         """Return each unit's exact log probability given the others, or None to estimate it from draws."""

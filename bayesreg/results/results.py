@@ -2,14 +2,18 @@
 
 import contextlib
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import pandas as pd
 
+from bayesreg.data.groups import Labels
+from bayesreg.data.new_rows import Effects, read_new
 from bayesreg.data.partitions import Statistics
-from bayesreg.data.rows import Missing
+from bayesreg.data.rows import Missing, Rows
+from bayesreg.distributions.gaps import with_gaps
 from bayesreg.distributions.transformed import Elementwise
 from bayesreg.errors import ImproperError, check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
@@ -81,12 +85,41 @@ class Results(Table, Fit):
         return self
 
     @abstractmethod
-    def get_prediction(self, new: Any) -> Table:
+    def get_prediction(self, new: Any, effects: Effects = True) -> Table:
         """Return the table of the rate, probability, share or mean for each row of ``new``.
 
-        A row with a known group label uses that group. An absent or unseen label is a new group,
-        which the ``new_group`` column of the table's ``summary_frame`` marks.
+        Parameters
+        ----------
+        new : table
+            A row with a known group label uses that group. An absent or unseen label is a new group,
+            which the ``new_group`` column of the table's ``summary_frame`` marks. A gap in a column that
+            is needed raises, or gives NaN after a fit with ``missing="drop"``.
+        effects : bool or list of str
+            False leaves the groups' effects out, which gives the regression line or the population's
+            mean. A list names the terms to keep.
         """
+
+    def for_each_row(
+        self,
+        new: Any,
+        needed: Sequence[Hashable],
+        answer: Callable[[Rows], Table],
+        cells: Callable[[Labels], Labels] | None = None,
+    ) -> Table:
+        """Return the ``answer`` for the rows of ``new`` that have the ``needed`` cells, and NaN for others.
+
+        Where a row has several answers, ``cells`` makes their index from the rows' own.
+        """
+        rows, complete, index = read_new(new, needed, self.options.missing)
+        table = answer(rows)
+        if complete.all():
+            return table
+        index = cells(index) if cells else index
+        present, extras = complete.repeat(len(index) // len(complete)), {}
+        for name, values in table.extras.items():
+            extras[name] = np.full(len(index), False if values.dtype == bool else np.nan)
+            extras[name][present] = values
+        return Table(*with_gaps(table.marginals, table.joint, present), index, extras)
 
     @abstractmethod
     def predictive(self, new: Any) -> Table:
@@ -113,9 +146,9 @@ class Results(Table, Fit):
         )
 
     @public
-    def predict(self, new: Any) -> Any:
+    def predict(self, new: Any, effects: Effects = True) -> Any:
         """Return the posterior means of `get_prediction`, on the index of ``new``."""
-        return self.get_prediction(new).params
+        return (self.get_prediction(new) if effects is True else self.get_prediction(new, effects)).params
 
     @public
     def update(self, more: Any, *, missing: Missing | None = None) -> Self:
@@ -140,9 +173,10 @@ class Results(Table, Fit):
 
     @public
     def check(self, alpha: float = 0.05) -> Check:
-        """Return posterior predictive checks for overdispersion, lack of fit and outlying groups.
+        """Return posterior predictive checks for overdispersion, lack of fit and outliers.
 
-        Print the answer, or read its ``passed``, ``tests``, ``outliers`` and ``units``.
+        They test the groups against their population, and the rows against their groups. Print the
+        answer, or read its ``passed``, ``tests``, ``outliers``, ``units`` and ``rows``.
 
         Parameters
         ----------

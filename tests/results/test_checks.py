@@ -88,7 +88,7 @@ def test_an_outlier_cannot_hide_by_inflating_the_spread():
     assert not check.passed
     held_out = model.fit(frame.drop(3)).predictive(frame.loc[[3], ["se"]])
     assert check.units.loc[3, "p_value"] == pytest.approx(2 * held_out.sf(25).item(), rel=0.15)
-    assert "Outlying, allowing for their number: 1 of 8" in str(check)
+    assert "Outlying groups: 1 of 8, namely 3." in str(check)
 
 
 def test_an_influential_row_is_not_thereby_an_outlier():
