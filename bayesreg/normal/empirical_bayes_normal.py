@@ -11,7 +11,7 @@ from bayesreg.errors import ImproperError, check_choice
 from bayesreg.normal.hierarchy.empirical import Estimates
 from bayesreg.normal.hierarchy.model import NormalModel
 from bayesreg.normal.hierarchy.posterior import Posterior
-from bayesreg.normal.hierarchy.spreads import Yardsticks, integrate_sds
+from bayesreg.normal.hierarchy.spreads import integrate_sds
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.mixtures.flexible_priors import FAMILIES
 from bayesreg.normal.results.base import coefficient_names
@@ -148,10 +148,10 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
 def _averaged(estimates: Estimates) -> tuple[Posterior, float]:
     """Return the posterior under flat priors on what was estimated, and its log normalising constant."""
     model = estimates.model
-    if model.unknown and estimates.spare_groups < 2:
+    if model.unknown and estimates.degrees_of_freedom < 2:
         raise ImproperError(
             "There are too few groups to allow for tau having been estimated: that takes two more than the "
             "coefficients between groups. Give tau a number, or use HierNormal, which has a prior on it."
         )
-    rule, log_integral = integrate_sds(model, Yardsticks(model.tree, 1.0))
+    rule, log_integral = integrate_sds(model)
     return Posterior(model, rule), log_integral

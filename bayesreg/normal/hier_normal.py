@@ -11,14 +11,12 @@ from bayesreg.data.rows import MOST_MAGNITUDE, Missing
 from bayesreg.errors import ImproperError, suggestion
 from bayesreg.normal.hierarchy.model import CoefficientPrior, NormalModel, Reciprocal, Sd, is_proper
 from bayesreg.normal.hierarchy.posterior import Posterior
-from bayesreg.normal.hierarchy.spreads import Yardsticks, integrate_sds
+from bayesreg.normal.hierarchy.spreads import integrate_sds
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.base import coefficient_names, level_name
 from bayesreg.normal.results.hierarchy import HierNormalResults
 from bayesreg.priors import Flat, Normal, StudentT, Univariate
 from bayesreg.results.estimator import Estimator, Options
-
-_DEFAULT_DF = 4
 
 
 @dataclass(frozen=True)
@@ -49,8 +47,8 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
         The sd of raw rows within a group. The default prior is 1 / sigma.
     tau : float, prior or dict, optional
         The sd between groups; a dict gives it by column, with ``"row"`` for rows that are groups.
-        The default is half a Student-t with 4 degrees of freedom, whose squared scale is the variance
-        of the groups' raw means plus their median sampling variance.
+        The default is half a Student-t with 4 degrees of freedom, at four times the
+        precision-weighted spread of the level's groups. It takes two groups or more.
     prior : Flat, Normal, StudentT or dict, optional
         The prior of every coefficient, or of those named. The default is flat.
 
@@ -153,23 +151,12 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
         if next(iter(given.values())) == 0:
             columns.refuse_exact(statistics)
         tree = statistics.tree(condensed=not all(isinstance(sd, Real) for sd in (sigma, *given.values())))
-        yardsticks = Yardsticks(tree, sigma)
-        taus = {name: _default_tau(yardsticks) if tau is None else tau for name, tau in given.items()}
-        model = NormalModel(tree, coefficients, sigma, taus)
-        rule, log_integral = integrate_sds(model, yardsticks, options.seed, options.effective_draws)
+        model = NormalModel(tree, coefficients, sigma, given)
+        rule, log_integral = integrate_sds(model, options.seed, options.effective_draws)
         scaled = [name for name, tau in given.items() if tau is None]
         return HierNormalResults(
             self, columns, statistics, options, Posterior(model, rule), log_integral, scaled
         )
-
-
-def _default_tau(yardsticks: Yardsticks) -> StudentT:
-    if not yardsticks.total:
-        raise ImproperError(
-            "The default prior on tau is scaled by the data, and these show no spread: there is one "
-            "row, or all are equal or without weight. Give tau and sigma numbers, or priors with a scale."
-        )
-    return StudentT(df=_DEFAULT_DF, scale=yardsticks.total)
 
 
 def _check_sd(name: str, sd: object, least: float) -> None:

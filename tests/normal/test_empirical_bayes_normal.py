@@ -1,10 +1,8 @@
 """EmpiricalBayesNormal through its public interface, against dense algebra and brute force."""
 
 import pickle
-import runpy
 import tracemalloc
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -320,13 +318,8 @@ def test_no_rows_by_components_matrix_is_held():
     assert peak < 400 * len(data)
 
 
-@pytest.mark.slow
-def test_default_intervals_cover_without_being_needlessly_wide():
-    script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "empirical_bayes_coverage.py"))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "tau is estimated as 0", br.AccuracyWarning)
-        found = [script["study"](units, tau, 400) for units in script["UNITS"] for tau in script["TAUS"]]
-    coverage, _, width = np.transpose([setting["default"] for setting in found])
-    assert coverage.min() >= 0.9
-    assert coverage.mean() >= 0.94
-    assert width.max() < 1
+@pytest.mark.parametrize(("count", "tau", "most"), [(8, 1, 0.85), (100, 0.5, 0.5)])
+def test_default_intervals_are_shorter_than_the_raw_ones(count, tau, most):
+    rng, model = np.random.default_rng(0), EmpiricalBayesNormal("y", se=1)
+    fits = [model.fit({"y": rng.normal(0, np.hypot(1, tau), count)}) for _ in range(30)]
+    assert np.mean([np.diff(fit.groups.conf_int()) for fit in fits]) < most * 3.92

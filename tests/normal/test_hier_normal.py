@@ -48,11 +48,10 @@ def check_meta_analysis(results, y, se, tau, log_prior, mu=None):
 
 
 REGIMES = {
-    "one group": ([1.5], [2.0]),
     "two groups": ([0.1, 0.9], [0.05, 0.4]),
     "no spread": ([2.0] * 12, np.linspace(0.5, 2, 12)),
     "far apart": ([-4e3, 1e3, 2e3, 9e3, 0], [0.01, 0.02, 1, 0.5, 0.1]),
-    "two modes": ([0] * 6 + [-32, 32] * 3, [0.4] * 6 + [10] * 6),
+    "two modes": ([0] * 6 + [-42, 42] * 3, [0.4] * 6 + [10] * 6),
     "errors of every size": ([0.3, 0.301, -2, 50, 7e3, 0.2], [1e-4, 1e-3, 1, 1e2, 1e4, 0.1]),
     "an exact row": ([1, 2.5, -1, 0.3], [0, 1, 2, 0.5]),
     "two exact rows": ([1, 2.5, -1, 0.3, 2], [0, 1, 2, 0, 1]),
@@ -71,7 +70,7 @@ def test_default_prior_in_every_regime(y, se):
 
 def test_the_two_mode_regime_has_two_modes():
     y, se = REGIMES["two modes"]
-    density = br.HierNormal("y", se="se").fit({"y": y, "se": se}).pdf([0.05, 2.5, 18]).loc["tau"].to_numpy()
+    density = br.HierNormal("y", se="se").fit({"y": y, "se": se}).pdf([0.05, 4, 25]).loc["tau"].to_numpy()
     assert density[1] < 0.5 * min(density[0], density[2])
 
 

@@ -264,7 +264,7 @@ def test_sensitivity_moves_the_prior_that_is_meant():
         (br.HierNormal("y", se="se"), {"y": [0.1] * 2 + [2] * 40, "se": [0] * 2 + [1] * 40}, "agree exactly"),
         (br.HierNormal("y ~ x + w", group="g"), raw_rows([4] * 40).eval("w = 3 * x + 1"), "determine w"),
         (br.HierNormal("y", se="se", tau=1), {"y": [1.0], "se": [np.inf]}, "finite standard error"),
-        (br.HierNormal("y"), {"y": [1.0]}, "scaled by the data"),
+        (br.HierNormal("y"), {"y": [1.0, 1.0]}, "scaled by the data"),
         (br.HierNormal("y", group="g", nested_in="region", tau=FLAT), nested_rows().query("g < 8"), "region"),
     ],
 )

@@ -101,9 +101,14 @@ def log_prior_mass(prior, u):
 
 
 def half_t(y, se):
-    """The documented default prior on tau, for one row a group."""
-    between = np.var(y, ddof=1) if len(y) > 1 else 0.0
-    return stats.t(4, scale=np.sqrt(between + np.median(np.square(se))))
+    """The documented default prior on tau, for one row a group, as a sum over pairs of rows."""
+    y, variance = np.asarray(y, float), np.square(se)
+    i, j = np.triu_indices(len(y), 1)
+    total = np.sort(variance)[1] or variance.max()
+    for _ in range(2):
+        weights = ((variance[i] + total) * (variance[j] + total)) ** -2.0
+        total = np.average((y[i] - y[j]) ** 2 + variance[i] + variance[j], weights=weights) / 2
+    return stats.t(4, scale=4 * np.sqrt(total))
 
 
 def assert_five(table, row, expected, tolerance=1e-4):

@@ -6,7 +6,7 @@ from bayesreg.distributions.gaussian import Gaussian
 from bayesreg.errors import ImproperError
 from bayesreg.inference.mode import find_modes
 from bayesreg.normal.hierarchy.model import NormalModel
-from bayesreg.normal.hierarchy.spreads import Yardsticks, check_identified, search_path
+from bayesreg.normal.hierarchy.spreads import check_identified, starting_points
 from bayesreg.priors import Flat, Univariate
 from bayesreg_kernels.arrays import Floats, floats
 
@@ -43,12 +43,11 @@ def at_the_mode(model: NormalModel) -> Gaussian:
         sds = np.abs(signed)
         return floats(model.given(sds).log_peak + model.log_prior(sds) + np.log(sds[:, mixing]).sum(axis=1))
 
-    yardsticks = Yardsticks(model.tree, model.sigma)
-    path = search_path(model, yardsticks)
+    path = starting_points(model)
     check_identified(model, path[len(path) // 3])
     sds = model.values(path)
     start = sds[np.nanargmax(profile(sds))]
-    unit = np.maximum(start, [yardsticks.floor * (name in model.taus) for name in model.unknown])
+    unit = np.maximum(start, [model.rough.negligible * (name in model.taus) for name in model.unknown])
     mode = find_modes(lambda ratios: profile(ratios * unit), sds / unit, np.full(count, 1e3))[0]
     point, covariance = np.abs(mode.point) * unit, mode.covariance * np.outer(unit, unit)
     covariance *= np.outer(np.copysign(1, mode.point), np.copysign(1, mode.point))

@@ -12,7 +12,7 @@ from bayesreg.errors import ImproperError
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.model import NormalModel
 from bayesreg.normal.hierarchy.posterior import Posterior
-from bayesreg.normal.hierarchy.spreads import Yardsticks, check_identified, search_path
+from bayesreg.normal.hierarchy.spreads import check_identified, starting_points
 from bayesreg.normal.hierarchy.tree import Tree
 from bayesreg_kernels.arrays import Floats, floats
 
@@ -31,10 +31,9 @@ class Estimates:
         return Estimates(self.model.on(tree), self.restricted)
 
     @property
-    def spare_groups(self) -> int:
+    def degrees_of_freedom(self) -> int:
         """The groups that are left to inform tau, once the coefficients have had theirs."""
-        tree = self.model.tree
-        return len(tree.informed[0]) - int(np.sum(tree.within.diagonal()[:-1] == 0))
+        return self.model.tree.degrees_of_freedom(0, self.model.flat)
 
     def _height(self, tau: Floats) -> Floats:
         given = self.model.given(np.abs(tau)[:, None])
@@ -47,9 +46,9 @@ class Estimates:
         if isinstance(known := model.taus["tau"], float):
             check_identified(model, np.empty(0))
             return known
-        path = search_path(model, Yardsticks(tree, 1.0))
+        path = starting_points(model)
         check_identified(model, path[len(path) // 3])
-        if self.spare_groups < 1:
+        if self.degrees_of_freedom < 1:
             raise ImproperError(
                 f"tau cannot be estimated from {len(tree.informed[0])} group(s) beside {tree.width - 1} "
                 "coefficient(s). Give tau a number, or use HierNormal with a prior on it."

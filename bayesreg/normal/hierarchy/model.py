@@ -11,7 +11,8 @@ from scipy import special
 
 from bayesreg.distributions.scales import Scale
 from bayesreg.errors import DataError, ImproperError
-from bayesreg.normal.hierarchy.tree import Readings, Tree
+from bayesreg.normal.hierarchy.rough import RoughSds
+from bayesreg.normal.hierarchy.tree import GroupMeans, Tree
 from bayesreg.normal.hierarchy.triangles import combine
 from bayesreg.priors import Flat, Normal, StudentT, Univariate
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -83,20 +84,32 @@ class NormalModel:
     sigma : float or prior
         The rows' sd, in units of their standard errors: 1 where those are known.
     taus : dict
-        Each level's sd by name, the lowest level first.
+        Each level's sd by name, the lowest level first. None is the default prior.
 
     Attributes
     ----------
     unknown, scales : dict
         Each coordinate's prior and `Scale`, by name.
+    flat : list of int
+        The coefficients whose priors are flat.
     reported : list of int
         The coordinates that are parameters, in the order in which they are printed.
     """
 
     def __init__(
-        self, tree: Tree, coefficients: Mapping[str, CoefficientPrior], sigma: Sd, taus: Mapping[str, Sd]
+        self,
+        tree: Tree,
+        coefficients: Mapping[str, CoefficientPrior],
+        sigma: Sd,
+        taus: Mapping[str, Sd | None],
     ) -> None:
-        self.tree, self.coefficients, self.sigma, self.taus = tree, coefficients, sigma, taus
+        self.tree, self.coefficients, self.sigma = tree, coefficients, sigma
+        self.rough = RoughSds(tree, None if isinstance(sigma, Univariate) else sigma)
+        self.flat = [at for at, prior in enumerate(coefficients.values()) if not is_proper(prior)]
+        self.taus = taus = {
+            name: self._default_tau(name, level) if tau is None else tau
+            for level, (name, tau) in enumerate(taus.items())
+        }
         if isinstance(sigma, float) and any(isinstance(tau, Univariate) for tau in taus.values()):
             _refuse_contradiction(abs(tree.within[-1, -1]) / sigma)
         proper = {name: prior for name, prior in coefficients.items() if not isinstance(prior, Flat)}
@@ -117,6 +130,26 @@ class NormalModel:
         self._known = floats([math.nan if isinstance(sd, Univariate) else sd for sd in sds.values()])
         self._free = np.flatnonzero(np.isnan(self._known))
         self._lost = sum(prior.log_positive_mass() for prior in self.unknown.values())
+
+    def _default_tau(self, name: str, level: int) -> StudentT:
+        """Return half a t(4), at four times the spread of a level's groups about the regression."""
+        count, remedy = (
+            len(self.tree.informed[level]),
+            "Give tau a number, or a prior such as priors.HalfNormal(scale=...)",
+        )
+        if count < 2 or self.tree.degrees_of_freedom(level, self.flat) < 1:
+            cause = (
+                "are no more than the coefficients between groups" if count > 1 else "cannot show a spread"
+            )
+            raise ImproperError(
+                f"There is no default prior on {name}: {count} group(s) with data {cause}. {remedy}."
+            )
+        if not (spread := self.rough.unexplained(self.flat, level)) > 0:
+            raise ImproperError(
+                f"The default prior on {name} is scaled by the data, and these show no spread. {remedy}, "
+                "and give raw rows a number for sigma."
+            )
+        return StudentT(df=4, scale=4 * spread)
 
     def on(self, tree: Tree) -> "NormalModel":
         """Return the same priors on other data."""
@@ -206,20 +239,22 @@ class Given:
         return (self.root @ self.factor[:, :-1, -1:])[..., 0]
 
     @cached_property
-    def _kept(self) -> dict[int, Readings]:
-        """The readings of all groups, at each higher level that has few enough."""
+    def _kept(self) -> dict[int, GroupMeans]:
+        """The means of all groups, at each higher level that has few enough."""
         tree = self.model.tree
         return {
-            level: tree.readings(level, np.arange(len(groups)), self.sigma, self.taus)
+            level: tree.group_means(level, np.arange(len(groups)), self.sigma, self.taus)
             for level, groups in enumerate(tree.informed)
             if level and len(groups) * len(self.sigma) * tree.width <= _MOST_KEPT
         }
 
-    def readings(self, level: int, slots: Ints, nodes: Ints | slice) -> Readings:
-        """Return the readings of some informed groups of a higher level, at some of the nodes."""
+    def group_means(self, level: int, slots: Ints, nodes: Ints | slice) -> GroupMeans:
+        """Return the means of some informed groups of a higher level, at some of the nodes."""
         if level in self._kept:
             means, variance = (values[nodes] for values in self._kept[level])
         else:
             distinct, slots = np.unique(slots, return_inverse=True)
-            means, variance = self.model.tree.readings(level, distinct, self.sigma[nodes], self.taus[nodes])
-        return Readings(means.take(slots, axis=-1), variance.take(slots, axis=-1))
+            means, variance = self.model.tree.group_means(
+                level, distinct, self.sigma[nodes], self.taus[nodes]
+            )
+        return GroupMeans(means.take(slots, axis=-1), variance.take(slots, axis=-1))

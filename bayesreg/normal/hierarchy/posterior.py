@@ -1,7 +1,7 @@
 """The posterior of coefficients, groups and predictions, over a rule for the unknown sds.
 
 Given the sds and coefficients, a group's effect is its parent's, pulled toward the group's own
-readings, plus independent noise. So one pass down the levels gives any group's normal distribution.
+mean, plus independent noise. So one pass down the levels gives any group's normal distribution.
 """
 
 from collections.abc import Callable
@@ -22,7 +22,7 @@ from bayesreg.inference.mixing import mix
 from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.model import Given, NormalModel
-from bayesreg.normal.hierarchy.tree import Readings
+from bayesreg.normal.hierarchy.tree import GroupMeans
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
@@ -114,8 +114,8 @@ class Posterior:
     def _normals(self, targets: Targets, given: Given, rows: Ints) -> Normal:
         return self.linear(given, targets, rows).marginals()
 
-    def _readings(self, given: Given, level: int, groups: Ints, nodes: Ints | slice) -> Readings | None:
-        """Return these groups' readings, with infinite variance for a new one; None if all are new."""
+    def _group_means(self, given: Given, level: int, groups: Ints, nodes: Ints | slice) -> GroupMeans | None:
+        """Return these groups' means, with infinite variance for a new one; None if all are new."""
         at = groups if level == 0 else self.tree.slots[level][np.maximum(groups, -1)]
         if at.max(initial=-1) < 0:
             return None
@@ -124,9 +124,9 @@ class Posterior:
             means = self.tree.sums.means.take(known, axis=1)[None]
             variance = np.multiply.outer(given.sigma[nodes] ** 2, self.tree.sums.variance[known])
         else:
-            means, variance = given.readings(level, known, nodes)
+            means, variance = given.group_means(level, known, nodes)
         variance[:, at < 0] = np.inf
-        return Readings(means, variance)
+        return GroupMeans(means, variance)
 
     def descend(
         self, given: Given, paths: Ints, nodes: Ints | slice = slice(None), coefficients: Floats | None = None
@@ -139,11 +139,14 @@ class Posterior:
         taus, lowest = given.taus[nodes], len(self.tree.sizes) - len(paths)
         effects, noises = np.zeros((1, self.tree.width if coefficients is None else 1, 1)), list[Floats]()
         for level in reversed(range(lowest, len(self.tree.sizes))):
-            tau, readings = taus[:, level, None], self._readings(given, level, paths[level - lowest], nodes)
-            if readings is None:
+            tau, observed = (
+                taus[:, level, None],
+                self._group_means(given, level, paths[level - lowest], nodes),
+            )
+            if observed is None:
                 noises.append(np.broadcast_to(tau, (len(tau), paths.shape[1])))
                 continue
-            means, variance = readings
+            means, variance = observed
             if coefficients is not None:
                 means = means[:, -1:] - coefficients[:, None] @ means[:, :-1]
             kept, pull = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)

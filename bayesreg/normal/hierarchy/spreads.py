@@ -2,8 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -15,95 +13,59 @@ from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
 from bayesreg.inference.mode import Mode, find_modes
 from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule
-from bayesreg.normal.hierarchy.model import NormalModel, Sd, is_proper
-from bayesreg.normal.hierarchy.tree import Tree
+from bayesreg.normal.hierarchy.model import NormalModel, is_proper
 from bayesreg.normal.hierarchy.triangles import echelon
-from bayesreg.priors import Flat, StudentT, Univariate
+from bayesreg.priors import StudentT
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.special import HALF_LOG_2PI, softplus
 
 _FAR = 30.0  # far enough out in log sd to show a divergence, but not so far that rounding passes for one
 _PATH_STEP = 0.5
-_DEPTH = 25.0  # a detour whose log density stays this far below the path's is not followed
+_DEPTH = 25.0  # a path whose log density stays this far below the common path's holds no mode that matters
 _BEYOND = 40  # a path goes on for this many steps past the typical size of the data
 
 
-@dataclass(frozen=True)
-class Yardsticks:
-    """Rough sizes, in the outcome's unit, of the data of a ``tree`` whose rows have this ``sigma``."""
-
-    tree: Tree
-    sigma: Sd
-
-    @cached_property
-    def within(self) -> float:
-        """Sigma, or its estimate from the spread within groups; 0 if there is none."""
-        if not isinstance(self.sigma, Univariate):
-            return self.sigma
-        df = self.tree.within_df - np.count_nonzero(self.tree.within.diagonal()[:-1])
-        return abs(float(self.tree.within[-1, -1])) / math.sqrt(df) if df > 0 else 0.0
-
-    @cached_property
-    def _variances(self) -> Floats:
-        return self.tree.sums.variance[self.tree.informed[0]]
-
-    @cached_property
-    def total(self) -> float:
-        """The root of: the variance of the groups' means, plus their median sampling variance."""
-        if not len(self._variances):
-            return 0.0
-        means = self.tree.sums.means[-1, self.tree.informed[0]]
-        between = float(np.var(means - means[0], ddof=1)) if len(means) > 1 else 0.0
-        return math.sqrt(between + self.within**2 * float(np.median(self._variances)))
-
-    @cached_property
-    def floor(self) -> float:
-        """The pooled standard error, below which a spread between groups makes no difference."""
-        precision = float(np.sum(1 / self._variances))
-        return max(self.within / math.sqrt(precision) if precision else 0.0, 1e-6 * (self.total or 1.0))
-
-
-def search_path(model: NormalModel, yardsticks: Yardsticks) -> Floats:
-    """Return points that pass near every mode: the levels' sds swept together, and any worthy detours."""
-    path = _sweep(model, yardsticks)
-    if len(model.unknown) == 1 or not (detours := list(_detours(model, path))):
+def starting_points(model: NormalModel) -> Floats:
+    """Return paths of points that pass near every mode, one after another."""
+    path = _common_path(model)
+    if len(model.unknown) == 1 or not (others := list(_conflict_paths(model, path))):
         return path
-    heights = np.nan_to_num(model.log_density(np.vstack([path, *detours])), nan=-np.inf, neginf=-np.inf)
-    best, *others = heights.reshape(-1, len(path)).max(axis=1)
-    return np.vstack(
-        [*(detour for detour, top in zip(detours, others, strict=True) if top > best - _DEPTH), path]
-    )
+    heights = np.nan_to_num(model.log_density(np.vstack([path, *others])), nan=-np.inf, neginf=-np.inf)
+    best, *tops = heights.reshape(-1, len(path)).max(axis=1)
+    return np.vstack([*(other for other, top in zip(others, tops, strict=True) if top > best - _DEPTH), path])
 
 
-def _detours(model: NormalModel, path: Floats) -> Iterator[Floats]:
+def _conflict_paths(model: NormalModel, path: Floats) -> Iterator[Floats]:
     """Yield the path as it would be if one sd alone took up a conflict between the data and the priors."""
     names = list(model.scales)
     levels = [names.index(name) for name in model.taus if name in names]
     for level in levels if len(levels) > 1 else ():
-        detour = path.copy()
-        detour[:, np.setdiff1d(levels, level)] = path[0, np.setdiff1d(levels, level)]
-        yield detour
+        other = path.copy()
+        other[:, np.setdiff1d(levels, level)] = path[0, np.setdiff1d(levels, level)]
+        yield other
     if "sigma" in names and levels:
         pooled, at, scale = model.at(path[:1]), names.index("sigma"), model.scales["sigma"]
         excess = abs(pooled.factor[0, -1, -1]) / math.sqrt(max(model.tree.sums.informative.sum(), 1))
         if excess > 1.5:
-            detour = path.copy()
-            detour[:, at] = np.minimum(
+            other = path.copy()
+            other[:, at] = np.minimum(
                 scale.coordinate(excess * pooled.sigma), 8 if scale.upper < np.inf else np.inf
             )
-            yield detour
-    if tailed := [(at, t) for at, t in enumerate(model.coefficients.values()) if isinstance(t, StudentT)]:
-        detour, freed = path.copy(), path[None, -_BEYOND].copy()
-        freed[:, : len(tailed)] += 30
+            yield other
+    if student := [(at, t) for at, t in enumerate(model.coefficients.values()) if isinstance(t, StudentT)]:
+        other, freed = path.copy(), path[None, -_BEYOND].copy()
+        freed[:, : len(student)] += 30
         estimates = model.at(freed).mean[0]
-        detour[:, : len(tailed)] = np.log([math.hypot(estimates[at] - t.mean, t.scale) for at, t in tailed])
-        yield detour
+        other[:, : len(student)] = np.log([math.hypot(estimates[at] - t.mean, t.scale) for at, t in student])
+        yield other
 
 
-def _sweep(model: NormalModel, yardsticks: Yardsticks) -> Floats:
-    typical = math.log(yardsticks.total or yardsticks.within or 1.0)
+def _common_path(model: NormalModel) -> Floats:
+    """Return points at which all the levels have one sd, from negligible to far beyond the data's spread."""
+    rough = model.rough
+    typical = math.log(rough.between or rough.within or 1.0)
     sweep = np.arange(
-        min(math.log(yardsticks.floor), typical) - 6, typical + _BEYOND * _PATH_STEP, _PATH_STEP
+        min(math.log(rough.negligible), typical) - 6, typical + _BEYOND * _PATH_STEP, _PATH_STEP
     )
     swept = [name for name in model.scales if name in model.taus] or list(model.scales)
     columns = []
@@ -111,7 +73,7 @@ def _sweep(model: NormalModel, yardsticks: Yardsticks) -> Floats:
         if name in swept:
             logs = sweep
         elif name == "sigma":
-            logs = np.full(len(sweep), math.log(yardsticks.within) if yardsticks.within else typical)
+            logs = np.full(len(sweep), math.log(rough.within) if rough.within else typical)
         else:
             logs = np.full(len(sweep), math.log(vars(model.unknown[name])["scale"]))
         if math.isfinite(scale.upper):
@@ -123,12 +85,11 @@ def _sweep(model: NormalModel, yardsticks: Yardsticks) -> Floats:
 
 def check_identified(model: NormalModel, point: Floats) -> None:
     """Refuse coefficients that neither the data nor a prior determines."""
-    names = [name for name, prior in model.coefficients.items() if isinstance(prior, Flat)]
+    names = [name for name, prior in model.coefficients.items() if not is_proper(prior)]
     if not names:
         return
     given = model.at(point[None])
-    flat = [isinstance(prior, Flat) for prior in model.coefficients.values()]
-    columns = model.tree.factor(given.sigma, given.taus)[0][0, :, :-1][:, flat]
+    columns = model.tree.factor(given.sigma, given.taus)[0][0, :, :-1][:, model.flat]
     pivots = echelon(columns / np.maximum(np.abs(columns).max(axis=0), 1e-300)).diagonal()
     if lost := [name for name, pivot in zip(names, pivots, strict=True) if pivot == 0]:
         cause = (
@@ -228,7 +189,7 @@ def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) ->
 
 
 def integrate_sds(
-    model: NormalModel, yardsticks: Yardsticks, seed: int = SEED, effective_draws: int = EFFECTIVE_DRAWS
+    model: NormalModel, seed: int = SEED, effective_draws: int = EFFECTIVE_DRAWS
 ) -> tuple[Rule, float]:
     """Return a rule for the posterior of the unknown sds, and the log of its normalising constant.
 
@@ -239,13 +200,13 @@ def integrate_sds(
         rule = Rule.at(np.empty(0))
         check_identified(model, rule.points[0])
         return rule, float(model.log_density(rule.points)[0])
-    typical = _sweep(model, yardsticks)[-_BEYOND]
+    typical = _common_path(model)[-_BEYOND]
     check_identified(model, typical)
     _check_proper(model, typical)
-    modes = find_modes(model.log_density, search_path(model, yardsticks), np.full(count, 1.5), tolerance=1e-2)
+    modes = find_modes(model.log_density, starting_points(model), np.full(count, 1.5), tolerance=1e-2)
     if count > 2:
         return _sampled(model, modes[0], seed, effective_draws)
     last = list(model.scales.values())[-1]
-    floor = min(yardsticks.floor, float(last.value(modes[0].point[-1])))
+    floor = min(model.rough.negligible, float(last.value(modes[0].point[-1])))
     grid = integrate(model.log_density, modes, model.scales, funnel=Funnel(floor, scale=last))
     return grid, grid.log_integral

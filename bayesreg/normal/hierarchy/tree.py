@@ -1,6 +1,6 @@
 """The likelihood of nested groups, with every group's effect integrated out in one pass up the levels.
 
-Given the coefficients, the groups under one parent are noisy readings of that parent's effect. They
+Given the coefficients, the groups under one parent are noisy estimates of that parent's effect. They
 reduce to their precision-weighted mean, which goes up a level, and their deviations from it, which
 bear on the coefficients alone. Arrays are nodes by (variables by) groups; level 0 is the lowest.
 """
@@ -23,7 +23,7 @@ _CELLS_AT_ONCE = 2**17
 _FEW_GROUPS = 32
 
 
-class Readings(NamedTuple):
+class GroupMeans(NamedTuple):
     """What a group's rows say of its effect: the ``means`` of all variables, and their ``variance``."""
 
     means: Floats
@@ -31,7 +31,7 @@ class Readings(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """What one level adds to the likelihood, and the readings that it hands up."""
+    """What one level adds to the likelihood, and the group means that it hands up."""
 
     factor: Floats
     log_determinant: Floats
@@ -40,24 +40,24 @@ class _Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Families:
-    """The ``order`` that sorts a level's informed groups by parent, the most precise of a family first."""
+class _Siblings:
+    """The ``order`` that sorts a level's informed groups by parent, the most precise sibling first."""
 
     order: Ints
     starts: Ints
     counts: Ints
 
-    def only(self, parents: Ints) -> "_Families":
-        """Return the families of these parents."""
+    def only(self, parents: Ints) -> "_Siblings":
+        """Return the children of these parents."""
         counts = self.counts[parents]
         starts = np.cumsum(counts) - counts
         members = np.arange(counts.sum()) + np.repeat(self.starts[parents] - starts, counts)
-        return _Families(self.order[members], starts, counts)
+        return _Siblings(self.order[members], starts, counts)
 
     def pooled(self, means: Floats, variance: Floats) -> _Step:
-        """Reduce each family to one reading. The members' ``means`` and ``variance`` come in `order`."""
+        """Pool each parent's children into one mean. Their ``means`` and ``variance`` come in `order`."""
         log_determinant, weights, width = np.log(variance).sum(axis=1), 1 / variance[:, None], means.shape[1]
-        if not len(self.starts):  # the top level's groups are readings of zero
+        if not len(self.starts):  # the top level's groups have a parent whose effect is zero
             rows = means * np.sqrt(weights)
             return _Step(triangle(rows.mT), log_determinant, rows[..., :0], variance[:, :0])
         first = means[..., self.starts]
@@ -108,49 +108,49 @@ class Tree:
             self._means -= self._origin[:, None]
         many = condensed and not parents and len(self._variance) > _FEW_GROUPS
         self._between = Between(self._means, self._variance) if many else None
-        self._families = [] if many else self._sort()
+        self._siblings = [] if many else self._sort()
 
-    def _sort(self) -> list[_Families]:
+    def _sort(self) -> list[_Siblings]:
         levels, best = [], self._variance
         for parent in self.parents:
             above = parent[self.informed[-1]]
             order = np.lexsort([best, above])
             informed, starts, counts = np.unique(above[order], return_index=True, return_counts=True)
             self.informed.append(informed)
-            levels.append(_Families(order, starts, counts))
+            levels.append(_Siblings(order, starts, counts))
             best = best[order[starts]]
         order = np.argpartition(best, range(min(self.width, len(best)))) if len(best) else self.informed[-1]
-        return [*levels, _Families(order, order[:0], order[:0])]
+        return [*levels, _Siblings(order, order[:0], order[:0])]
 
-    def _first_step(self, levels: Sequence[_Families], sigma: Floats, tau: Floats) -> _Step:
+    def _first_step(self, levels: Sequence[_Siblings], sigma: Floats, tau: Floats) -> _Step:
         """Climb the lowest level, which is most of the work."""
         if (between := self._between) is not None:
             cells = len(between) + self.width**2
             factor, log_determinant = _in_blocks(lambda at: between.at(sigma[at], tau[at]), len(tau), cells)
             return _Step(factor, log_determinant, factor[..., :0], factor[:, 0, :0])
-        families = levels[0]
-        means, variance = self._means.take(families.order, axis=1)[None], self._variance[families.order]
+        siblings = levels[0]
+        means, variance = self._means.take(siblings.order, axis=1)[None], self._variance[siblings.order]
 
         def climb(at: slice) -> _Step:
-            return families.pooled(means, sigma[at, None] ** 2 * variance + tau[at, None] ** 2)
+            return siblings.pooled(means, sigma[at, None] ** 2 * variance + tau[at, None] ** 2)
 
         return _Step(*_in_blocks(climb, len(tau), means.size + self.width**2))
 
-    def _steps(self, levels: Sequence[_Families], sigma: Floats, taus: Floats) -> list[_Step]:
+    def _steps(self, levels: Sequence[_Siblings], sigma: Floats, taus: Floats) -> list[_Step]:
         if not self.parents:
             return [self._first_step(levels, sigma, taus[:, 0])]
         # On a grid, many nodes differ only in the sds of higher levels.
         distinct, repeats = np.unique(sigma + 1j * taus[:, 0], return_inverse=True)
         first = self._first_step(levels, distinct.real, distinct.imag)
         steps = [_Step(*(values[repeats] for values in first))]
-        for level, families in enumerate(levels[1:], start=1):
-            total = steps[-1].variance[:, families.order] + taus[:, level, None] ** 2
-            steps.append(families.pooled(steps[-1].means[..., families.order], total))
+        for level, siblings in enumerate(levels[1:], start=1):
+            total = steps[-1].variance[:, siblings.order] + taus[:, level, None] ** 2
+            steps.append(siblings.pooled(steps[-1].means[..., siblings.order], total))
         return steps
 
     def _climb(
         self,
-        levels: Sequence[_Families],
+        levels: Sequence[_Siblings],
         sigma: Floats,
         taus: Floats,
         keep: Callable[[list[_Step], Floats], tuple[Floats, ...]],
@@ -172,19 +172,27 @@ class Tree:
 
     def factor(self, sigma: Floats, taus: Floats) -> tuple[Floats, Floats]:
         """Return R and c at each node: the log likelihood of coefficients b is c - |R (-b, 1)|^2 / 2."""
-        factor, log_determinant = self._climb(self._families, sigma, taus, self._combined)
+        factor, log_determinant = self._climb(self._siblings, sigma, taus, self._combined)
         factor[:, 0] += factor[:, 0, :1] * self._origin
         return factor, self._constant - log_determinant / 2 - self.within_df * np.log(sigma)
 
-    def readings(self, level: int, slots: Ints, sigma: Floats, taus: Floats) -> Readings:
-        """Return the readings of these `informed` groups of a higher level, from their descendants alone."""
-        levels: list[_Families] = []
-        for families in reversed(self._families[:level]):
-            levels.insert(0, families.only(levels[0].order if levels else slots))
-        levels[1:] = [replace(families, order=np.arange(len(families.order))) for families in levels[1:]]
+    def group_means(self, level: int, slots: Ints, sigma: Floats, taus: Floats) -> GroupMeans:
+        """Return the means of these `informed` groups of a higher level, from their descendants alone."""
+        levels: list[_Siblings] = []
+        for siblings in reversed(self._siblings[:level]):
+            levels.insert(0, siblings.only(levels[0].order if levels else slots))
+        levels[1:] = [replace(siblings, order=np.arange(len(siblings.order))) for siblings in levels[1:]]
         means, variance = self._climb(levels, sigma, taus, lambda steps, _: steps[-1][2:])
         means += self._origin[:, None]
-        return Readings(means, variance)
+        return GroupMeans(means, variance)
+
+    def degrees_of_freedom(self, level: int, columns: Sequence[int]) -> int:
+        """Return a level's informed groups, less those of the ``columns`` that are constant within them."""
+        steps = (
+            self._steps(self._siblings, np.ones(1), np.ones((1, len(self.sizes))))[:level] if level else []
+        )
+        within = np.vstack([self.within, *(step.factor[0] for step in steps)])[:, columns]
+        return len(self.informed[level]) - int(np.sum(echelon(within).diagonal() == 0))
 
     @cached_property
     def slots(self) -> list[Ints]:

@@ -1,0 +1,85 @@
+"""Rough estimates of the sds, by moments. They scale the default prior on tau, and start the searches."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.normal.hierarchy.tree import Tree
+from bayesreg_kernels.arrays import Floats, floats
+
+
+@dataclass(frozen=True)
+class RoughSds:
+    """Rough sds, in the outcome's unit, of the data of a ``tree``. ``sigma`` is None unless it is known."""
+
+    tree: Tree
+    sigma: float | None
+
+    @cached_property
+    def within(self) -> float:
+        """Sigma, or its estimate from the spread within groups; 0 if there is none."""
+        if self.sigma is not None:
+            return self.sigma
+        df = self.tree.within_df - np.count_nonzero(self.tree.within.diagonal()[:-1])
+        return abs(float(self.tree.within[-1, -1])) / math.sqrt(df) if df > 0 else 0.0
+
+    @cached_property
+    def _variance(self) -> Floats:
+        return self.within**2 * self.tree.sums.variance[self.tree.informed[0]]
+
+    @cached_property
+    def between(self) -> float:
+        """The weighted spread of the lowest groups' means; 0 if there is none."""
+        means = self.tree.sums.means[-1, self.tree.informed[0]]
+        if len(means) < 2:
+            return math.sqrt(self._variance.sum())
+        return _weighted_spread(lambda _: means, self._variance)
+
+    @cached_property
+    def negligible(self) -> float:
+        """The pooled standard error, below which a spread between groups makes no difference."""
+        precision = float(np.sum(1 / self._variance))
+        return max(precision**-0.5 if precision else 0.0, 1e-6 * (self.between or 1.0))
+
+    def unexplained(self, columns: Sequence[int], level: int) -> float:
+        """Return the weighted spread of a level's groups about the regression on these columns."""
+        tree = self.tree
+        if not level and np.all(tree.sums.means[columns] == 1):
+            return self.between
+        means, variance = tree.sums.means.take(tree.informed[0], axis=1), self._variance
+        for below in range(level):
+            weights = 1 / (variance + self.unexplained(columns, below) ** 2)
+            parents = tree.slots[below + 1][tree.parents[below][tree.informed[below]]]
+            variance = 1 / np.bincount(parents, weights)
+            means = floats([np.bincount(parents, weights * values) for values in means]) * variance
+
+        def residuals(tau: float) -> Floats:
+            factor = tree.factor(floats([self.within or tau]), np.full((1, len(tree.sizes)), tau))[0][0]
+            unit = np.maximum(np.linalg.norm(factor[:, columns], axis=0), 1e-300)
+            coefficients = np.linalg.lstsq(factor[:, columns] / unit, factor[:, -1])[0] / unit
+            return floats(means[-1] - coefficients @ means[columns])
+
+        # With one degree of freedom left, which is when the scale matters, residuals are this much too small.
+        inflation = math.sqrt(max(len(variance) - tree.degrees_of_freedom(level, columns), 1))
+        return _weighted_spread(lambda tau: inflation * residuals(tau), variance)
+
+
+def _weighted_spread(values_at: Callable[[float], Floats], variance: Floats) -> float:
+    """Return the root of the weighted variance of some values plus their weighted sampling ``variance``.
+
+    The weights are the squared precisions 1 / (variance + tau^2)^2, where tau is the second least standard
+    error and then the first answer. Under plain precisions, a worthless study would still add its chi-square.
+    """
+    total = float(np.partition(variance, 1)[1] or variance.max() or 1.0)
+    for _ in range(2):
+        values, weights = values_at(math.sqrt(total)), np.square(total / (variance + total))
+        weights /= weights.sum()
+        paired = weights * (1 - weights)
+        deviations = values - values[np.argmax(weights)]
+        deviations -= weights @ deviations
+        if not (total := float((weights @ deviations**2 + paired @ variance) / paired.sum())) > 0:
+            return 0.0
+    return math.sqrt(total)
