@@ -15,19 +15,20 @@ class UnitFree(Prior):
     Parameters
     ----------
     sd : float
-        The prior sd of the change in log odds over one sd of a covariate. A covariate with two
-        values counts as having an sd of half their distance. A product or a power is first
-        made uncorrelated with the lower terms that it contains.
+        The prior sd of the change in log odds over one unit of a covariate. The unit is the median
+        distance from the median, among the trials that differ from it: one step, for a covariate
+        with two values. A product or a power is first cleared of the lower terms that it contains.
+        With k covariates that vary in most rows, each gets ``sd / sqrt(k)``; a rare level keeps ``sd``.
     intercept_sd : float
-        The prior sd of the log odds at the average covariates.
+        The prior sd of the log odds at the median covariates.
 
     Examples
     --------
     >>> print(UnitFree().widened(2))
-    UnitFree(sd=5, intercept_sd=20)
+    UnitFree(sd=8, intercept_sd=20)
     """
 
-    sd: float = 2.5
+    sd: float = 4.0
     intercept_sd: float = 10.0
 
     def __post_init__(self) -> None:

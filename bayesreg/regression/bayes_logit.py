@@ -26,6 +26,7 @@ from bayesreg.results.estimator import Estimator, Options
 
 _COEFFICIENT_PRIORS = (priors.Flat, priors.Normal, priors.StudentT, priors.UnitFree)
 _DEFAULT_PRIOR: CoefficientPrior = priors.UnitFree()
+_DEFAULT_TAU = priors.StudentT(df=4, scale=1)
 #: With more, rounding in the integrals over the intercepts keeps every route from settling.
 MOST_GROUPED_TRIALS = 1e11
 
@@ -59,7 +60,8 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
     group : column name or list of them, optional
         Rows with the same label share a random intercept.
     tau : float or prior, optional
-        The intercepts' sd, or its prior, restricted to positive values. The default is HalfNormal(1).
+        The intercepts' sd, or its prior, restricted to positive values. The default is half a
+        ``StudentT(df=4, scale=1)``.
 
     Examples
     --------
@@ -123,7 +125,7 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
         covariates = Covariates(data, encoder.names, encoder.terms, encoder.sources)
         density = Logit(data, covariates, LinearPrior.of(list(chosen.values()), covariates))
         if isinstance(data, Trials) and key_columns(self.group):
-            tau = priors.HalfNormal(scale=1) if self.tau is None else self.tau
+            tau = _DEFAULT_TAU if self.tau is None else self.tau
             tau = tau if isinstance(tau, priors.Univariate) else float(tau)
             density = MixedLogit(
                 data, covariates, density.prior, Intercepts(data, len(labels), covariates.centre), tau

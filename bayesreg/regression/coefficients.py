@@ -14,6 +14,7 @@ import numpy as np
 from bayesreg.errors import DataError
 from bayesreg.inference.newton import Derivatives
 from bayesreg.priors import Flat, Normal, StudentT, UnitFree
+from bayesreg.regression.scaling import robust_scaling
 from bayesreg.regression.trials import Blocks, Trials
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
@@ -102,29 +103,13 @@ class Covariates:
         log_odds = np.log((self.successes + 0.5) / (self.trials - self.successes + 0.5))
         return floats(self.constant * (log_odds - self.offset))
 
-    def standardised(self) -> tuple[Floats, Floats]:
-        """Return the matrix that takes a point to effects that no centring changes, and their units.
-
-        Each column is cleared of the earlier terms that read only columns of data that it reads too.
-        """
-        unit = np.where(self.two_valued, (self.most - self.least) / 2, self.spread)
-        unit = np.maximum(unit, self.spread)
-        correlation = self.squares / np.outer(self.spread, self.spread)
-        cleared = np.eye(len(unit))
-        for term in dict.fromkeys(self.terms[~self.constant]):
-            (own,) = np.nonzero(self.terms == term)
-            lower = np.zeros(len(unit), dtype=bool)
-            lower[: own[0]] = [bool(s) and s <= self._sources[own[0]] for s in self._sources[: own[0]]]
-            if not lower.any():
-                continue
-            (basis,) = np.nonzero(lower | self.constant)
-            shared = correlation[np.ix_(basis, own)]
-            fitted = np.linalg.lstsq(correlation[np.ix_(basis, basis)], shared, rcond=1e-14)[0]
-            left = correlation[own, own] - np.sum(fitted * shared, axis=0)
-            own, fitted, left = own[left > 1e-13], fitted[:, left > 1e-13], left[left > 1e-13]
-            cleared[np.ix_(basis, own)] = -fitted * self.spread[own] / self.spread[basis, None]
-            unit[own] = self.spread[own] * np.sqrt(left)
-        return floats(np.linalg.inv(cleared)), unit
+    def standardised(self) -> tuple[Floats, Floats, float]:
+        """Return the matrix that takes a point to effects at the medians, their units and the offset."""
+        origin, cleared, unit, offset = robust_scaling(
+            self._data, self.terms.tolist(), self._sources, self.constant, self.most - self.least
+        )
+        to_medians = np.eye(len(unit)) + np.outer(self.constant, origin - self.centre)
+        return floats(np.linalg.solve(cleared, to_medians)), unit, offset
 
 
 @dataclass(frozen=True)
@@ -141,14 +126,14 @@ class LinearPrior:
         given = [prior for prior in priors if not isinstance(prior, UnitFree)]
         if len(given) == len(priors):
             return LinearPrior(covariates.to_coefficients, given)
-        matrix, unit = covariates.standardised()
+        matrix, unit, offset = covariates.standardised()
         resolved: list[Resolved] = []
         for j, prior in enumerate(priors):
             if not isinstance(prior, UnitFree):
                 matrix[j] = covariates.to_coefficients[j]
                 resolved.append(prior)
             elif covariates.constant[j]:
-                resolved.append(Normal(mean=0.0 - covariates.offset, sd=prior.intercept_sd))
+                resolved.append(Normal(mean=0.0 - offset, sd=prior.intercept_sd))
             else:
                 resolved.append(Normal(sd=prior.sd / unit[j]))
         return LinearPrior(matrix, resolved)
@@ -169,22 +154,22 @@ class LinearPrior:
             else (0.0, 0.0, 0.0)
             for p in self.priors
         ]
-        mean, precision, heaviness = floats(rows).T
+        mean, precision, inverse_df = floats(rows).T
         peak = sum(float(prior.log_density(at)) for prior, at in zip(self.priors, mean, strict=True))
-        return mean, precision, heaviness, peak
+        return mean, precision, inverse_df, peak
 
     def _terms(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the log density, and each combination's first derivative and negated second."""
-        mean, precision, heaviness, peak = self._shape
+        mean, precision, inverse_df, peak = self._shape
         distance = points @ self.matrix.T + (self.shift - mean)
-        pull = precision * distance
-        if not heaviness.any():
-            return peak - np.vecdot(pull, distance) / 2, -pull, precision
-        squares = pull * distance
-        slack = 1 + heaviness * squares
-        squares = np.where(heaviness > 0, (1 + 1 / heaviness) * np.log1p(heaviness * squares), squares)
-        grip = (1 + heaviness) / slack
-        return peak - squares.sum(axis=-1) / 2, -pull * grip, precision * grip * (2 - slack) / slack
+        score = precision * distance
+        if not inverse_df.any():
+            return peak - np.vecdot(score, distance) / 2, -score, precision
+        squares = score * distance
+        base = 1 + inverse_df * squares  # a t density is a power of this
+        squares = np.where(inverse_df > 0, (1 + 1 / inverse_df) * np.log1p(inverse_df * squares), squares)
+        weight = (1 + inverse_df) / base  # the t's weight, as in iteratively reweighted least squares
+        return peak - squares.sum(axis=-1) / 2, -score * weight, precision * weight * (2 - base) / base
 
     def log_density(self, points: Floats) -> Floats:
         """Return the log density at each point."""

@@ -36,13 +36,16 @@ def describe(
     if isinstance(density, MixedLogit):
         facts["No. Groups"] = f"{density.intercepts.count:,}"
         known = not isinstance(density.tau, Univariate)
-        lines.append(f"tau = {density.tau:g} (known)" if known else f"tau ~ {density.tau}")
+        half = ", above 0" if isinstance(density.tau, Univariate) and density.tau.support[0] < 0 else ""
+        lines.append(f"tau = {density.tau:g} (known)" if known else f"tau ~ {density.tau}{half}")
         notes.append("The groups' rows are their deviations in log odds, from draws.")
     if density.covariates.trials and (aliased := singular(np.eye(density.size), density.covariates)).any():
         notes.append(f"The design is singular: only the prior tells apart {density.named(aliased)}.")
     defaults = [isinstance(prior, UnitFree) for prior in priors] & ~density.covariates.constant
     if (np.count_nonzero(density.prior.matrix[defaults], axis=1) > 1).any():
-        notes.append("The default prior of a term inside a product or a power is on its average effect.")
+        notes.append(
+            "The default prior of a term inside a product or a power is on its effect near the medians."
+        )
     if density.proper and any(isinstance(prior, UnitFree) for prior in priors):
         notes.append("The evidence depends on default priors that are scaled by the data.")
     if isinstance(posterior.rule, Laplace):
@@ -57,7 +60,7 @@ def _prior_lines(density: Logit, priors: Sequence[CoefficientPrior]) -> list[str
     for j, (given, resolved) in enumerate(zip(priors, density.prior.priors, strict=True)):
         name, scaled = covariates.names[j], isinstance(given, UnitFree)
         if scaled and covariates.constant[j] and covariates.centre.any():
-            name += " at the average covariates"
+            name += " at the median covariates"
         sharing.setdefault(f"{resolved}{' (default)' * scaled}", []).append(name)
     lines = [
         f"{', '.join(names) if len(names) <= 6 else f'{names[0]} and {len(names) - 1} others'} ~ {prior}"

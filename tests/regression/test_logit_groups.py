@@ -12,7 +12,7 @@ from tests.support.logit_reference import assert_alike, group_likelihoods, simul
 
 WARDS = pd.DataFrame({"ward": list("abcdef"), "y": [0, 3, 9, 1, 14, 0], "n": [12, 20, 18, 25, 15, 2]})
 PRIOR = priors.Normal(mean=0, sd=2)
-MODEL = br.BayesLogit("y", trials="n", group="ward", prior=PRIOR)
+MODEL = br.BayesLogit("y", trials="n", group="ward", prior=PRIOR, tau=priors.HalfNormal(scale=1))
 
 
 @pytest.fixture(scope="module")
