@@ -140,13 +140,18 @@ class Marginals(ABC):
         return interval
 
 
-class Joint(ABC):
-    """How the rows of a table vary together."""
+class Source:
+    """Whatever gives draws, or holds something that does: a joint, a rule or a family's posterior."""
 
     @property
     def effective_draws(self) -> float:
-        """The information behind the draws: infinite where each is fresh from the exact posterior."""
-        return math.inf
+        """The information behind the draws: the least of its own sources', and infinite if all is exact."""
+        sources = (part for part in vars(self).values() if isinstance(part, Source))
+        return min((source.effective_draws for source in sources), default=math.inf)
+
+
+class Joint(Source, ABC):
+    """How the rows of a table vary together."""
 
     @property
     def independent(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.distributions.families import Beta, Family, Gamma, log_split
+from bayesreg.distributions.incomplete import gamma_tail
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.marginal import beta_binomial_tail_ratio
 from bayesreg_kernels.special import log_poisson
@@ -98,7 +99,7 @@ class Poisson(Count):
         return floats(log_poisson(k, self.mean))
 
     def _tail(self, k: Floats, upper: bool) -> Floats:
-        return special.gammainc(k + 1, self.mean) if upper else special.gammaincc(k + 1, self.mean)
+        return gamma_tail(k + 1, self.mean, upper=not upper)
 
     def sample(self, rng: np.random.Generator) -> Floats:
         # NumPy refuses means near 2**63, where the count equals its mean to eight digits.

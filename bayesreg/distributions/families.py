@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 
+from bayesreg.distributions.incomplete import beta_quantile, gamma_quantile, gamma_tail
 from bayesreg.distributions.variates import gammas, shares
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.special import HALF_LOG_2PI, log_poisson
@@ -118,13 +119,13 @@ class Gamma(Continuous):
         return np.where((x < 0) | np.isinf(x), -np.inf, np.where(x == 0, at_zero, value))
 
     def cdf(self, x: Floats) -> Floats:
-        return special.gammainc(self.shape, self.rate * np.maximum(x, 0))
+        return gamma_tail(self.shape, self.rate * np.maximum(x, 0), upper=False)
 
     def sf(self, x: Floats) -> Floats:
-        return special.gammaincc(self.shape, self.rate * np.maximum(x, 0))
+        return gamma_tail(self.shape, self.rate * np.maximum(x, 0), upper=True)
 
     def quantile(self, q: Floats) -> Floats:
-        return special.gammaincinv(self.shape, q) / self.rate
+        return gamma_quantile(self.shape, q) / self.rate
 
     def sample(self, rng: np.random.Generator) -> Floats:
         shape, rate = self.parameters
@@ -170,7 +171,7 @@ class Beta(Continuous):
         return self._where_sharp(np.clip(x, 0, 1), _beta_sf, lambda *at: special.ndtr(-_unskewed(*at)))
 
     def quantile(self, q: Floats) -> Floats:
-        return self._where_sharp(q, special.betaincinv, _skewed)
+        return self._where_sharp(q, beta_quantile, _skewed)
 
     def sample(self, rng: np.random.Generator) -> Floats:
         return floats(shares(np.stack(self.parameters), rng)[0])

@@ -49,10 +49,6 @@ class _Padded(Joint):
             draws[:, present] = self.base.sample(size, rng, codes[present])
         return draws
 
-    @property
-    def effective_draws(self) -> float:
-        return self.base.effective_draws
-
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         first, second = int(self.codes[first]), int(self.codes[second])
         return _Undefined(1) if min(first, second) < 0 else self.base.contrast(first, second, kind)

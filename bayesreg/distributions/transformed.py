@@ -257,10 +257,6 @@ class Mapped(Joint):
     function: Elementwise
 
     @property
-    def effective_draws(self) -> float:
-        return self.base.effective_draws
-
-    @property
     def independent(self) -> bool:
         return self.base.independent
 

@@ -9,10 +9,8 @@ from bayesreg.distributions.contrasts import Convolution, contrast_moments, cont
 from bayesreg.distributions.families import Beta, Gamma, Normal
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.moments import mixed_moments
-from bayesreg.inference.compact import gauss_rules
 from bayesreg.inference.diagnostics import TOLERANCE
 from bayesreg.inference.mixing import Conditionals
-from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Ints, floats
 
@@ -24,7 +22,7 @@ def independent_contrast(
     rule: Rule, conditionals: Conditionals, pair: Ints, kind: Contrast
 ) -> Marginals | None:
     """Return the contrast of a ``pair`` of rows; None where it is better simulated."""
-    if math.isfinite(rule.diagnostics.effective_draws):
+    if math.isfinite(rule.effective_draws):
         return None
     both = conditionals(rule.points)(pair)
     if isinstance(both, Normal) and kind == "difference":
@@ -44,23 +42,13 @@ def independent_contrast(
         assert isinstance(family, Beta | Gamma)
         return Convolution(nodes.weights[kept], family[0], family[1], kind, mean, sd)
 
-    if isinstance(rule, Grid) and len(rule.axes) == 2:
+    before = None
+    for thinned in rule.thinned():  # a contrast's scale depends on the spread, and hardly on the mean
         likeliest = both[:, np.argmax(rule.weights)].quantile(floats([[0.1, 0.9], [0.5, 0.5], [0.9, 0.1]]))
-        probes, before = contrast_of(likeliest[:, 0], likeliest[:, 1], kind), np.full(3, np.inf)
-        for order in (2, 3, 5, 8, 12):
-            contrast = over(_thinned(rule, order))
-            if np.abs((now := contrast.cdf(probes)) - before).max() < TOLERANCE / 30:
-                return contrast
-            before = now
-        return over(rule)
-    return over(rule) if np.count_nonzero(rule.weights > _NEGLIGIBLE) <= _MOST_NODES else None
-
-
-def _thinned(grid: Grid, order: int) -> Rule:
-    """Keep every value of the spread, which sets a contrast's scale, but few of the first coordinate."""
-    mass = np.exp(grid.log_mass).T
-    totals = mass.sum(axis=1)
-    held = totals > _NEGLIGIBLE
-    first, shares = gauss_rules(grid.axes[0].nodes[None], mass[held] / totals[held, None], order)
-    points = np.column_stack([first.ravel(), np.repeat(grid.axes[1].nodes[held], order)])
-    return Rule(points, (shares * totals[held, None]).ravel())
+        contrast = over(thinned)
+        now = contrast.cdf(contrast_of(likeliest[:, 0], likeliest[:, 1], kind))
+        if before is not None and np.abs(now - before).max() < TOLERANCE / 30:
+            return contrast
+        before = now
+    affordable = before is not None or np.count_nonzero(rule.weights > _NEGLIGIBLE) <= _MOST_NODES
+    return over(rule) if affordable else None

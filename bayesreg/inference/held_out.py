@@ -7,8 +7,6 @@ import numpy as np
 from scipy import special
 
 from bayesreg.inference.mode import Mode
-from bayesreg.inference.planar import Plane
-from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
@@ -47,7 +45,7 @@ def held_out(
             if not len(unsettled):
                 return values
     values[unsettled], fringe = over(rule, unsettled)
-    if isinstance(rule, Grid | Plane):
+    if rule.quadrature:
         for unit in unsettled[~(fringe < 10 * _AGREEMENT)].tolist():
             values[unit] = refit(unit)
     return values

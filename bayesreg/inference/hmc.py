@@ -18,13 +18,13 @@ from bayesreg_kernels.special import HALF_LOG_2PI
 
 _CHAINS = 32
 _ACCEPTANCE = 0.8
-_MOST_LEAPS = 200
+_MOST_LEAPFROGS = 200
 _MOST_GRADIENTS = 200_000  # batches of them, for the default number of draws
 _MOST_WINDOWS = 12
 _MOST_R_HAT = 1.01
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
-_TOO_WIDE_TO_BRIDGE = 0.07  # past this error, annealing costs less than more draws do
-_QUICK_WALK = 100
+_MOST_BRIDGE_ERROR = 0.07  # past this error, annealing costs less than more draws do
+_PILOT_STEPS = 100
 _MOST_DRAWS_PER_EFFECTIVE = 40
 
 
@@ -70,31 +70,35 @@ def hmc_sample(
     with Progress("Hamiltonian Monte Carlo") as progress:
         chains = _Chains(gradient, mode, rng, progress)
         chains.warm_up()
-        budget = int(_MOST_GRADIENTS * max(effective_draws / EFFECTIVE_DRAWS, 1)) // chains.leaps
+        budget = int(_MOST_GRADIENTS * max(effective_draws / EFFECTIVE_DRAWS, 1)) // chains.leapfrogs
         most = min(most, budget)
         length, (log_integral, error) = max(int(1.7 * effective_draws / _CHAINS), 100), (math.nan, 0.0)
         while True:
-            draws, heights, slopes = chains.run(length)
+            draws, log_densities, gradients = chains.run(length)
             points = draws.reshape(-1, size)
             values = points if parameters is None else parameters(points)
             effective, r_hat = _least_mixed(values.reshape(length, _CHAINS, -1))
-            wanting = max(effective_draws / max(effective, 1), (r_hat - 1) / (_MOST_R_HAT - 1))
-            if evidence and (wanting <= 1 or length >= most):
+            shortage = max(effective_draws / max(effective, 1), (r_hat - 1) / (_MOST_R_HAT - 1))
+            if evidence and (shortage <= 1 or length >= most):
                 third = length // 3
-                proposal = _matched(chains.shape, draws[:third], slopes[:third])
-                spaced = draws[:third:3].reshape(-1, size)  # beside a wall, the slopes alone mislead
+                proposal = _matched(chains.shape, draws[:third], gradients[:third])
+                spaced = draws[:third:3].reshape(
+                    -1, size
+                )  # where the density falls steeply, the gradients alone mislead
                 proposal = proposal.refitted(spaced, np.ones(len(spaced)))
-                more = len(points) * max(chains.leaps // 3, 1)  # these cost one density each, and no leaps
-                log_integral, error = bridge(log_density, draws[third:], heights[third:], proposal, more, rng)
-                if error > _TOO_WIDE_TO_BRIDGE:
+                more = len(points) * max(chains.leapfrogs // 3, 1)  # each costs one density, and no gradient
+                log_integral, error = bridge(
+                    log_density, draws[third:], log_densities[third:], proposal, more, rng
+                )
+                if error > _MOST_BRIDGE_ERROR:
                     log_integral, error = min(
                         (log_integral, error), chains.anneal(proposal, budget), key=lambda found: found[1]
                     )
                     break
-                wanting = max(wanting, (error / _EVIDENCE_ERROR) ** 2)
-            if wanting <= 1 or length >= most:
+                shortage = max(shortage, (error / _EVIDENCE_ERROR) ** 2)
+            if shortage <= 1 or length >= most:
                 break
-            length = min(int(length * min(1.1 * wanting, 4)), most)
+            length = min(int(length * min(1.1 * shortage, 4)), most)
     diagnostics = Diagnostics(
         method="HMC",
         error=max(effective, 1) ** -0.5,
@@ -121,6 +125,11 @@ def _shortfall(found: Diagnostics, target: int) -> str | None:
             f"The chains did not mix: {found.effective_draws:,.0f} effective draws of the {target:,} wanted, "
             f"with R-hat {found.r_hat:.3f}. {remedy}"
         )
+    if found.divergences:
+        return (
+            f"{found.divergences:,} of {found.nodes:,} transitions diverged, so the chains may have missed "
+            f"a part of the posterior. {remedy}"
+        )
     if found.evidence_error > 1.25 * _EVIDENCE_ERROR:
         return (
             f"The log evidence has a standard error of {found.evidence_error:.2g}; the estimates are sound."
@@ -128,19 +137,19 @@ def _shortfall(found: Diagnostics, target: int) -> str | None:
     return None
 
 
-def _matched(shape: Ellipse, draws: Floats, slopes: Floats) -> Ellipse:
-    """Return the normal shape whose gradients best match the ``slopes`` at the ``draws``.
+def _matched(shape: Ellipse, draws: Floats, gradients: Floats) -> Ellipse:
+    """Return the normal shape whose gradients best match the ``gradients`` at the ``draws``.
 
-    Its covariance C solves C cov(slopes) C = cov(draws). That is exact for a normal target from as
+    Its covariance C solves C cov(gradients) C = cov(draws). That is exact for a normal target from as
     few draws as coordinates, where their covariance alone would take many times more.
     """
     size = draws.shape[-1]
-    scores, slopes = shape.scores(draws.reshape(-1, size)), slopes.reshape(-1, size) @ shape.root
+    scores, gradients = shape.scores(draws.reshape(-1, size)), gradients.reshape(-1, size) @ shape.root
     centre, ridge = scores.mean(axis=0), np.eye(size) / len(scores)
-    scores, slopes = scores - centre, slopes - slopes.mean(axis=0)
+    scores, gradients = scores - centre, gradients - gradients.mean(axis=0)
     root = np.linalg.cholesky(scores.T @ scores / len(scores) + ridge)
-    values, vectors = np.linalg.eigh(root.T @ (slopes.T @ slopes / len(scores) + ridge) @ root)
-    # These are near 1 for a normal, and huge beside a wall, which must not shrink the shape to nothing.
+    values, vectors = np.linalg.eigh(root.T @ (gradients.T @ gradients / len(scores) + ridge) @ root)
+    # These are near 1 for a normal, and huge where the density falls steeply, which must not shrink the shape to nothing.
     factor = root @ vectors * np.clip(values, 1e-4, 1e2) ** -0.25
     return Ellipse(shape.at(centre), shape.root @ np.linalg.cholesky(factor @ factor.T), 50.0 * size)
 
@@ -160,10 +169,10 @@ class _Tempered:
 
     def with_gap(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the log density, its gradient, and its derivative with respect to the power."""
-        heights, slopes = self.gradient(points)
+        log_densities, gradients = self.gradient(points)
         pull = (self.start.centre - points) @ self._precision
-        gap = heights - self._peak - np.einsum("ij,ij->i", pull, points - self.start.centre) / 2
-        return heights - (1 - self.power) * gap, pull + self.power * (slopes - pull), gap
+        gap = log_densities - self._peak - np.einsum("ij,ij->i", pull, points - self.start.centre) / 2
+        return log_densities - (1 - self.power) * gap, pull + self.power * (gradients - pull), gap
 
     def __call__(self, points: Floats) -> tuple[Floats, Floats]:
         return self.with_gap(points)[:2]
@@ -179,7 +188,7 @@ class _Chains:
         self._step, self._duration, self.divergences = size**-0.25, math.pi / 2, 0
         self._kept: list[tuple[Floats, Floats, Floats]] = []
         scores = rng.standard_normal((_CHAINS, size))
-        for _ in range(40):  # a chain that started far down a cliff would never leave it
+        for _ in range(40):  # a chain that started far out in a steep tail would never leave it
             points = self.shape.at(scores)
             self._state = points, *gradient(points)
             if not (far := ~(self._state[1] > mode.height - 10 - 2 * size)).any():
@@ -187,35 +196,35 @@ class _Chains:
             scores[far] /= 2
 
     @property
-    def leaps(self) -> int:
+    def leapfrogs(self) -> int:
         """The number of gradients in a transition."""
-        return min(math.ceil(self._duration / self._step), _MOST_LEAPS)
+        return min(math.ceil(self._duration / self._step), _MOST_LEAPFROGS)
 
     def _move(self, gradient: Gradient) -> float:
         """Make one transition of every chain, and return their mean chance of acceptance."""
-        rng, root, (points, heights, slopes) = self._rng, self.shape.root, self._state
-        leaps = self.leaps
+        rng, root, (points, log_densities, gradients) = self._rng, self.shape.root, self._state
+        leapfrogs = self.leapfrogs
         # Varied steps break cycles, and the rare short one frees a chain from a tight corner.
-        step = min(self._step, self._duration / leaps) * 1.25 * rng.random((_CHAINS, 1)) ** 0.25
+        step = min(self._step, self._duration / leapfrogs) * 1.25 * rng.random((_CHAINS, 1)) ** 0.25
         momentum = rng.standard_normal(points.shape)
-        energy = np.einsum("ij,ij->i", momentum, momentum) / 2 - heights
-        momentum += step / 2 * (slopes @ root)
-        for leap in range(leaps, 0, -1):
+        energy = np.einsum("ij,ij->i", momentum, momentum) / 2 - log_densities
+        momentum += step / 2 * (gradients @ root)
+        for remaining in range(leapfrogs, 0, -1):
             points = points + (step * momentum) @ root.T
-            heights, slopes = gradient(points)
-            momentum += (step if leap > 1 else step / 2) * (slopes @ root)
-        excess = np.einsum("ij,ij->i", momentum, momentum) / 2 - heights - energy
+            log_densities, gradients = gradient(points)
+            momentum += (step if remaining > 1 else step / 2) * (gradients @ root)
+        excess = np.einsum("ij,ij->i", momentum, momentum) / 2 - log_densities - energy
         excess[~np.isfinite(excess)] = np.inf
         self.divergences += int(np.count_nonzero(excess > 1000))
         chance = np.exp(-np.maximum(excess, 0))
         stays = rng.random(_CHAINS) >= chance
-        for new, old in zip((points, heights, slopes), self._state, strict=True):
+        for new, old in zip((points, log_densities, gradients), self._state, strict=True):
             new[stays] = old[stays]
-        self._state = points, heights, slopes
+        self._state = points, log_densities, gradients
         return float(chance.mean())
 
     def _tune(self, moves: int) -> tuple[Floats, Floats]:
-        """Steer the step toward the acceptance wanted; return the draws and their slopes."""
+        """Steer the step toward the acceptance wanted; return the draws and their gradients."""
         states = []
         for move in range(moves):
             gain = 2 / math.sqrt(1 + move / 2)
@@ -232,8 +241,8 @@ class _Chains:
         self._tune(6)
         spread = np.sqrt(np.sum(self.shape.root**2, axis=1))
         for window in range(_MOST_WINDOWS):
-            draws, slopes = self._tune(10 + 5 * window + size // 8)
-            self.shape = _matched(self.shape, draws, slopes)
+            draws, gradients = self._tune(10 + 5 * window + size // 8)
+            self.shape = _matched(self.shape, draws, gradients)
             # A quarter turn along the widest direction gives nearly independent draws.
             widest = self.shape.scores(draws.reshape(-1, size)).std(axis=0).max()
             self._duration = math.pi / 2 * float(np.clip(widest, 1, 4))
@@ -244,23 +253,23 @@ class _Chains:
         self.divergences = 0
 
     def run(self, length: int) -> tuple[Floats, Floats, Floats]:
-        """Extend the chains to ``length``; return their draws, log densities and slopes."""
+        """Extend the chains to ``length``; return their draws, log densities and gradients."""
         while len(self._kept) < length:
             self._move(self._gradient)
             self._kept.append(self._state)
             self._progress.reach(len(self._kept) / length)
-        draws, heights, slopes = map(floats, zip(*self._kept, strict=True))
-        return draws, heights, slopes
+        draws, log_densities, gradients = map(floats, zip(*self._kept, strict=True))
+        return draws, log_densities, gradients
 
-    def _walk(self, path: _Tempered, moves: int, done: float, share: float) -> Floats:
+    def _anneal_once(self, path: _Tempered, moves: int, done: float, share: float) -> Floats:
         """Take the chains along the path, which is a ``share`` of the job; return their log weights."""
         points = path.start.at(self._rng.standard_normal(self._state[0].shape))
         log_weights = np.zeros(_CHAINS)
         for move in range(1, moves + 1):
             path.power = move / moves
-            heights, slopes, gap = path.with_gap(points)
+            log_densities, gradients, gap = path.with_gap(points)
             log_weights += gap / moves
-            self._state = points, heights, slopes
+            self._state = points, log_densities, gradients
             self._move(path)
             points = self._state[0]
             self._progress.reach(done + share * path.power)
@@ -269,18 +278,20 @@ class _Chains:
     def anneal(self, start: Ellipse, most: int) -> tuple[float, float]:
         """Return the log integral and its error by annealed importance sampling (Neal 2001).
 
-        The chains walk from a normal to the posterior, again and again. A first, quick walk shows how
+        The chains go from a normal to the posterior, again and again. A short pilot run shows how
         slowly they must go for their weights to be nearly even.
         """
         path, divergences = _Tempered(self._gradient, start), self.divergences
-        difficulty = _QUICK_WALK * float(np.nan_to_num(self._walk(path, _QUICK_WALK, 0, 0).var(), nan=most))
-        moves = int(np.clip(5 * difficulty, _QUICK_WALK / 4, most / 2))
+        difficulty = _PILOT_STEPS * float(
+            np.nan_to_num(self._anneal_once(path, _PILOT_STEPS, 0, 0).var(), nan=most)
+        )
+        moves = int(np.clip(5 * difficulty, _PILOT_STEPS / 4, most / 2))
         expected = max(difficulty / moves / _CHAINS / _EVIDENCE_ERROR**2, 2)
-        walks: list[Floats] = []
+        runs: list[Floats] = []
         while True:
-            walks.append(self._walk(path, moves, len(walks) / expected, 1 / expected))
-            weights, log_total = normalise(np.concatenate(walks))
+            runs.append(self._anneal_once(path, moves, len(runs) / expected, 1 / expected))
+            weights, log_total = normalise(np.concatenate(runs))
             error = math.sqrt(max(float(weights @ weights) - 1 / len(weights), 0.0))
-            if len(walks) > 1 and (error < 1.2 * _EVIDENCE_ERROR or len(walks) * moves >= most):
+            if len(runs) > 1 and (error < 1.2 * _EVIDENCE_ERROR or len(runs) * moves >= most):
                 self.divergences = divergences
                 return log_total - math.log(len(weights)), error

@@ -20,28 +20,21 @@ Parameters = Callable[[Floats], Floats]
 
 #: The most values (1 GB) in a sampler's draws.
 MOST_VALUES = 2**27
-# A proposal is kept if this share of its draws is effective. Each refit lowers the bar.
-_BARS = (0.7, 0.55, 0.45, 0.35, 0.25, 0.18, 0.12, 0.08, 0.05, 0.03, 0.0)
-_BARS_BEFORE_FALLBACK = (0.7, 0.4, 0.25, 0.15)
+# A proposal is kept if this share of its draws is effective. Less is asked of each refit.
+_EFFICIENCIES = (0.7, 0.55, 0.45, 0.35, 0.25, 0.18, 0.12, 0.08, 0.05, 0.03, 0.0)
+_EFFICIENCIES_BEFORE_FALLBACK = (0.7, 0.4, 0.25, 0.15)
 _MOST_DRAWS_PER_EFFECTIVE = 100
 _BATCH = 4096
-_FEW = 12
+_FEW_DIMENSIONS = 12
 
 
 class Sampled(Rule):
-    """Weighted draws from a posterior.
-
-    Attributes
-    ----------
-    log_integral : float
-        The log of the density's integral: the log evidence, if no constant was left out.
-    """
+    """Weighted draws from a posterior."""
 
     def __init__(
         self, points: Floats, weights: Floats, diagnostics: Diagnostics, log_integral: float
     ) -> None:
-        super().__init__(points, weights, diagnostics)
-        self.log_integral = log_integral
+        super().__init__(points, weights, diagnostics, log_integral=log_integral)
 
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
         return self.points[resample(self.weights, size, rng)]
@@ -80,13 +73,15 @@ def importance_sample(
         )
     proposal = Proposal([Ellipse.like_normal(mode.point, mode.covariance)], np.ones(1))
     # In a few dimensions a mixture can take any shape. In many, a poor start is seldom mended.
-    persistent = patient or size <= _FEW
-    bars = _BARS if patient else _BARS[:-1] if persistent else _BARS_BEFORE_FALLBACK
+    persistent = patient or size <= _FEW_DIMENSIONS
+    efficiencies = (
+        _EFFICIENCIES if patient else _EFFICIENCIES[:-1] if persistent else _EFFICIENCIES_BEFORE_FALLBACK
+    )
     with Progress("Importance sampling") as progress:
-        for stage, bar in enumerate(bars):
+        for stage, efficiency in enumerate(efficiencies):
             pilot = (800 + 10 * size) * (max(stage, 1) if persistent else 1)
             run = _Run(log_density, proposal, rng, parameters, progress)
-            sampled = run.until(effective_draws, pilot, bar)
+            sampled = run.until(effective_draws, pilot, efficiency)
             hopeless = not persistent and sampled.diagnostics.effective_draws < 5 + size / 2
             if sampled.diagnostics.shortfall is None or hopeless:
                 break
@@ -109,15 +104,15 @@ class _Run:
         self._parameters, self._progress = parameters, progress
         self.points, self.log_weights = np.empty((0, len(proposal.parts[0].centre))), np.empty(0)
 
-    def until(self, target: int, pilot: int, bar: float) -> Sampled:
-        """Draw until ``target`` draws are effective, unless their share falls below ``bar``."""
+    def until(self, target: int, pilot: int, efficiency: float) -> Sampled:
+        """Draw until ``target`` draws are effective, unless their share falls below ``efficiency``."""
         most = min(
             _MOST_DRAWS_PER_EFFECTIVE * max(target, EFFECTIVE_DRAWS), MOST_VALUES // self.points.shape[1]
         )
         self._extend(pilot, max(target, pilot))
         while True:
             effective, count = self._effective(normalise(self.log_weights)[0]), len(self.points)
-            if effective >= target or effective < bar * count or count >= most:
+            if effective >= target or effective < efficiency * count or count >= most:
                 return self._result(target, effective)
             needed = min(int(1.02 * count * target / effective) + 50, 8 * count, most)
             self._extend(needed - count, count * target / effective)

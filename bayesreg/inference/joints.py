@@ -25,10 +25,6 @@ class Independent(Joint):
     conditionals: Conditionals
     size: int
 
-    @property
-    def effective_draws(self) -> float:
-        return self.rule.diagnostics.effective_draws
-
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         points = self.rule.sample(size, rng)
         return draw_in_blocks(
@@ -56,10 +52,6 @@ class Functions(Joint):
     rule: Rule
     values: Callable[[Floats], Floats]
 
-    @property
-    def effective_draws(self) -> float:
-        return self.rule.diagnostics.effective_draws
-
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         return self.values(self.rule.sample(size, rng))[:, rows]
 
@@ -73,10 +65,6 @@ class Shared(Joint):
 
     distinct: Joint
     codes: Ints
-
-    @property
-    def effective_draws(self) -> float:
-        return self.distinct.effective_draws
 
     @property
     def independent(self) -> bool:
@@ -115,10 +103,6 @@ class NewCounts(Joint):
     parameters: Joint
     sampling: Callable[[Floats, Floats], Family]
     sizes: Floats
-
-    @property
-    def effective_draws(self) -> float:
-        return self.parameters.effective_draws
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         drawn, sizes = self.parameters.sample(size, rng, rows), self.sizes[rows]

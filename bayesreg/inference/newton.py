@@ -6,6 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
+from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.families import Normal
+from bayesreg.distributions.mixture import Mixture
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.mode import LogDensity, Mode
 from bayesreg.inference.rules import Rule, normalise
@@ -60,13 +63,9 @@ def newton(
 
 
 class Laplace(Rule):
-    """The normal approximation at a mode, as draws that have exactly its mean and covariance.
+    """The normal approximation at a mode, as draws that have exactly its mean and covariance."""
 
-    Attributes
-    ----------
-    log_integral : float
-        The approximation to the log of the density's integral.
-    """
+    exact_combinations = True
 
     def __init__(self, mode: Mode, rng: np.random.Generator, evidence_error: float = math.nan) -> None:
         self._centre, self._root = mode.point, np.linalg.cholesky(mode.covariance)
@@ -81,6 +80,10 @@ class Laplace(Rule):
 
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
         return self._centre + rng.standard_normal((size, len(self._centre))) @ self._root.T
+
+    def combinations(self, directions: Floats, shift: Floats | float = 0.0) -> Marginals:
+        sd = np.linalg.norm(directions @ self._root, axis=1)
+        return Mixture.exact(Normal(directions @ self._centre + shift, sd))
 
 
 def laplace_error(log_density: LogDensity, mode: Mode, rng: np.random.Generator) -> float:

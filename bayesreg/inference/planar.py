@@ -25,7 +25,7 @@ _STENCIL = 6
 
 
 @dataclass(frozen=True)
-class _Turned:
+class _Rotated:
     """A density in coordinates whose unit vectors are the rows of ``frame``."""
 
     log_density: LogDensity
@@ -42,29 +42,31 @@ class _Turned:
 class Plane(Rule):
     """A posterior of one or two coordinates, by quadrature.
 
-    Grids are laid out where the normal approximation is standard, turned to face each quantity.
+    Grids are laid out where the normal approximation is standard, rotated to have each quantity as an axis.
     The ``directions``, whose combinations are the parameters, are tabulated at once.
     """
+
+    quadrature = exact_combinations = True
 
     def __init__(self, log_density: LogDensity, mode: Mode, directions: Floats) -> None:
         self._log_density, self._origin = log_density, mode.point
         self._root = floats(np.linalg.cholesky(mode.covariance))
         self._tabulated: dict[float, Tabulated] = {}
-        self._wall = wall_distance(self._facing(0.0)) if len(mode.point) == 2 else None
+        self._wall = wall_distance(self._rotated_to(0.0)) if len(mode.point) == 2 else None
         angles = self._polar(directions)[1].tolist()
         grids = [self._integrate(angle) for angle in angles]
-        self._grid, self._turned = grids[-1], self._facing(angles[-1])
+        self._grid, self._rotated = grids[-1], self._rotated_to(angles[-1])
         worst = max((grid.diagnostics for grid in grids), key=lambda found: found.error)
         diagnostics = replace(worst, evidence_error=self._grid.diagnostics.evidence_error)
-        super().__init__(self._placed(self._grid.points), self._grid.weights, diagnostics)
+        super().__init__(self._points_at(self._grid.points), self._grid.weights, diagnostics)
         self.log_integral = self._grid.log_integral + float(np.log(self._root.diagonal()).sum())
 
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
-        return self._placed(self._grid.sample(size, rng))
+        return self._points_at(self._grid.sample(size, rng))
 
-    def _placed(self, nodes: Floats) -> Floats:
+    def _points_at(self, nodes: Floats) -> Floats:
         density = self._grid.log_density
-        return self._turned.points(density.straightened(nodes) if isinstance(density, Sliced) else nodes)
+        return self._rotated.points(density.straightened(nodes) if isinstance(density, Sliced) else nodes)
 
     def _polar(self, directions: Floats) -> tuple[Floats, Floats]:
         """Return the length and the angle of each direction, in standard coordinates."""
@@ -72,15 +74,15 @@ class Plane(Rule):
         across = scores[:, 1] if scores.shape[1] > 1 else 0.0
         return np.hypot(scores[:, 0], across), np.arctan2(across, scores[:, 0])
 
-    def _facing(self, angle: float) -> _Turned:
+    def _rotated_to(self, angle: float) -> _Rotated:
         size, cos, sin = len(self._origin), math.cos(angle), math.sin(angle)
         frame = floats([[cos, sin], [-sin, cos]])[:size, :size] @ self._root.T
-        return _Turned(self._log_density, self._origin, frame)
+        return _Rotated(self._log_density, self._origin, frame)
 
     def _integrate(self, angle: float) -> Grid:
         size = len(self._origin)
         scales = dict.fromkeys(["a coefficient", "the other"][:size], LINEAR)
-        density, standard = self._facing(angle), Mode(np.zeros(size), 0.0, np.eye(size))
+        density, standard = self._rotated_to(angle), Mode(np.zeros(size), 0.0, np.eye(size))
         grids = []
         if self._wall is not None:  # the wedge's tip lies near the mode, and needs close nodes
             tip = replace(standard, covariance=np.diag([self._wall**2 / 4, 1]))
@@ -94,7 +96,7 @@ class Plane(Rule):
     def marginal(self, angle: float) -> Tabulated:
         """Return the distribution of the standard coordinate that points along ``angle``."""
         if angle not in self._tabulated:
-            _report(self._integrate(angle), self)
+            _warn_of_shortfall(self._integrate(angle), self)
         return self._tabulated[angle]
 
     def combinations(self, directions: Floats, shift: Floats | float = 0.0) -> Marginals:
@@ -118,16 +120,16 @@ class Plane(Rule):
         lengths = np.linalg.norm([below, above], axis=1)
         frame = floats([below, above]) / lengths[:, None] @ self._root.T
         start = floats([bottom @ self._origin, (top - centre * bottom) @ self._origin + constant]) / lengths
-        density = _Polar(_Turned(self._log_density, self._origin - start @ frame, frame))
+        density = _Polar(_Rotated(self._log_density, self._origin - start @ frame, frame))
         along = max(float(start[0]), 0.5)
         guess = floats([math.asinh(start[1] / along), math.log(math.hypot(along, start[1]))])
         mode = find_mode(density, guess, np.ones(2), tolerance=1e-2)
         grid = integrate(density, [mode], {"the ratio": LINEAR, "the distance": LOG})
-        _report(grid, self)
+        _warn_of_shortfall(grid, self)
         return grid.marginal(0), centre, float(lengths[1] / lengths[0])
 
 
-def _report(grid: Grid, plane: Plane) -> None:
+def _warn_of_shortfall(grid: Grid, plane: Plane) -> None:
     if grid.diagnostics.shortfall and not plane.diagnostics.shortfall:
         warn(grid.diagnostics.shortfall)
 

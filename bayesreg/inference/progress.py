@@ -33,4 +33,11 @@ class Progress:
 
 
 def _is_watched() -> bool:
-    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+    try:
+        return "ipykernel" in sys.modules or sys.stderr.isatty()
+    except (
+        AttributeError,
+        OSError,
+        ValueError,
+    ):  # no stream, a closed one, or a logger that stands in for it
+        return False

@@ -5,16 +5,18 @@ shrinks. Every other node forms a coarser rule for free, and the two are compare
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.scales import Scale
 from bayesreg.distributions.tabulated import Axis, Tabulated, interpolate
+from bayesreg.distributions.views import Stacked
 from bayesreg.errors import ImproperError
-from bayesreg.inference.compact import ORDERS, Funnel, compact_rule
+from bayesreg.inference.compact import ORDERS, Funnel, compact_rule, gauss_rules
 from bayesreg.inference.diagnostics import TOLERANCE, Diagnostics
 from bayesreg.inference.mode import LogDensity, Mode
 from bayesreg.inference.rules import Rule, normalise
@@ -23,7 +25,7 @@ from bayesreg_kernels.arrays import Floats, floats
 #: The most nodes that a grid, or a discrete hyperprior, may have.
 MOST_NODES = 2**20
 _FIRST_STEP = 0.5
-_DEPTH = 25.0  # a tail is spent once its share of the variance has a logarithm this far below 0
+_DEPTH = 25.0  # a tail is negligible once its share of the variance is below exp(-25)
 _REACH_IN_LOGS = 120.0
 _REACH_IN_WIDTHS = 1e12
 _SMOOTH_GAIN = 12.0  # halving the step gains 2 at a jump, about 4 at a kink, and far more if there is neither
@@ -35,11 +37,11 @@ class Grid(Rule):
 
     Attributes
     ----------
-    log_integral : float
-        The log of the density's integral: the log evidence, if no constant was left out.
     log_mass : ndarray
         The log posterior probability at every node, with one dimension for each axis.
     """
+
+    quadrature = True
 
     def __init__(
         self,
@@ -53,8 +55,8 @@ class Grid(Rule):
         self.log_density, self.axes, self.funnel, self.smooth = log_density, axes, funnel, smooth
         self.resolves_groups = funnel is None or not funnel.locates
         log_mass = values + _log_spacing(axes)
-        weights, self.log_integral = normalise(log_mass)
-        self.log_mass = log_mass - self.log_integral
+        weights, log_integral = normalise(log_mass)
+        self.log_mass = log_mass - log_integral
         matters = self.log_mass + _log_leverage(axes) > -_DEPTH - 5
         kept = np.nonzero(matters & (weights > 0))
         self._open_ends = [[end for end in (0, len(axis) - 1) if end in _limits(axis)] for axis in axes]
@@ -77,7 +79,9 @@ class Grid(Rule):
             ),
         )
         points = np.column_stack([axis.nodes[at] for axis, at in zip(axes, kept, strict=True)])
-        super().__init__(points, weights[kept] / weights[kept].sum(), diagnostics, np.flatnonzero(on_edge))
+        super().__init__(
+            points, weights[kept] / weights[kept].sum(), diagnostics, np.flatnonzero(on_edge), log_integral
+        )
         self._compact: dict[int, Rule] = {}
 
     def marginal(self, index: int) -> Tabulated:
@@ -85,8 +89,14 @@ class Grid(Rule):
         ends = np.array(self._open_ends[index], dtype=np.intp)
         return Tabulated(self.axes[index], np.log(_margin(np.exp(self.log_mass), index)), ends)
 
-    def log_pdf(self, values: Floats) -> Floats:
-        """Return the log posterior density at points-by-parameters values, on the parameters' own scales."""
+    def marginals(self, values: Callable[[Floats], Floats]) -> Marginals:
+        return Stacked([self.marginal(index) for index in range(len(self.axes))])
+
+    @property
+    def log_pdf(self) -> Callable[[Floats], Floats]:
+        return self._log_pdf
+
+    def _log_pdf(self, values: Floats) -> Floats:
         u = [axis.scale.coordinate(column) for axis, column in zip(self.axes, values.T, strict=True)]
         log_slope = sum(axis.scale.log_slope(column) for axis, column in zip(self.axes, u, strict=True))
         return self.log_density(np.column_stack(u)) - log_slope - self.log_integral
@@ -122,6 +132,17 @@ class Grid(Rule):
                         self, self.log_density, self.axes[0], self.funnel, order
                     )
                 yield self._compact[order]
+
+    def thinned(self) -> Iterator[Rule]:
+        if len(self.axes) < 2:
+            return
+        mass = np.exp(self.log_mass).T
+        totals = mass.sum(axis=1)
+        held = totals > 1e-12
+        for order in (2, 3, 5, 8, 12):
+            first, shares = gauss_rules(self.axes[0].nodes[None], mass[held] / totals[held, None], order)
+            points = np.column_stack([first.ravel(), np.repeat(self.axes[1].nodes[held], order)])
+            yield Rule(points, (shares * totals[held, None]).ravel())
 
 
 def integrate(
@@ -190,7 +211,7 @@ def _spanning(axis: Axis, start: int, stop: int) -> Axis:
 
 
 def _place(log_density: LogDensity, modes: Sequence[Mode], scales: list[Scale]) -> list[Axis]:
-    """Centre the axes on the best mode, and span them by a look along each."""
+    """Centre the axes on the best mode, and find each one's range from the density along it."""
     best, axes = modes[0], []
     rivals = [
         mode for mode in modes[1:] if mode.height + np.log(mode.sd / best.sd).sum() > best.height - _DEPTH
@@ -259,7 +280,7 @@ def _margin(mass: Floats, index: int) -> Floats:
 
 
 def _widened(axes: list[Axis], log_share: Floats) -> list[Axis]:
-    """Extend each end whose tail is not yet spent."""
+    """Extend each end whose tail is not yet negligible."""
     wider = []
     for index, axis in enumerate(axes):
         ends = np.array([log_share.take(end, axis=index).max() for end in (0, -1)]) + _DEPTH

@@ -28,6 +28,7 @@ _OUTLIERS_SHOWN = 10
 _TESTS = {
     "dispersion": ("overdispersion", "vary more than the model allows"),
     "lack of fit": ("lack of fit", "are too high at some expected values and too low at others"),
+    "skewness": ("skewness", "have a longer tail on one side than the model allows"),
     "zeros": ("excess zeros", "have more zeros than the model allows"),
 }
 _WITHIN = " within groups"
@@ -43,7 +44,8 @@ class Check:
         Each statistic's median for the ``observed`` and the ``replicated`` data, and the ``p_value`` that
         a replicate's is as large. ``dispersion`` is the mean squared Pearson residual, ``lack of fit``
         the same after summing within tenths of the expected values, relative to the dispersion,
-        and ``zeros`` their number. Those of the rows end in ``within groups``. A test that cannot tell
+        ``skewness`` the size of the residuals' skew, and ``zeros`` their number.
+        Those of the rows end in ``within groups``. A test that cannot tell
         anything of these data is left out.
     units : DataFrame
         Each group's (or row's) ``observed`` and ``expected`` outcome, and its predictive ``sd``; the
@@ -163,12 +165,13 @@ def _tests(outcomes: Outcomes, expected: Expectations, rng: np.random.Generator)
         # A single trial's Pearson residual is very skewed, so those are summed before they are scaled.
         weight = np.sqrt(variance) * varies if expected.binary else varies * 1.0
         member = (bins[units] == np.arange(_BINS)[:, None]) * 1.0
-        terms = residuals * weight, weight**2, residuals**2, varies * 1.0, (both == 0) * 1.0
+        zeros_or_cubes = (both == 0) * 1.0 if expected.counts else residuals * residuals * residuals
+        terms = residuals * weight, weight**2, residuals**2, varies * 1.0, zeros_or_cubes
         return np.stack([member @ term for term in terms])
 
     parts = outcomes.blocks(_CELLS_AT_ONCE // len(points))
     jobs = list(zip(parts, rng.spawn(len(parts)), strict=True))
-    total, spread, squares, count, zeros = sum(
+    total, spread, squares, count, zeros_or_cubes = sum(
         (np.sum(in_threads(sums, jobs[batch]), axis=0) for batch in blocks(len(jobs), 16)), np.zeros(1)
     )
     dispersion = squares.sum(1) / np.maximum(count.sum(1), 1)
@@ -179,8 +182,11 @@ def _tests(outcomes: Outcomes, expected: Expectations, rng: np.random.Generator)
         statistics = {"dispersion": dispersion}
         if len(observed) >= 2 * _BINS and bins.any():  # or the bins would say no more than the units
             statistics["lack of fit"] = binned / np.where(dispersion > 0, dispersion, 1)
-        if expected.counts and zeros.any():
-            statistics["zeros"] = zeros.sum(1)
+        if expected.counts and zeros_or_cubes.any():
+            statistics["zeros"] = zeros_or_cubes.sum(1)
+        if not expected.counts and len(observed) >= 2 * _BINS:
+            cubed = np.abs(zeros_or_cubes.sum(1)) / np.maximum(count.sum(1), 1)
+            statistics["skewness"] = cubed / np.where(dispersion > 0, dispersion, 1) ** 1.5
     rows = [
         [
             *np.median([data, again], axis=1),

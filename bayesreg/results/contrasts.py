@@ -22,10 +22,6 @@ class _Contrasted(Joint):
     pair: Ints
     kind: Contrast
 
-    @property
-    def effective_draws(self) -> float:
-        return self.base.effective_draws
-
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         first, second = self.base.sample(size, rng, self.pair).T
         return contrast_of(first, second, self.kind)[:, None][:, rows]

@@ -45,7 +45,7 @@ class Outcomes:
     ``log_probability(points, units)`` is the units-by-points log probability of all those rows.
 
     ``unit`` is what `check` calls one of them. ``remedies`` are the sentences that it adds to a finding of
-    ``"dispersion"``, ``"lack of fit"``, ``"zeros"`` or ``"outliers"``.
+    ``"dispersion"``, ``"lack of fit"``, ``"skewness"``, ``"zeros"`` or ``"outliers"``.
     """
 
     observed: Series
@@ -104,6 +104,8 @@ class Display:
         The probabilities of a discrete hyperprior's grid.
     curve : callable or None
         Takes a covariate, and gives the curve's ``summary_frame`` and the data's ``raw`` and ``size``.
+    alike : bool
+        Whether the parameters can be ranked though they are not the groups, as one set of shares can.
     """
 
     quantity: str
@@ -115,6 +117,7 @@ class Display:
     log_density: Callable[[Floats], Floats] | None = None
     hyperposterior: pd.DataFrame | None = None
     curve: Callable[[Hashable | None], tuple[pd.DataFrame, pd.DataFrame]] | None = None
+    alike: bool = False
 
 
 class Fit(Protocol):

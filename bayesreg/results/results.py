@@ -84,6 +84,11 @@ class Results(Table, Fit):
     def parameters(self) -> Table:
         return self
 
+    @property
+    def unlike(self) -> bool:
+        display = self.display()
+        return len(self) > 1 and display.groups is not self and not display.alike
+
     @abstractmethod
     def get_prediction(self, new: Any, effects: Effects = True) -> Table:
         """Return the table of the rate, probability, share or mean for each row of ``new``.
@@ -119,7 +124,7 @@ class Results(Table, Fit):
         for name, values in table.extras.items():
             extras[name] = np.full(len(index), False if values.dtype == bool else np.nan)
             extras[name][present] = values
-        return Table(*with_gaps(table.marginals, table.joint, present), index, extras)
+        return Table(*with_gaps(table.marginals, table.joint, present), index, extras, present)
 
     @abstractmethod
     def predictive(self, new: Any) -> Table:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from bayesreg.data.groups import Labels
+from bayesreg.data.groups import Labels, listed
 from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.transformed import Elementwise, Mapped, Transformed, apply
@@ -21,7 +21,7 @@ from bayesreg.results import decisions
 from bayesreg.results.contrasts import contrast
 from bayesreg.results.labels import position, positions
 from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 Series: TypeAlias = "pd.Series[float]"
@@ -49,7 +49,7 @@ class Table:
              lower  upper
     clinton  0.398  0.462
     trump    0.368  0.431
-    other    0.147  0.196
+    other    0.147  0.195
     >>> round(poll.prob(lambda draws: draws["clinton"] > draws["trump"]), 2)
     0.85
     >>> poll.contrast("clinton", "trump").sf(0).round(3).to_dict()
@@ -72,8 +72,24 @@ class Table:
         joint: Joint,
         index: Labels,
         extras: Mapping[str, NDArray[Any]] | None = None,
+        has_data: Bools | None = None,
+        transform_of: "Table | None" = None,
     ) -> None:
         self.marginals, self.joint, self.index, self.extras = marginals, joint, index, extras or {}
+        self._has_data, self._transform_of = has_data, transform_of
+
+    @property
+    def has_data(self) -> Bools:
+        """False for a group with no size or an infinite standard error, and for a row with no answer."""
+        if self._has_data is not None:
+            return self._has_data
+        size = self.extras.get("size", self.extras.get("n", np.ones(len(self))))
+        return np.asarray((size != 0) & (self.extras.get("se", 0) != np.inf))
+
+    @property
+    def unlike(self) -> bool:
+        """Whether the rows are quantities of different kinds, which cannot be ranked."""
+        return self._transform_of is not None and self._transform_of.unlike
 
     def __len__(self) -> int:
         return len(self.index)
@@ -252,7 +268,13 @@ class Table:
     def take(self, rows: Ints) -> "Table":
         """Return the table of the rows at these positions."""
         extras = {name: values[rows] for name, values in self.extras.items()}
-        return Table(self.marginals.take(rows), Shared(self.joint, rows), self.index[rows], extras)
+        return Table(
+            self.marginals.take(rows),
+            Shared(self.joint, rows),
+            self.index[rows],
+            extras,
+            None if self._has_data is None else self._has_data[rows],
+        )
 
     @public
     def select(self, *labels: Hashable) -> "Table":
@@ -281,7 +303,7 @@ class Table:
         extras = {name: values for name, values in self.extras.items() if values.dtype == bool}
         if "raw" in self.extras:
             extras["raw"] = apply(function, self.extras["raw"])
-        return Table(marginals, Mapped(self.joint, function), self.index, extras)
+        return Table(marginals, Mapped(self.joint, function), self.index, extras, self.has_data, self)
 
     @public
     def ranks(self, alpha: float = 0.05, top: int = 1) -> pd.DataFrame:
@@ -289,13 +311,21 @@ class Table:
 
         The columns are the rank's ``mean, lower, median, upper``; ``prob_top``, the probability of a
         rank of ``top`` or better; and ``expected_loss``, the mean shortfall from the largest row.
-        To rank from the smallest, use ``transform(np.negative).ranks()``.
+        Groups without data are left out. To rank from the smallest, use ``transform(np.negative).ranks()``.
         """
         check_probability("alpha", alpha)
-        if not isinstance(top, int | np.integer) or not 1 <= top <= len(self):
-            raise ValueError(f"top must be a whole number from 1 to the {len(self):,} rows, not {top!r}.")
-        check_cells(decisions.rank_draws(len(self)), len(self), "ranks", "Use discoveries.")
-        return pd.DataFrame(decisions.ranks(self.marginals, self.joint, alpha, int(top)), index=self.index)
+        if self.unlike:
+            raise ValueError(
+                f"The parameters {listed(self.index)} are not alike, so they have no ranks. To rank groups, "
+                "use results.groups.ranks(); to rank parameters that share a unit, select them first."
+            )
+        kept = self.has_data
+        ranked = self if kept.all() or not kept.any() else self.take(np.flatnonzero(kept))
+        if not isinstance(top, int | np.integer) or not 1 <= top <= len(ranked):
+            raise ValueError(f"top must be a whole number from 1 to the {len(ranked):,} rows, not {top!r}.")
+        check_cells(decisions.rank_draws(len(ranked)), len(ranked), "ranks", "Use discoveries.")
+        columns = decisions.ranks(ranked.marginals, ranked.joint, alpha, int(top))
+        return pd.DataFrame(columns, index=ranked.index)
 
     @public
     def discoveries(

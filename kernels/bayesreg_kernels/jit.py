@@ -1,5 +1,6 @@
 """The compilation policy: every kernel is GIL-free, safely cached and compiled for one layout."""
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
 from numba.extending import overload, register_jitable
 
 from bayesreg_kernels.arrays import read_only
@@ -28,6 +30,22 @@ def _sources_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 
+class _Cache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache, which here can only save time: what cannot be read or written is compiled anew."""
+
+    def load_overload(self, *args: Any) -> Any:
+        try:
+            return super().load_overload(*args)
+        except Exception:  # unpickling a damaged file can raise anything
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, *args: Any) -> None:
+        with contextlib.suppress(Exception):
+            super().save_overload(*args)
+
+
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile ``function``, on its first call, as an entry point from Python.
 
@@ -36,10 +54,9 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """
     # Numba's cache overlooks a changed callee in another file, but it is keyed on this name.
     function.__qualname__ += "_" + _sources_digest()
-    try:
-        compiled = numba.njit(function, nogil=True, cache=True, **_LOOPS)
-    except RuntimeError:  # nowhere to write a cache
-        compiled = numba.njit(function, nogil=True, **_LOOPS)
+    compiled = numba.njit(function, nogil=True, **_LOOPS)
+    with contextlib.suppress(RuntimeError, OSError):  # nowhere to write a cache
+        compiled._cache = _Cache(function)
 
     @functools.wraps(function, assigned=("__module__", "__name__", "__doc__"))
     def call(*inputs: Any, **outputs: Any) -> Any:

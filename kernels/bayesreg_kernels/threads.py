@@ -1,16 +1,16 @@
 """Threads for large work.
 
 Work is cut into blocks that do not depend on the number of threads, so neither do the results.
-An executor lives for one call, which keeps the process safe to fork.
+Threads live for one call, which keeps the process safe to fork.
 """
 
+import collections
 import contextlib
 import contextvars
 import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
 import numba
@@ -69,43 +69,81 @@ def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
         return [work(item) for item in items]
     with max_threads(1):  # work that is already shared out starts no threads of its own
         context = contextvars.copy_context()
-    with ThreadPoolExecutor(workers) as executor:
-        return list(executor.map(lambda item: context.copy().run(work, item), items))
+    waiting = collections.deque(enumerate(items))
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, BaseException] = {}
+
+    def work_through() -> None:
+        with contextlib.suppress(IndexError):  # none is left
+            while not errors:
+                at, item = waiting.popleft()
+                try:
+                    results[at] = context.copy().run(work, item)
+                except BaseException as error:
+                    errors[at] = error
+
+    # Once the main thread has ended, executors refuse work and no thread may start. The caller does it.
+    helpers = []
+    try:
+        with contextlib.suppress(RuntimeError):
+            for _ in range(workers - 1):
+                (helper := threading.Thread(target=work_through)).start()
+                helpers.append(helper)
+        work_through()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+def _set_threads(blas: Any, count: int) -> None:
+    blas.set_num_threads(count)
+    # From threadpoolctl 3.8, the thread that sets a count owns it, and no other could set it back.
+    if release := getattr(blas, "clear_controlling_thread", None):
+        release()
 
 
 class _SerialBlas:
     """Holds BLAS to one thread while any caller is inside: its threads make small products slow."""
 
     def __init__(self) -> None:
-        self._controller: Any = None
-        self._limit: Any = None
-        self.reset()
-
-    def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._callers = 0
+        self._lock, self._callers = threading.Lock(), 0
+        self._libraries: list[Any] = []
+        self._before: list[tuple[Any, int]] = []
 
     def __enter__(self) -> None:
         with self._lock:
             if self._callers == 0:
-                self._controller = self._controller or ThreadpoolController().select(user_api="blas")
-                self._limit = self._controller.limit(limits=1)
+                self._libraries = (
+                    self._libraries or ThreadpoolController().select(user_api="blas").lib_controllers
+                )
+                self._before = [(blas, count) for blas in self._libraries if (count := blas.num_threads) != 1]
+                for blas, _ in self._before:
+                    _set_threads(blas, 1)
             self._callers += 1
 
     def __exit__(self, *_: object) -> None:
         with self._lock:
-            self._callers -= 1
+            self._callers = max(self._callers - 1, 0)
             if self._callers == 0:
-                self._limit.restore_original_limits()
+                self._restore()
 
+    def _restore(self) -> None:
+        while self._before:
+            _set_threads(*self._before.pop())
 
-# Until it has seen a block this large freed, glibc hands each working array of a megabyte back to the
-# system, and faulting its pages in again takes longer than the arithmetic. No page of this one is touched.
-np.empty(2**24, dtype=np.uint8)
+    def after_fork(self) -> None:
+        """Forget the parent's callers, which will never leave in the child."""
+        self._lock, self._callers = threading.Lock(), 0
+        self._restore()
+
 
 _serial_blas = _SerialBlas()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_serial_blas.reset)
+    os.register_at_fork(after_in_child=_serial_blas.after_fork)
 
 
 def numerical(function: Callable[P, R]) -> Callable[P, R]:

@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_info
 
 import bayesreg as br
 import bayesreg_kernels
-from bayesreg_kernels import threads
 from tests.support.fresh_process import run
 from tests.support.wards import MODELS, REGRESSIONS, numbers, table
 
@@ -45,14 +44,15 @@ def expected():
     ids=lambda value: type(value).__name__,
 )
 def test_one_thread_or_two(model, rows, monkeypatch):
-    data, executors, found = table(rows).assign(years=np.linspace(1, 2, rows)), [], []
-    monkeypatch.setattr(threads, "ThreadPoolExecutor", lambda n: executors.append(n) or ThreadPoolExecutor(n))
+    data, started, found = table(rows).assign(years=np.linspace(1, 2, rows)), [], []
+    start = threading.Thread.start
+    monkeypatch.setattr(threading.Thread, "start", lambda thread: started.append(thread) or start(thread))
     for count in (1, 2):
         with br.max_threads(count):
             results = model.fit(data)
             table_of = results if isinstance(model, br.BayesLogit) else results.groups
             found.append(np.r_[numbers(results), table_of.quantile(0.1)])
-        assert set(executors) == {count} - {1}
+        assert bool(started) == (count == 2)
     assert_array_equal(*found)
 
 
