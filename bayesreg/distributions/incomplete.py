@@ -53,7 +53,7 @@ def gamma_quantile(shape: Floats, q: Floats) -> Floats:
 
 def beta_quantile(a: Floats, b: Floats, q: Floats) -> Floats:
     """Invert the incomplete beta function. SciPy's answer is checked: at a = 1000 it can be far off."""
-    x = np.array(special.betaincinv(a, b, q))
+    x = floats(special.betaincinv(a, b, q))
     agrees = np.abs(special.betainc(a, b, x) - q) <= 1e-8 * np.minimum(q, 1 - q) + 1e-15 * q
     if agrees.all():
         return x

@@ -21,6 +21,7 @@ _ACCEPTANCE = 0.8
 _MOST_LEAPFROGS = 200
 _MOST_GRADIENTS = 200_000  # batches of them, for the default number of draws
 _MOST_WINDOWS = 12
+_MOST_RESTARTS = 2
 _MOST_R_HAT = 1.01
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
 _MOST_BRIDGE_ERROR = 0.07  # past this error, annealing costs less than more draws do
@@ -71,10 +72,13 @@ def hmc_sample(
         chains = _Chains(gradient, mode, rng, progress)
         chains.warm_up()
         budget = int(_MOST_GRADIENTS * max(effective_draws / EFFECTIVE_DRAWS, 1)) // chains.leapfrogs
-        most = min(most, budget)
+        most, leapfrogs = min(most, budget), chains.leapfrogs
         length, (log_integral, error) = max(int(1.7 * effective_draws / _CHAINS), 100), (math.nan, 0.0)
         while True:
             draws, log_densities, gradients = chains.run(length)
+            if chains.divergences and chains.restart_with_shorter_steps():
+                most = max(min(most, budget * leapfrogs // chains.leapfrogs), length)
+                continue
             points = draws.reshape(-1, size)
             values = points if parameters is None else parameters(points)
             effective, r_hat = _least_mixed(values.reshape(length, _CHAINS, -1))
@@ -149,7 +153,7 @@ def _matched(shape: Ellipse, draws: Floats, gradients: Floats) -> Ellipse:
     scores, gradients = scores - centre, gradients - gradients.mean(axis=0)
     root = np.linalg.cholesky(scores.T @ scores / len(scores) + ridge)
     values, vectors = np.linalg.eigh(root.T @ (gradients.T @ gradients / len(scores) + ridge) @ root)
-    # These are near 1 for a normal, and huge where the density falls steeply, which must not shrink the shape to nothing.
+    # These are near 1 for a normal. Where the density falls steeply they are huge, so they are capped.
     factor = root @ vectors * np.clip(values, 1e-4, 1e2) ** -0.25
     return Ellipse(shape.at(centre), shape.root @ np.linalg.cholesky(factor @ factor.T), 50.0 * size)
 
@@ -186,6 +190,7 @@ class _Chains:
         self.shape = Ellipse.like_normal(mode.point, mode.covariance)
         size = len(mode.point)
         self._step, self._duration, self.divergences = size**-0.25, math.pi / 2, 0
+        self._restarts = 0
         self._kept: list[tuple[Floats, Floats, Floats]] = []
         scores = rng.standard_normal((_CHAINS, size))
         for _ in range(40):  # a chain that started far out in a steep tail would never leave it
@@ -251,6 +256,14 @@ class _Chains:
                 break
         self._tune(8)
         self.divergences = 0
+
+    def restart_with_shorter_steps(self) -> bool:
+        """Discard the draws and halve the step, which may end divergences; False if that has been tried."""
+        if self._restarts == _MOST_RESTARTS or 2 * self.leapfrogs > _MOST_LEAPFROGS:
+            return False
+        self._step, self._restarts = self._duration / self.leapfrogs / 2, self._restarts + 1
+        self._kept, self.divergences = [], 0
+        return True
 
     def run(self, length: int) -> tuple[Floats, Floats, Floats]:
         """Extend the chains to ``length``; return their draws, log densities and gradients."""

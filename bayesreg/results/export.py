@@ -16,7 +16,8 @@ from bayesreg_kernels.threads import blocks
 
 _CHAINS = 4
 _CELLS_AT_ONCE = 2**18
-_RESERVED = ("chain", "draw", "group", "unit", "outcome", "groups")
+# Our names, and those that ArviZ gives to dimensions of its own.
+_RESERVED = ("group_label", "unit", "outcome", "groups", "chain", "draw", "sample", "group", "label", "model")
 
 
 def _names(labels: Labels, taken: tuple[str, ...] = ()) -> list[str]:
@@ -31,6 +32,13 @@ def _names(labels: Labels, taken: tuple[str, ...] = ()) -> list[str]:
 def _coordinate(labels: Labels) -> Any:
     plain = labels.is_unique and isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM"
     return labels.to_numpy() if plain else np.array(_names(labels), dtype=object)
+
+
+def _break_ties(log_likelihood: Floats, rng: np.random.Generator) -> None:
+    """Vary the last digits where a unit's values repeat, as under a fixed prior: ArviZ refuses ties."""
+    tied = np.count_nonzero(log_likelihood == log_likelihood.min(axis=0), axis=0) > 4
+    values = log_likelihood[:, tied]
+    log_likelihood[:, tied] = values - 1e-11 * (1 + np.abs(values)) * rng.random(values.shape)
 
 
 def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
@@ -70,8 +78,8 @@ def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
             for name, x in zip(_names(results.parameters.index, _RESERVED), columns, strict=True)
         }
     if groups is not None and len(groups):
-        variables["groups"] = groups.sample(size, seed).to_numpy(), ["group"]
-        coordinates["group"] = _coordinate(groups.index)
+        variables["groups"] = groups.sample(size, seed).to_numpy(), ["group_label"]
+        coordinates["group_label"] = _coordinate(groups.index)
     tree = {"posterior" if results.nobs else "prior": dataset(variables, **coordinates)}
     if outcomes:
         generator, observed = np.random.default_rng(seed), outcomes.observed
@@ -84,8 +92,14 @@ def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
         replicates = np.concatenate(
             [outcomes.replicate(points, at, generator) for at in outcomes.blocks(length)]
         ).T
+        _break_ties(log_likelihood, generator)
+        # ArviZ knows counts by their type.
+        counts = outcomes.given(points[:1], outcomes.blocks(length)[0]).discrete and replicates.max() < 2**62
+        replicates, values = (
+            x.astype(np.int64 if counts else float) for x in (replicates, observed.to_numpy())
+        )
         (name,) = _names(pd.Index([results.description().outcome]), _RESERVED)
         tree["log_likelihood"] = dataset({name: (log_likelihood, ["unit"])}, unit=unit)
         tree["posterior_predictive"] = dataset({name: (replicates, [outcome])}, **where)
-        tree["observed_data"] = xarray.Dataset({name: (outcome, observed.to_numpy(copy=True))}, where)
+        tree["observed_data"] = xarray.Dataset({name: (outcome, values)}, where)
     return xarray.DataTree.from_dict(tree)

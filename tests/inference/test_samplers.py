@@ -105,6 +105,18 @@ def test_hmc_finds_the_scales_for_itself():
     assert_matches(hmc_sample(target, target.gradient, start, np.random.default_rng(4)), target)
 
 
+def test_divergences_that_shorter_steps_do_not_end_are_a_shortfall():
+    def cut_off(points):
+        return np.where(points[:, 0] < 2, -np.sum(points**2, axis=1) / 2, -np.inf), -points
+
+    start = Mode(np.zeros(2), 0.0, np.eye(2))
+    found = hmc_sample(lambda x: cut_off(x)[0], cut_off, start, np.random.default_rng(0), evidence=False)
+    assert (
+        f"{found.diagnostics.divergences:,} of {len(found):,} transitions diverged"
+        in found.diagnostics.shortfall
+    )
+
+
 def test_annealing_finds_the_integral_where_a_bridge_is_too_long(monkeypatch):
     monkeypatch.setattr("bayesreg.inference.hmc.bridge", lambda *_: (0.0, np.inf))
     target = LogGammas(np.full(20, 3.0))
@@ -154,3 +166,13 @@ def test_a_long_run_shows_progress_on_a_terminal_only(terminal, monkeypatch):
     target = LogGammas(np.array([9.0]))
     importance_sample(target, target.mode, np.random.default_rng(8))
     assert ("Importance sampling" in stream.getvalue()) == terminal
+
+
+def test_progress_needs_no_real_stream(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", -1)
+    closed = io.StringIO()
+    closed.close()
+    for stream in (object(), None, closed):
+        monkeypatch.setattr("sys.stderr", stream)
+        with progress.Progress("A job") as bar:
+            bar.reach(0.5)

@@ -16,6 +16,7 @@ from threadpoolctl import threadpool_info
 
 import bayesreg as br
 import bayesreg_kernels
+from bayesreg_kernels import threads
 from tests.support.fresh_process import run
 from tests.support.wards import MODELS, REGRESSIONS, numbers, table
 
@@ -184,3 +185,67 @@ def test_with_nowhere_to_write(installed):
     (blocked := installed / "__pycache__").touch()
     code = CALL + "; import bayesreg; assert entry.compiled.stats.cache_path is None"
     assert run(code, path=[installed.parent], HOME=str(blocked), XDG_CACHE_HOME=str(blocked)) == "2 0"
+
+
+@pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+def test_a_damaged_cache_is_rebuilt(installed, pattern):
+    assert run(CALL, path=[installed.parent]) == "2 0"
+    (path,) = installed.rglob(pattern)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert [run(CALL, path=[installed.parent]) for _ in range(2)] == ["2 0", "2 1"]
+
+
+def test_a_full_disk_stops_nothing(installed):
+    pytest.importorskip("resource")
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100)); "
+    assert run(full + CALL, path=[installed.parent], PYTHONDONTWRITEBYTECODE="1") == "2 0"
+    assert not list(installed.rglob("*.nbc"))
+
+
+def test_overlapping_calls_give_blas_back_its_threads():
+    code = """
+        import threading, threadpoolctl
+        from concurrent.futures import ThreadPoolExecutor
+        from bayesreg_kernels.threads import numerical
+
+        count = lambda: max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+        entered, leave = ([threading.Event() for _ in range(2)] for _ in range(2))
+        job = numerical(lambda at: (entered[at].set(), leave[at].wait(), count())[2])
+        before, jobs = count(), []
+        with ThreadPoolExecutor(2) as pool:
+            for at in range(2):
+                jobs.append(pool.submit(job, at))
+                entered[at].wait()
+            for at in range(2):
+                leave[at].set()
+                assert jobs[at].result() == 1
+            assert count() == before
+            with threadpoolctl.threadpool_limits(1):  # no thread of the pool still owns the count
+                assert count() == 1
+        """
+    run(code, OPENBLAS_NUM_THREADS="2")
+
+
+def test_a_fit_in_a_thread_that_outlives_the_script():
+    printed = run(
+        """
+        import threading
+        import bayesreg as br
+        from tests.support.wards import table
+
+        def job():
+            threading.main_thread().join()
+            with br.max_threads(2):
+                results = br.HierBetaBinomial("events", trials="size").fit(table(20_000))
+                print(len(results.groups.summary_frame()), "Results" in results.summary().as_text())
+                print(br.BayesLogit("events ~ x + y", trials="size").fit(table(5_000)).nobs)
+
+        threading.Thread(target=job).start()
+        """
+    )
+    assert printed.split() == ["20000", "True", "5000"]
+
+
+def test_the_first_error_of_shared_work_is_raised():
+    with br.max_threads(2), pytest.raises(IndexError):
+        threads.in_threads(lambda at: [1, 2][at], [0, 1, 2, "a"])

@@ -63,6 +63,37 @@ def test_replicated_shares_keep_their_totals(name):
     assert (replicates.to_numpy().reshape(-1, 10, 3).sum(axis=2) == totals).all()
 
 
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", MODELS)
+def test_arviz_takes_every_fit(name):
+    az = pytest.importorskip("arviz", minversion="1.0")
+    tree = fit(name).to_datatree(draws=100)
+    assert az.summary(tree, kind="stats")["mean"].notna().all()
+    (log_likelihood,) = tree["log_likelihood"].data_vars.values()
+    in_sample = (special.logsumexp(log_likelihood, axis=(0, 1)) - np.log(400)).sum()
+    assert in_sample - 30 < az.loo(tree).elpd < in_sample + 1e-6
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("package", "write"), [("h5netcdf", "to_netcdf"), ("zarr", "to_zarr")])
+@pytest.mark.parametrize("name", ["proportions", "shares", "rows"])
+def test_the_tree_survives_a_file(name, package, write, tmp_path):
+    pytest.importorskip(package)
+    tree = fit(name).to_datatree(draws=10)
+    getattr(tree, write)(tmp_path / "tree")
+    with pytest.importorskip("xarray").open_datatree(tmp_path / "tree", engine=package) as read:
+        assert read.load().equals(tree)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("rates", "i"), ("shares", "i"), ("logit grid", "i"), ("rows", "f")]
+)
+def test_counts_are_integers(name, kind):
+    tree = fit(name).to_datatree(draws=10)
+    parts = tree["observed_data"], tree["posterior_predictive"]
+    assert [values.dtype.kind for part in parts for values in part.data_vars.values()] == [kind, kind]
+
+
 def test_awkward_names_survive():
     x = np.linspace(1, 2, 12)
     frame = pd.DataFrame(
@@ -71,7 +102,7 @@ def test_awkward_names_survive():
     results = br.HierNormal("`a/b` ~ draw + I(1 / draw)", se=0.3, group=["site", "year"]).fit(frame)
     tree = results.to_datatree(draws=10)
     assert len(tree["posterior"].data_vars) == 5
-    assert tree["posterior"]["group"].to_numpy()[0] == "p, 0"
+    assert tree["posterior"]["group_label"].to_numpy()[0] == "p, 0"
     assert special.logsumexp(tree["log_likelihood"]["a|b"]) < np.inf
 
 
