@@ -1,97 +1,24 @@
 """The factors of a formula: columns, and Python expressions in columns.
 
-An expression sees its columns and the functions listed here, never the caller's variables. What
-it learns from the fitted rows (a mean, the knots of a spline) is kept in a `Memory`, so that new
-rows are transformed as the fitted ones were.
+An expression sees its columns and the functions of `transforms`, never the caller's variables.
 """
 
 import ast
-import builtins
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import lru_cache
 from types import CodeType
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from bayesreg.data.transforms import BORROWED, CONTRASTS, FUNCTIONS, SCALINGS, TYPES, Caller
 from bayesreg.errors import suggestion
-from bayesreg_kernels.arrays import Floats
 
-#: The most columns in a design matrix.
-MOST_COEFFICIENTS = 512
-#: What the calls in one expression have learnt, by their number.
-Memory: TypeAlias = dict[int, Any]
-
-
-@dataclass(frozen=True)
-class Marked:
-    """What ``C(...)`` returns: values to be taken as categories."""
-
-    data: Any
-    contrasts: Any = None
-    levels: Sequence[Hashable] | None = None
-
-
-@dataclass(frozen=True)
-class Spread:
-    """The count, mean and sum of squared deviations that ``center`` and ``scale`` learn."""
-
-    count: int
-    mean: float
-    squares: float
-
-    @staticmethod
-    def of(values: Floats) -> "Spread":
-        """Summarise some numbers."""
-        mean = values[0] + (values - values[0]).sum() / len(values)  # exact for a constant
-        return Spread(len(values), mean, np.square(values - mean).sum())
-
-    @staticmethod
-    def merge(parts: Sequence["Spread"]) -> "Spread":
-        """Return the spread of all the parts' numbers together."""
-        count = sum(part.count for part in parts)
-        mean = sum(part.count * part.mean for part in parts) / count
-        return Spread(count, mean, sum(part.squares + part.count * (part.mean - mean) ** 2 for part in parts))
-
-    def scale(self, x: Floats, center: float = True, scale: float = True, ddof: float = 1) -> Floats:
-        """Subtract the mean and divide by the root mean square; either may be given as a number."""
-        origin = self.mean if center is True else center
-        if scale is True:
-            scale = np.sqrt((self.squares + self.count * (self.mean - origin) ** 2) / (self.count - ddof))
-        return (x - origin) / (1 if scale is False else scale)
-
-    def center(self, x: Floats) -> Floats:
-        """Subtract the mean."""
-        return x - self.mean
-
-    def standardize(self, x: Floats, center: float = True, rescale: float = True, ddof: float = 0) -> Floats:
-        """Scale as patsy does."""
-        return self.scale(x, center, rescale, ddof)
-
-
-def _identity(values: Any) -> Any:
-    return values
-
-
-def _countable(values: Any) -> Any:
-    """Let True + True be 2; NumPy makes it True."""
-    return values.astype(np.float64) if getattr(values, "dtype", None) == np.bool_ else values
-
-
-_SCALINGS = {name: getattr(Spread, name) for name in ("center", "scale", "standardize")}
-_TYPES = ("bool", "float", "int", "str")
-_OURS: dict[str, Any] = {
-    **{"np": np, "pd": pd, "C": Marked, "I": _identity, "offset": _identity, **_SCALINGS},
-    **{name: getattr(np, name) for name in ("exp", "exp2", "log", "log10", "log1p", "log2", "sqrt")},
-    **{name: getattr(builtins, name) for name in ("abs", "len", "list", "max", "min", "range", "round")},
-    **{name: getattr(builtins, name) for name in _TYPES},
-}
-_CONTRASTS = ("Diff", "Helmert", "Poly", "Sum", "Treatment")
-_FORMULAIC = ("bs", "cc", "cr", "cs", "poly", "contr", *_CONTRASTS)
 _OUR_SPELLING = {"factor": "C", "ns": "cr", "s": "cr", "ln": "log", "ifelse": "np.where"}
 _LABEL_METHODS = ("astype", "cat", "eq", "isin", "map", "ne", "replace", "str")
+_LOGARITHMS = [module + name for module in ("", "np.") for name in ("log", "log2", "log10")]
 
 
 @dataclass(frozen=True)
@@ -100,7 +27,7 @@ class Factor:
 
     The columns in ``as_held`` are used as labels, and so are never read as numbers. ``chained``
     tells that one scaling takes the result of another, and ``opaque`` that the expression uses
-    something that is not known to work row by row.
+    something that is not known to work row by row. ``logged`` are the arguments of its logarithms.
     """
 
     label: str
@@ -117,51 +44,53 @@ class Factor:
         return Factor(str(name), (name,))
 
     @staticmethod
-    def of_expression(label: str, tree: ast.Expression, quoted: Mapping[str, Hashable]) -> "Factor":
+    def of_expression(label: str, node: ast.expr, quoted: Mapping[str, Hashable]) -> "Factor":
         """Return the factor for a parsed expression, where ``quoted`` names stand for columns."""
-        scalings = [node for node in ast.walk(tree) if _calls(node, *_SCALINGS)]
-        chained = any(sum(inner in scalings for inner in ast.walk(outer)) > 1 for outer in scalings)
-        opaque = any(map(_is_opaque, ast.walk(tree)))
-        logged = tuple(
-            Factor.of_expression(label, ast.parse(ast.unparse(node.args[0]), mode="eval"), quoted)
-            for node in ast.walk(tree)
-            if isinstance(node, ast.Call)
-            and ast.unparse(node.func).removeprefix("np.") in ("log", "log2", "log10")
-            and any(
-                isinstance(inner, ast.Name) and inner.id != "np"
-                for arg in node.args
-                for inner in ast.walk(arg)
-            )
-        )
+        tree = ast.Expression(deepcopy(node))
         rewriter = _Rewriter(tree, quoted)
-        source, columns = ast.unparse(rewriter.visit(tree)), tuple(rewriter.columns)
-        if not columns:
-            raise ValueError(f"{label} uses no column.")
-        if source == "_0":
-            return Factor(label, columns)
-        return Factor(label, columns, source, frozenset(rewriter.as_held), chained, opaque, logged)
+        source = ast.unparse(rewriter.visit(tree))
+        logged = [
+            Factor.of_expression(label, x, quoted) for log in _calls(node, *_LOGARITHMS) for x in log.args
+        ]
+        return Factor(
+            label,
+            tuple(rewriter.columns),
+            None if source == "_0" else source,
+            frozenset(rewriter.as_held),
+            chained=any(len(_calls(outer, *SCALINGS)) > 1 for outer in _calls(node, *SCALINGS)),
+            opaque=any(map(_is_opaque, ast.walk(node))),
+            logged=tuple(argument for argument in logged if argument.columns),
+        )
 
-    def evaluate(self, columns: Sequence[Any], memory: Memory, check: Callable[[Floats], None]) -> Any:
-        """Compute the expression. ``check`` sees the numbers that a transform is about to learn from."""
-        assert self.source is not None
-        code = _compiled(self.source)
-        names = {"__builtins__": {}, **_OURS, **{f"_{i}": values for i, values in enumerate(columns)}}
-        if borrowed := [name for name in _FORMULAIC if name in code.co_names]:
-            from formulaic.transforms import TRANSFORMS
-
-            names |= {name: TRANSFORMS[name] for name in borrowed}
-        names |= {"_call": _Caller(memory, len(columns[0]), check), "_countable": _countable}
+    def evaluate(self, columns: Sequence[Any], call: Caller) -> Any:
+        """Compute the expression from its columns."""
+        code, names = _compiled(self.source)
         with np.errstate(all="ignore"):
-            return eval(code, names)
+            return eval(code, {**names, "_call": call, **{f"_{i}": x for i, x in enumerate(columns)}})
 
 
 @lru_cache(maxsize=1024)
-def _compiled(source: str) -> CodeType:
-    return compile(source, "<formula>", "eval")
+def _compiled(source: str) -> tuple[CodeType, dict[str, Any]]:
+    """Return an expression's code, and the functions that it sees."""
+    code, names = compile(source, "<formula>", "eval"), {"__builtins__": {}, "_countable": _countable}
+    if borrowed := set(BORROWED).intersection(code.co_names):
+        from formulaic.transforms import TRANSFORMS
+
+        names |= {name: TRANSFORMS[name] for name in borrowed}
+    return code, names | FUNCTIONS
 
 
-def _calls(node: ast.AST | None, *functions: str) -> bool:
-    return isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and node.func.id in functions
+def _countable(values: Any) -> Any:
+    """Let True + True be 2; NumPy makes it True."""
+    return values.astype(np.float64) if getattr(values, "dtype", None) == np.bool_ else values
+
+
+def _is_call(node: ast.AST, *functions: str) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func) in functions
+
+
+def _calls(tree: ast.AST, *functions: str) -> list[Any]:
+    return [node for node in ast.walk(tree) if _is_call(node, *functions)]
 
 
 def _is_opaque(node: ast.AST) -> bool:
@@ -170,8 +99,12 @@ def _is_opaque(node: ast.AST) -> bool:
     return isinstance(node, ast.Subscript)
 
 
+def _is_text(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and isinstance(node.value, str)
+
+
 class _Rewriter(ast.NodeTransformer):
-    """Number an expression's columns, and send each call that involves one through `_Caller`."""
+    """Number an expression's columns, and send each call that involves one through a `Caller`."""
 
     def __init__(self, tree: ast.Expression, quoted: Mapping[str, Hashable]) -> None:
         self._parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
@@ -182,7 +115,7 @@ class _Rewriter(ast.NodeTransformer):
     def _column(self, name: Hashable, node: ast.AST) -> ast.Name:
         parent = self._parents[node]
         if (
-            _calls(parent, "C")
+            _is_call(parent, "C")
             or (isinstance(parent, ast.Attribute) and parent.attr in _LABEL_METHODS)
             or (isinstance(parent, ast.Compare) and any(map(_is_text, ast.iter_child_nodes(parent))))
         ):
@@ -193,8 +126,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.Name:
         parent, name = self._parents[node], node.id
         if isinstance(parent, ast.Call) and parent.func is node:
-            if name not in _OURS and name not in _FORMULAIC:
-                advice = suggestion(_OUR_SPELLING.get(name, name), [*_OURS, *_FORMULAIC, "np.where"])
+            if name not in FUNCTIONS and name not in BORROWED:
+                advice = suggestion(_OUR_SPELLING.get(name, name), [*FUNCTIONS, *BORROWED, "np.where"])
                 raise ValueError(
                     f"Formulas have no function {name!r}, and do not see your variables. {advice}"
                 )
@@ -204,64 +137,25 @@ class _Rewriter(ast.NodeTransformer):
             isinstance(parent, ast.Call)
             and (parent.args[0] is not node or isinstance(parent.func, ast.Attribute))
         )
-        if is_module or (is_option and name in (*_CONTRASTS, *_TYPES)):
+        if is_module or (is_option and name in (*CONTRASTS, *TYPES)):
             return node
         return self._column(self._quoted.get(name, name), node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
-        if _calls(node, "Q"):
+        if _is_call(node, "Q"):
             if len(node.args) != 1:
                 raise ValueError("Q takes the name of one column.")
             return self._column(ast.literal_eval(node.args[0]), node)
-        before = self._mentions
+        before, name = self._mentions, ast.Constant(ast.unparse(node.func))
         self.generic_visit(node)
         if self._mentions == before:
             return node
         self._calls += 1
-        return ast.Call(ast.Name("_call"), [ast.Constant(self._calls), node.func, *node.args], node.keywords)
+        arguments = [ast.Constant(self._calls), name, node.func, *node.args]
+        return ast.Call(ast.Name("_call"), arguments, node.keywords)
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.op, ast.Add | ast.Sub):
             node.left = ast.Call(ast.Name("_countable"), [node.left], [])
         return node
-
-
-def _is_text(node: ast.AST) -> bool:
-    return isinstance(node, ast.Constant) and isinstance(node.value, str)
-
-
-@dataclass(frozen=True)
-class _Caller:
-    """Make an expression's calls, remembering whatever depends on all the rows."""
-
-    memory: Memory
-    length: int
-    check: Callable[[Floats], None]
-
-    def __call__(self, number: int, function: Any, /, *args: Any, **options: Any) -> Any:
-        is_basis = getattr(function, "__is_stateful_transform__", False)
-        if is_basis or function in _SCALINGS.values():
-            x = np.asarray(args[0], dtype=np.float64)
-            self.check(x)
-            if is_basis:
-                return self._basis(number, function, x, args[1:], options)
-            if number not in self.memory:
-                self.memory[number] = Spread.of(x)
-            return function(self.memory[number], x, *args[1:], **options)
-        if number in self.memory:
-            return self.memory[number]
-        value = function(*args, **options)
-        if not isinstance(value, Marked) and np.shape(value)[:1] != (self.length,):
-            self.memory[number] = value  # a summary of the rows, such as x.mean()
-        return value
-
-    def _basis(self, number: int, function: Any, x: Floats, args: Any, options: dict[str, Any]) -> Any:
-        sizes = [*args[:1], options.get("df"), options.get("degree")]
-        if any(size is not None and size > MOST_COEFFICIENTS for size in sizes):
-            raise ValueError(f"the limit is {MOST_COEFFICIENTS} coefficients")
-        given = {name for name, value in options.items() if value is not None and value is not False}
-        is_fixed = "raw" in given or (
-            {"knots", "lower_bound", "upper_bound"} <= given and "constraints" not in given
-        )
-        return function(x, *args, **options, _state={} if is_fixed else self.memory.setdefault(number, {}))

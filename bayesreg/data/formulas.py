@@ -24,21 +24,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.covariates import kinds_of
 from bayesreg.data.design import Design, Encoder
-from bayesreg.data.expressions import Factor, Memory
-from bayesreg.data.factors import (
-    Learnt,
-    Values,
-    check_finite,
-    evaluate,
-    learn,
-    numeric_columns,
-    one_for_each_row,
-)
+from bayesreg.data.expressions import Factor
+from bayesreg.data.factors import Learnt, Values, check_finite, evaluate, learn, one_for_each_row
 from bayesreg.data.frames import has_column
 from bayesreg.data.partitions import is_dask, reduce_table
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.data.syntax import Sides, split
+from bayesreg.data.transforms import Memory, in_days
 from bayesreg.errors import DataError, ImproperError
 from bayesreg_kernels.arrays import Bools
 
@@ -84,10 +78,10 @@ class Formula:
         response = self._sides.response
         if not len(rows):
             return pd.Series(index=rows.index, dtype=float)
-        value = evaluate(response, rows, numeric_columns(response, rows), memory)
+        value = in_days(evaluate(response, rows, kinds_of(response, rows), memory))
         values = one_for_each_row(value, response, rows)
         if values.dtype.kind == "f":
-            check_finite(values.to_numpy(), response, rows)
+            check_finite(response, rows, values.to_numpy())
         return values
 
     def _outcome_learns(self, rows: Rows) -> bool:
@@ -136,16 +130,8 @@ class Formula:
     def zero_logs(self, rows: Rows) -> Bools:
         """Flag the rows on which a term takes the logarithm of 0, as ``log(dose)`` does for a control."""
         zero = np.zeros(len(rows), dtype=bool)
-        for term in self._sides.terms:
-            for argument in (argument for factor in term for argument in factor.logged):
-                numeric = numeric_columns(argument, rows)
-                plain = argument.source is None
-                zero |= (
-                    np.asarray(
-                        rows.numbers(*argument.columns) if plain else evaluate(argument, rows, numeric, {})
-                    )
-                    == 0
-                )
+        for x in (x for term in self._sides.terms for factor in term for x in factor.logged):
+            zero |= np.asarray(evaluate(x, rows, kinds_of(x, rows), {})) == 0
         return zero
 
     def settle(self, data: Any, others: Sequence[Hashable] = (), missing: Missing = "raise") -> Encoder:

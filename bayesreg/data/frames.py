@@ -1,5 +1,6 @@
 """Any in-memory table as a pandas DataFrame, and its columns by name."""
 
+import re
 import sys
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -9,6 +10,10 @@ import pandas as pd
 from pandas.api import types
 
 from bayesreg.errors import DataError, suggestion
+from bayesreg_kernels.arrays import Bools
+
+#: Dask gives this level to a categorical in an empty partition.
+_DASK_PLACEHOLDER = "__UNKNOWN_CATEGORIES__"
 
 
 def as_frame(data: Any) -> pd.DataFrame:
@@ -41,10 +46,10 @@ def is_records(data: Any) -> bool:
 
 
 def _foreign_frame(data: Any) -> pd.DataFrame:
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.Table | arrow.RecordBatch):
+        return _arrow_frame(data)
     import narwhals
 
-    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.RecordBatch):
-        data = arrow.Table.from_batches([data])
     table = narwhals.from_native(data, eager_only=True, pass_through=True)
     if not isinstance(table, narwhals.DataFrame):
         raise DataError(
@@ -53,30 +58,54 @@ def _foreign_frame(data: Any) -> pd.DataFrame:
             "first, collect a lazy frame, and predict for one block at a time."
         )
     columns = {series.name: _foreign_column(series.to_native()) for series in table.iter_columns()}
-    frame = pd.DataFrame(columns, copy=False)
-    if table.implementation.is_pyarrow() and (origin := data.schema.pandas_metadata):  # it remembers an index
-        stored = [name for name in table.columns if name in origin["index_columns"]]
-        if len(index := data.select(stored).to_pandas().index) == len(frame):
-            return frame.drop(columns=stored).set_axis(index)
+    return pd.DataFrame(columns, copy=False)
+
+
+def _arrow_frame(table: Any) -> pd.DataFrame:
+    """Return an Arrow table. One that was made from pandas remembers its index and its categoricals."""
+    origin, names = table.schema.pandas_metadata or {"columns": [], "index_columns": []}, table.schema.names
+    declared = {entry["field_name"] for entry in origin["columns"] if entry["pandas_type"] == "categorical"}
+    columns = [
+        _arrow_column(cells, name in declared) for name, cells in zip(names, table.columns, strict=True)
+    ]
+    frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+    frame.columns = pd.Index(names)  # they may repeat
+    stored = [name for name in names if name in origin["index_columns"]]
+    if origin["index_columns"] and len(index := table.select(stored).to_pandas().index) == len(frame):
+        return frame.drop(columns=stored).set_axis(index)
     return frame
+
+
+def _arrow_column(values: Any, declared: bool = False) -> Any:
+    """Return an Arrow column as pandas holds it. One that it cannot hold is refused only if read."""
+    arrow = sys.modules["pyarrow"]
+    try:
+        # A dictionary is only a way to store text, and keeps the values of rows that were filtered out.
+        if arrow.types.is_dictionary(values.type) and not (declared or values.type.ordered):
+            values = values.cast(values.type.value_type)
+        if arrow.types.is_integer(values.type) and values.null_count:  # floats would round long identifiers
+            return pd.arrays.IntegerArray(np.array(values.fill_null(0)), np.array(values.is_null()))
+        return values.to_pandas().array
+    except (arrow.ArrowException, ValueError, OverflowError):
+        return pd.Series(
+            [None if gap else [f"Arrow {values.type}"] for gap in np.array(values.is_null())]
+        ).array
 
 
 def _foreign_column(values: Any) -> Any:
     """Return a Polars or Arrow column as pandas holds it, losing nothing; and anything else as it is."""
     library = type(values).__module__.partition(".")[0]
-    if library not in ("polars", "pyarrow"):
-        return values
+    if library != "polars":
+        return _arrow_column(values) if library == "pyarrow" else values
     import narwhals
 
-    if library == "pyarrow":
-        values = sys.modules["pyarrow"].chunked_array(getattr(values, "chunks", [values]), values.type)
     series = narwhals.from_native(values, series_only=True)
     if series.dtype.is_integer() and series.dtype not in (narwhals.Int128, narwhals.UInt128):
-        whole = series.fill_null(0).to_numpy()  # as floats, long identifiers would be rounded
+        whole = series.fill_null(0).to_numpy()
         return pd.arrays.IntegerArray(whole, series.is_null().to_numpy()) if series.null_count() else whole
     if series.dtype.is_float():
         return series.to_numpy()
-    if library == "polars" and series.dtype == narwhals.Categorical:  # it declares no levels, and no order
+    if series.dtype == narwhals.Categorical:  # it declares no levels, and no order
         series = series.cast(narwhals.String)
     try:
         return series.to_native().to_pandas().array
@@ -89,13 +118,23 @@ def _foreign_column(values: Any) -> Any:
 def plain(values: "pd.Series[Any]") -> "pd.Series[Any]":
     """Return a column out of the storage formats in which pandas can neither sort nor search it."""
     dtype = values.dtype
+    if isinstance(dtype, np.dtype):
+        return values if dtype.isnative else values.astype(dtype.newbyteorder())
+    if isinstance(dtype, pd.CategoricalDtype) and _DASK_PLACEHOLDER in dtype.categories:
+        return values.cat.set_categories(dtype.categories.drop(_DASK_PLACEHOLDER))
     if isinstance(dtype, pd.SparseDtype):
-        return pd.Series(np.asarray(values), index=values.index)
-    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith(("dictionary", "string_view")):
-        return pd.Series(sys.modules["pyarrow"].array(values).to_pandas().array, index=values.index)
-    if isinstance(dtype, np.dtype) and not dtype.isnative:
-        return values.astype(dtype.newbyteorder())
+        return pd.Series(np.asarray(values), values.index, name=values.name)
+    if isinstance(dtype, pd.ArrowDtype) and re.search("dictionary|_view|run_end", str(dtype)):
+        return pd.Series(_arrow_column(sys.modules["pyarrow"].array(values)), values.index, name=values.name)
     return values
+
+
+def keep_rows(frame: pd.DataFrame, kept: Bools) -> pd.DataFrame:
+    """Return the rows that are ``kept``, whatever the columns that no model reads may hold."""
+    try:
+        return frame[kept]
+    except NotImplementedError:  # Arrow cannot filter some of its own types
+        return pd.concat([plain(values)[kept] for _, values in frame.items()], axis=1)
 
 
 def has_column(frame: pd.DataFrame, name: Hashable) -> bool:
@@ -136,6 +175,8 @@ def optional(name: Hashable | None) -> list[Hashable]:
 def _advice(frame: pd.DataFrame, name: Hashable) -> str:
     """Explain a missing column; most often the file was read with the wrong options."""
     wanted = str(name)
+    if f" {wanted}" in frame.columns:
+        return f"It has {' ' + wanted!r}: read the file with skipinitialspace=True."
     for header in map(str, frame.columns):
         for separator in ";\t|,":
             if wanted in [part.strip(" \"'") for part in header.split(separator)] and separator in header:

@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -14,7 +15,8 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesreg.data.frames import column, plain
+from bayesreg.data.frames import column, keep_rows, plain
+from bayesreg.data.totals import refuse_total
 from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks
@@ -28,8 +30,9 @@ MOST_MAGNITUDE = 1e100
 #: Smaller ones would vanish when squared.
 LEAST_MAGNITUDE = 1e-150
 _ROWS_SHOWN = 5
-_TOTAL = re.compile(
-    r"\W*((grand|sub)\W*)?((totals?|totale|summe|gesamt|insgesamt|overall|all)\b.*|sum\W*)", re.IGNORECASE
+#: Text that says a value was not recorded. Other text in place of a count may say that it was small.
+_UNRECORDED = re.compile(
+    r"\W*(n\W?a|nan|null|none|missing|unknown|not (available|recorded))\W*|\?", re.IGNORECASE
 )
 
 
@@ -73,7 +76,7 @@ class Rows:
             for name, gap in gaps.items():
                 self.refuse(gap & ~empty, name, "has missing values", _missing_remedy(self._columns[name]))
         self._empty, self._dropped = int(empty.sum()), int((unusable & ~empty).sum())
-        self.frame = frame[~unusable]
+        self.frame = keep_rows(frame, ~unusable)
         self._columns = {name: values[~unusable] for name, values in self._columns.items()}
 
     def __len__(self) -> int:
@@ -107,11 +110,14 @@ class Rows:
         more = f", and {len(positions) - _ROWS_SHOWN:,} more" if len(positions) > _ROWS_SHOWN else ""
         raise DataError(f"Column {name!r} {problem}: {cells}{more}. {remedy}".rstrip())
 
-    def numbers(self, name: Hashable, *, infinite: bool = False) -> Floats:
-        """Return a column as floats, which are finite unless ``infinite`` allows otherwise."""
+    def numbers(self, name: Hashable, *, infinite: bool = False, events: bool = False) -> Floats:
+        """Return a column as floats, which are finite unless ``infinite`` allows otherwise.
+
+        ``events`` tells that the column counts events, so that text in it may be a suppressed count.
+        """
         values = self.column(name)
         if values.dtype.kind not in "biuf":
-            values = self._parse(name)
+            values = self._parse(name, events)
         numbers: Floats = (
             values.to_numpy(dtype=np.float64, na_value=np.nan)
             if not isinstance(values.dtype, np.dtype)
@@ -125,23 +131,24 @@ class Rows:
             self.refuse(huge, name, f"is beyond {MOST_MAGNITUDE:g} in size", "Change its unit.")
         return numbers
 
-    def _parse(self, name: Hashable) -> "pd.Series[float]":
+    def _parse(self, name: Hashable, events: bool) -> "pd.Series[float]":
         """Read numbers that are held as text or objects."""
         cells = self.column(name)
         if (bad := np.isnan(parsed := _numbers(cells))).any():
-            self.refuse(bad, name, "must hold numbers", _number_remedy(name, str(cells.iloc[bad.argmax()])))
+            remedy = _number_remedy(name, str(cells.iloc[bad.argmax()]), events)
+            self.refuse(bad, name, "must hold numbers", remedy)
         return pd.Series(parsed)
 
-    def nonnegative(self, name: Hashable, *, infinite: bool = False) -> Floats:
+    def nonnegative(self, name: Hashable, *, infinite: bool = False, events: bool = False) -> Floats:
         """Return a column of numbers that are zero or more."""
-        numbers = self.numbers(name, infinite=infinite)
+        numbers = self.numbers(name, infinite=infinite, events=events)
         if numbers.min(initial=0) < 0:
             self.refuse(numbers < 0, name, "cannot be negative")
         return numbers
 
-    def counts(self, name: Hashable) -> Floats:
-        """Return a column of whole numbers that are zero or more."""
-        numbers = self.nonnegative(name)
+    def counts(self, name: Hashable, *, events: bool = True) -> Floats:
+        """Return a column of whole numbers that are zero or more: ``events``, or else trials."""
+        numbers = self.nonnegative(name, events=events)
         if self.column(name).dtype.kind not in "biu":
             whole = np.rint(numbers)
             remedy = (
@@ -176,36 +183,15 @@ class Rows:
             self.refuse((events != 0) & (events != 1), successes, "must be 0 or 1", remedy)
             return events, np.ones(len(self))
         events = self.counts(successes)
-        size = self.counts(trials)
+        size = self.counts(trials, events=False)
         self.refuse(events > size, successes, f"cannot exceed the trials in {trials!r}")
         return events, size
 
     def ledger(self, *outcomes: Floats) -> Ledger:
         """Account for the rows. ``outcomes`` are the columns whose probability the evidence is."""
-        self._refuse_total(outcomes)
+        refuse_total(self.frame, outcomes, self._columns.values())
         digests = (_digest([outcome[at] for outcome in outcomes]) for at in blocks(len(self), 2**14))
         return Ledger(len(self), self._empty, self._dropped, sum(digests) % 2**64 if outcomes else 0)
-
-    def _refuse_total(self, outcomes: Sequence[Floats]) -> None:
-        """Refuse a spreadsheet's opening or closing line of totals, which would count everything twice."""
-        if len(self) < 3 or not outcomes:
-            return
-        for at in (0, len(self) - 1):
-            if not all(math.isclose(2 * values[at], values.sum(), rel_tol=1e-9) for values in outcomes):
-                continue
-            (label,) = self.index[[at]].tolist()
-            cells = [*(label if isinstance(label, tuple) else [label]), *self.frame.iloc[at]]
-            named = any(isinstance(cell, str) and _TOTAL.fullmatch(cell) for cell in cells)
-            terms = max(map(np.count_nonzero, outcomes))
-            if (named and terms) or (terms > 3 and self._alone_lacks_a_cell(at)):
-                totals = ", ".join(f"{values[at]:.12g}" for values in outcomes)
-                raise DataError(
-                    f"The table holds the total of the other rows ({totals}) in row {label!r}. Remove it."
-                )
-
-    def _alone_lacks_a_cell(self, at: int) -> bool:
-        gaps = (is_blank(plain(values)) for _, values in self.frame.items())
-        return any(gap[at] and gap.sum() == 1 for gap in gaps)
 
 
 def _numbers(cells: "pd.Series[Any]") -> Floats:
@@ -220,8 +206,10 @@ def _number(cell: object) -> float:
         cell, str | float | int | Real | Decimal | np.bool_
     ):
         return math.nan
+    if isinstance(cell, str):  # Python alone would read the code "1_2" as 12
+        cell = cell.replace("\N{MINUS SIGN}", "-").replace("_", "?")
     try:
-        return float(cell.replace("\N{MINUS SIGN}", "-") if isinstance(cell, str) else cell)
+        return float(cell)
     except ValueError:
         return math.nan
     except OverflowError:
@@ -241,36 +229,57 @@ def _digest(columns: Sequence[Floats]) -> int:
 
 def is_blank(values: "pd.Series[Any]") -> Bools:
     """Flag missing cells, and text that is only spaces."""
-    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
-        numbers = values.to_numpy()
-        return np.isnan(numbers) if numbers.dtype.kind == "f" else np.zeros(len(numbers), dtype=bool)
-    if values.dtype.kind == "f":  # nullable and Arrow floats can hold NaN beside their own NA
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return np.isnan(values.to_numpy()) if dtype.kind == "f" else np.zeros(len(values), dtype=bool)
+    if dtype.kind == "f":  # nullable and Arrow floats can hold NaN beside their own NA
         return np.isnan(values.to_numpy(dtype=np.float64, na_value=np.nan))
-    blank: Bools = values.isna().to_numpy(dtype=bool)
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        return np.append(is_blank(values.cat.categories.to_series()), True).take(values.cat.codes)
-    if values.dtype == object:
-        return blank | np.array(
-            [isinstance(x, str) and not x.strip() for x in values.to_numpy()], dtype=np.bool_
-        )
-    if values.dtype.kind == "U" or isinstance(values.dtype, pd.StringDtype):
+    if isinstance(dtype, pd.CategoricalDtype):
+        return np.append(is_blank(dtype.categories.to_series()), True).take(values.cat.codes)
+    if dtype == np.object_ or getattr(dtype, "storage", None) == "python":
+        cells = np.asarray(values.array).tolist()
+        with suppress(TypeError):  # all text, and none of it blank, is the usual case and is quickly seen
+            if all(map(str.strip, cells)):
+                return np.zeros(len(cells), dtype=bool)
+        spaces = np.array([isinstance(cell, str) and not cell.strip() for cell in cells], dtype=bool)
+        return np.asarray(spaces | np.asarray(values.isna()))
+    if dtype.kind == "U" or isinstance(dtype, pd.StringDtype):
         spaces, empty = (test.to_numpy(bool, na_value=True) for test in (values.str.isspace(), values == ""))
-        return blank | spaces | empty
-    return blank
+        return np.asarray(spaces | empty | np.asarray(values.isna()))
+    return np.asarray(values.isna(), dtype=bool)
 
 
 def _missing_remedy(values: "pd.Series[Any]") -> str:
+    if values.isna().all():
+        return "The whole column is empty: fill it in."
     remedy = 'Fill them in, or leave those rows out with missing="drop".'
     if types.is_numeric_dtype(values):
         return remedy
     return remedy + ' (read_csv takes "NA" and "None" as missing, unless keep_default_na=False.)'
 
 
-def _number_remedy(name: Hashable, cell: str) -> str:
+def _number_remedy(name: Hashable, cell: str, events: bool) -> str:
     if cell.strip() == str(name):
         return "That row repeats the header: remove it."
     if re.fullmatch(r"\s*[-+]?[\d.]*\d,[\d,.eE+-]+\s*", cell):
         return "Read the file with decimal=',' or thousands=',', whichever the comma means."
     if separator := re.fullmatch(r"\s*[-+]?\d{1,3}(\W)\d{3}(\1\d{3})*([.,]\d+)?\s*", cell):
         return f"Read the file with thousands={separator[1]!r}."
-    return "Convert such cells to plain numbers, or mark them as missing (read_csv's na_values)."
+    if _UNRECORDED.fullmatch(cell.strip()):
+        return f'If it was not recorded, read the file with na_values=[{cell!r}]; then use missing="drop".'
+    if not events:
+        return "Convert such cells to plain numbers."
+    return (
+        "If that is a suppressed count, keep its row, since leaving out small counts biases the rates. Fit "
+        f"BayesGLM(..., suppressed={{{cell!r}: {_suppressed_range(cell)}}}), with the counts "
+        "that it may stand for. Otherwise convert it to a plain number."
+    )
+
+
+def _suppressed_range(cell: str) -> str:
+    """Return the counts that text such as "<5" or "1-4" stands for, where it says so itself."""
+    if below := re.fullmatch(r"\s*(<=|≤|<)\s*(\d+)\s*", cell):
+        return f"(0, {int(below[2]) - (below[1] == '<')})"
+    if between := re.fullmatch(r"\s*(\d+)\s*(?:-|\N{EN DASH}|to)\s*(\d+)\s*", cell):
+        return f"({int(between[1])}, {int(between[2])})"
+    return "(least, most)"

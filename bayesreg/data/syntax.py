@@ -3,9 +3,10 @@
 import ast
 import re
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 from bayesreg.data.expressions import Factor
 
@@ -47,7 +48,7 @@ def split(text: str) -> Sides:
 
 def _split_in_full(text: str) -> Sides:
     from formulaic import Formula
-    from formulaic.parser.algos.tokenize import tokenize
+    from formulaic.parser import DefaultFormulaParser
 
     aliases: dict[Hashable, str] = {}
 
@@ -60,7 +61,9 @@ def _split_in_full(text: str) -> Sides:
     # Quoted names are set aside, so that no parser ever sees them.
     masked = _STRING_OR_NAME.sub(alias, text).strip()
     quoted = {placeholder: name for name, placeholder in aliases.items()}
-    _check_tokens([token.token for token in tokenize(masked)])
+    parser = DefaultFormulaParser(include_intercept=False)
+    _check_tokens([str(token) for token in parser.get_tokens(masked)])
+    _check_products(parser.get_ast(masked).flatten(str_args=True), quoted)
     parsed = Formula(masked)
     left, right = (
         [
@@ -82,7 +85,10 @@ def _split_in_full(text: str) -> Sides:
 def _check_tokens(tokens: Sequence[str]) -> None:
     """Refuse what formulaic would read, silently, as something else than was meant."""
     if any(token.startswith("|") for token in tokens):
-        raise ValueError('For a random intercept such as (1|g), pass group="g". There are no random slopes.')
+        raise ValueError(
+            'For a random intercept such as (1|g), leave it out and pass group="g"; or use BayesGLM, '
+            "which takes such terms."
+        )
     if tokens[0].startswith("cbind("):
         raise ValueError(_COUNTS)
     if [position for position, token in enumerate(tokens) if token.startswith("~")] != [1]:
@@ -92,17 +98,36 @@ def _check_tokens(tokens: Sequence[str]) -> None:
         )
     if "." in tokens:
         raise ValueError('"." does not stand for the other columns here; list them.')
-    for before, token in pairwise(tokens):
-        if token in ("**", "^") and before != ")":
-            raise ValueError(f"A power of one term is that term itself; write I({before}**2) for a square.")
-        if before.endswith("-") and token.startswith("offset("):
-            raise ValueError("An offset cannot be subtracted; write + offset(-x).")
+    if any(before.endswith("-") and token.startswith("offset(") for before, token in pairwise(tokens)):
+        raise ValueError("An offset cannot be subtracted; write + offset(-x).")
 
 
-def _factor(source: str, kind: str, quoted: dict[str, Hashable]) -> Factor:
+def _check_products(node: Any, quoted: Mapping[str, Hashable]) -> set[str]:
+    """Return the factors below a node of the syntax tree. Refuse x*x, which the algebra takes for x."""
+    if isinstance(node, str):
+        return set() if node.isdigit() else {_label(node, quoted)}
+    operator, *sides = node
+    factors = [_check_products(side, quoted) for side in sides]
+    if operator in ("**", "^") and len(factors[0]) == 1:
+        factors = [factors[0]] * 2
+    if operator in ("*", ":", "/", "**", "^") and (twice := factors[0] & factors[1]):
+        raise ValueError(
+            f"In a formula, {min(twice)} times itself is only {min(twice)}. For its square, write "
+            f"I({min(twice)}**2); otherwise name it on one side of the {operator} only."
+        )
+    return set().union(*factors)
+
+
+def _label(source: str, quoted: Mapping[str, Hashable]) -> str:
+    return re.sub(r"_quoted_\d+_", lambda match: f"`{quoted.get(match[0], match[0])}`", source)
+
+
+def _factor(source: str, kind: str, quoted: Mapping[str, Hashable]) -> Factor:
     if kind == "literal":
         raise ValueError(f"{source} is not a term; put arithmetic in I(...), and odd names in `backticks`.")
     if kind == "lookup":
         return Factor.of_column(quoted.get(source, source))
-    label = re.sub(r"_quoted_\d+_", lambda match: f"`{quoted.get(match[0], match[0])}`", source)
-    return Factor.of_expression(label, ast.parse(source, mode="eval"), quoted)
+    factor = Factor.of_expression(_label(source, quoted), ast.parse(source, mode="eval").body, quoted)
+    if not factor.columns:
+        raise ValueError(f"{factor.label} uses no column.")
+    return factor

@@ -1,4 +1,4 @@
-"""Arbitrary tables give a sound result, a DataError or an ImproperError, and nothing else."""
+"""Ordinary tables give a sound result. Any other gives that, a DataError or an ImproperError."""
 
 import contextlib
 import warnings
@@ -75,6 +75,13 @@ def tables(draw, multiples=(1, 1, 1, 100)):
     return data
 
 
+@st.composite
+def ordinary_tables(draw):
+    """Simulated wards in any unit, which no estimator has a reason to refuse."""
+    data, unit = table(draw(st.integers(10, 30)), draw(st.integers(0, 999))), 10.0 ** draw(st.integers(-6, 6))
+    return data.assign(y=unit * data["y"], se=unit * data["se"], x=data["x"] / unit)
+
+
 def assert_sound(answer):
     frame = answer.summary_frame()
     assert frame[["lower", "median", "upper"]].notna().all(axis=None), frame
@@ -88,8 +95,7 @@ def assert_sound(answer):
     assert ((finite["mean"] - finite["median"]).abs() <= slack).all(), frame  # true of any distribution
 
 
-def exercise(model, data):
-    refusals = (br.DataError, br.ImproperError)
+def exercise(model, data, refusals=(br.DataError, br.ImproperError)):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", br.AccuracyWarning)
         try:
@@ -97,13 +103,21 @@ def exercise(model, data):
         except refusals:
             return
         assert_sound(results)
+        assert results.nobs == len(data)
         assert "Results" in results.summary().as_text()
         questions = [lambda: results.predictive(data.head(2)), lambda: results.get_prediction(data.head(2))]
-        if not isinstance(model, br.BayesLogit) or model.group:
+        if model.group or isinstance(model, br.EmpiricalBayesNormal):
             questions += [lambda: results.groups, lambda: results.new_group]
         for question in questions:
             with contextlib.suppress(*refusals):
                 assert_sound(question())
+
+
+@pytest.mark.parametrize("name", EVERY_MODEL)
+@settings(max_examples=4)
+@given(ordinary_tables())
+def test_an_ordinary_table_is_never_refused(name, data):
+    exercise(EVERY_MODEL[name], data, refusals=())
 
 
 @pytest.mark.parametrize("name", EVERY_MODEL)

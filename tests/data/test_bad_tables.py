@@ -45,8 +45,7 @@ def test_labels_that_look_alike_are_pointed_out(name, twin):
     for call, data in ((MODELS[name].fit, both), (results.update, more), (results.predict, more)):
         with pytest.raises(br.DataError, match=r"'ward'.*case, spaces"):
             call(data)
-    with pytest.warns(br.DataWarning, match="kept apart"):
-        assert len(group_labels(MODELS[name].fit(both.astype({"ward": "category"})))) == 6
+    assert len(group_labels(MODELS[name].fit(both.astype({"ward": "category"})))) == 6
 
 
 def test_an_accent_typed_in_two_ways_is_pointed_out():
@@ -76,10 +75,32 @@ def test_formatted_amounts_do_not_become_categories(name, spelling):
         REGRESSIONS[name].fit(table().assign(x=table()["se"].map(spelling.format)))
 
 
-def test_a_group_that_happens_to_equal_the_rest_is_kept():
-    data = pd.DataFrame({"ward": ["a", "b", "All Saints"], "events": [1, 2, 3], "size": [10, 10, 9]})
-    assert MODELS["proportions"].fit(data).nobs == 3
-    assert MODELS["rates"].fit(data.assign(ward=["a", "b", "Sumner"])).nobs == 3
+@pytest.mark.parametrize(
+    ("labels", "events"),
+    [
+        (["a", "b", "All Saints"], [1, 2, 3]),
+        (["a", "b", "Sumner"], [10, 20, 30]),
+        (["All of the time", "Sometimes", "Never"], [50, 30, 20]),
+        (["Total hip replacement", "Resurfacing", "Revision"], [50, 30, 20]),
+        (["Overall survival", "Relapse", "Response"], [50, 30, 20]),
+        (["All ages"] * 4, [30, 10, 0, 20]),
+        (["Total"] * 4, [30, 10, 0, 20]),
+        (["a", "b", "c", None], [1, 1, 1, 3]),
+    ],
+)
+def test_a_row_that_happens_to_equal_the_rest_is_kept(labels, events):
+    data = pd.DataFrame({"note": labels, "events": events, "size": 100})
+    assert br.PoissonGamma("events", exposure="size").fit(data).nobs == len(data)
+
+
+@pytest.mark.parametrize("label", ["TOTAL:", "All", "Grand total", "All ages", "UK total", "Total (n = 6)"])
+@pytest.mark.parametrize("at", range(4))
+@pytest.mark.parametrize("in_index", [False, True])
+def test_a_total_of_small_counts_is_found_anywhere(label, at, in_index):
+    rows = [("young", 1, 100), ("adult", 2, 300), ("old", 3, 200)]
+    data = pd.DataFrame([*rows[:at], (label, 6, 600), *rows[at:]], columns=["age", "events", "size"])
+    with pytest.raises(br.DataError, match="total of the other rows"):
+        br.PoissonGamma("events", exposure="size").fit(data.set_index("age") if in_index else data)
 
 
 @each_estimator

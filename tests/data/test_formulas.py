@@ -65,6 +65,8 @@ def assert_as_formulaic(right):
         "C(a, contr.poly) + C(k, levels=[3, 2, 1])",
         "bs(x, df=5) + cr(z, df=3) + poly(k, 2)",
         "bs(x, df=4, include_intercept=True) + poly(z, 2, raw=True)",
+        "0 + bs(x, df=4, include_intercept=True):b + C(a, Helmert):z",
+        "0 + C(a, Sum) + C(k, [[1, 0], [0, 1], [2, 2]]) + cc(x, 3)",
         "`odd name` + np.exp(`odd name`) + Q('odd name'):x",
         "I(a == 'low') + I(x - x.mean())",
     ],
@@ -89,7 +91,7 @@ def test_any_interactions_are_coded_as_formulaic_does(terms, intercept):
         lambda d: d.astype(object),
         lambda d: d.convert_dtypes(),
         lambda d: d.convert_dtypes(dtype_backend="pyarrow"),
-        lambda d: d.astype({"a": "category", "k": "int8", "x": str}),
+        lambda d: d.astype({"a": "category", "k": "int8"}),
         lambda d: d.astype({"a": pd.CategoricalDtype(["unused", "high", "low", "mid"])}),
         lambda d: d.set_axis([0] * len(d)),
         lambda d: d.set_index("a"),
@@ -102,6 +104,71 @@ def test_the_way_columns_are_held_does_not_matter(change):
     assert_allclose(got.matrix, expected.matrix)
     assert_allclose(encode(expected.encoder, change(DATA)), expected.matrix)
     assert got.matrix[:, got.encoder.names.index("I((z > 0) + (x > 5))")].max() == 2
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ("bs(x, knots=[6, 3])", "bs(x, knots=[3, 6])"),
+        ("bs(x, None, (6, 3))", "bs(x, knots=[3, 6])"),
+        ("cr(x, knots=[6, 3])", "cr(x, knots=[3, 6])"),
+        ("C(a, Treatment)", "a"),
+        ("C(a, contr.treatment) * x", "a * x"),
+        ("poly(x, 2, True)", "x + I(x**2)"),
+    ],
+)
+def test_other_spellings_give_the_same_columns(written, meant):
+    assert_allclose(design(f"y ~ {written}").matrix, formulaic.model_matrix(meant, DATA), atol=1e-12)
+
+
+def test_text_in_arithmetic_is_an_amount():
+    got = design("y ~ log(x) + I(k)", DATA.astype({"x": str, "k": str})).matrix
+    assert_allclose(got[:, 1:], np.c_[np.log(DATA["x"]), DATA["k"]])
+
+
+DAYS = 19_700 + np.arange(60.0)
+DATES = pd.Series(pd.date_range("2023-12-09", periods=60))
+DATES_HELD = {
+    **{unit: DATES.dt.as_unit(unit) for unit in ("s", "ms", "us", "ns")},
+    "UTC": DATES.dt.tz_localize("UTC"),
+    "dates": DATES.dt.date,
+    "timestamps": DATES.astype(object),
+    "arrow dates": DATES.astype("date32[pyarrow]"),
+    "arrow timestamps": DATES.astype("timestamp[ms][pyarrow]"),
+}
+
+
+@pytest.mark.parametrize("fitted", DATES_HELD)
+def test_dates_are_counted_in_days(fitted):
+    text = "y ~ t + center(t) + I(t - t.min()) + I(t.dt.day)"
+    got = design(text, DATA.assign(t=DATES_HELD[fitted]))
+    expected = np.c_[np.ones(60), DAYS, DAYS - DAYS.mean(), DAYS - DAYS[0], DATES.dt.day]
+    assert_allclose(got.matrix, expected)
+    for held in (*DATES_HELD.values(), DATES.dt.strftime("%Y-%m-%d")):
+        assert_allclose(encode(got.encoder, pd.DataFrame({"t": held[-3:]})), expected[-3:])
+    for wrong in (2024, "01/02/2024", pd.Timedelta(days=1)):
+        with pytest.raises(DataError, match="'t' must hold dates"):
+            encode(got.encoder, pd.DataFrame({"t": [wrong]}))
+
+
+def test_an_instant_is_the_same_in_any_time_zone():
+    paris = DATES.dt.tz_localize("Europe/Paris")
+    got = design("y ~ t + bs(t, df=3) + I(t.dt.hour)", DATA.assign(t=paris))
+    assert_allclose(got.matrix[:, 1], DAYS - 1 / 24, rtol=1e-12)
+    for held in (paris.dt.tz_convert("Asia/Tokyo").dt.as_unit("s"), DATES):
+        assert_allclose(encode(got.encoder, pd.DataFrame({"t": held})), got.matrix, rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["timedelta64[s]", "timedelta64[ns]", "duration[ms][pyarrow]", object])
+def test_durations_are_counted_in_days(dtype):
+    frame = DATA.assign(t=pd.to_timedelta(12 * DATA["k"], unit="h").astype(dtype))
+    assert_allclose(design("y ~ t + center(t)", frame).matrix[:, 1], DATA["k"] / 2)
+
+
+@pytest.mark.parametrize("right", ["g", "C(g)", "C(g, Treatment('aa')) * x"])
+def test_declared_levels_may_differ_only_in_case(right):
+    frame = DATA.assign(g=pd.Categorical(["AA", "Aa", "aa"] * 20, ["AA", "Aa", "aa"]))
+    assert_allclose(design(f"y ~ {right}", frame).matrix, formulaic.model_matrix(right, frame))
 
 
 def test_tuples_are_labels():
@@ -144,7 +211,7 @@ def test_outcomes_and_offsets():
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("y ~ x + (1|a)", "group="),
+        ("y ~ x + (1|a)", "group=.*BayesGLM"),
         ("y ~ x + 1|a", "group="),
         ("y ~ (1 + x || a)", "group="),
         ("cbind(y, k - y) ~ x", "trials="),
@@ -153,6 +220,12 @@ def test_outcomes_and_offsets():
         ("~ x", "one outcome"),
         ("y ~ x ~ z", "one outcome"),
         ("y ~ x + x^2", r"I\(x\*\*2\)"),
+        ("y ~ x * x", r"I\(x\*\*2\)"),
+        ("y ~ x + x:z:x", r"I\(x\*\*2\)"),
+        ("y ~ (x + z) * x", r"I\(x\*\*2\)"),
+        ("y ~ (x)**2", r"I\(x\*\*2\)"),
+        ("y ~ log(x):log(x)", r"I\(log\(x\)\*\*2\)"),
+        ("y ~ `odd name` * `odd name`", r"I\(`odd name`\*\*2\)"),
         ("y ~ .", "list them"),
         ("y ~ 0", "no coefficients"),
         ("y ~ factor(a)", "Did you mean 'C'"),
@@ -190,7 +263,10 @@ def with_cell(name, value):
         ("y ~ x", DATA.assign(x=DATA["x"].astype(str).str.replace(".", ",")), "decimal=','"),
         ("y ~ k", DATA.astype({"k": str}), "amounts or codes"),
         ("y ~ a", with_cell("a", "Low "), "differ only in case"),
-        ("y ~ x", DATA.assign(x=pd.Timestamp("2020-01-01")), "dates"),
+        ("y ~ k", DATA.assign(k=["250.1", "250.10", "401.9"] * 20), "amounts or codes"),
+        ("y ~ k", DATA.assign(k=["1E1", "2E3", "+1"] * 20), "amounts or codes"),
+        ("y ~ np.isin(k, ['1'])", DATA.astype({"k": str}), "amounts or codes"),
+        ("y ~ log(k)", DATA.assign(k=["1_1", "11", "12"] * 20), "must hold numbers: '1_1'"),
         ("y ~ scale(x)", DATA.assign(x=0.1), "undefined"),
         ("y ~ a", DATA.assign(a=[[1, 2], [3, 4]] * 30), "cannot serve as labels"),
         ("y ~ log(a)", DATA, "cannot be computed from 'a'"),
@@ -247,7 +323,9 @@ def test_plain_columns_are_copied_once():
 
 def test_a_sum_of_columns_does_not_import_formulaic():
     script = (
-        "import sys; from bayesreg.data.formulas import parse; parse('y'); parse('y ~ a + b');"
+        "import sys; from bayesreg.data.formulas import parse; parse('y');"
+        "import pandas; table = pandas.DataFrame({'y': 0, 'a': [1, 2], 'b': ['f', 'm']});"
+        "formula = parse('y ~ a + b'); formula.design(formula.rows(table));"
         "sys.exit('formulaic' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -60,7 +60,9 @@ FORMS = {
     "Decimal": cells(Decimal),
     "Fraction": cells(Fraction),
     "numpy scalars": cells(np.float32),
-    "numbers as text": cells(lambda cell: f" {cell} ".replace("-", "\N{MINUS SIGN}")),
+    "numbers as text": cells(
+        lambda cell: f" {cell} ".replace("-", "\N{MINUS SIGN}"), ["events", "size", "y", "se"]
+    ),
     "sparse": lambda d: typed(pd.SparseDtype(object), TEXT)(typed(pd.SparseDtype(float, 0.0))(d)),
     "categorical": typed("category", [*TEXT, "events", "size", "se", "y"]),
     "one index label": indexed(lambda n: ["same"] * n),
@@ -224,6 +226,58 @@ def test_a_polars_categorical_has_only_its_own_labels():
     assert other[0] == "zebra"
 
 
+def arrow_backed(data):
+    return pd.DataFrame({name: pd.arrays.ArrowExtensionArray(data[name]) for name in data.column_names})
+
+
+ARROW_FORMS = [lambda data: data, arrow_backed, lambda data: {name: data[name] for name in data.column_names}]
+
+
+@pytest.mark.parametrize("form", ARROW_FORMS)
+def test_an_arrow_dictionary_has_only_the_labels_of_its_rows(form):
+    answers = pa.array(["gone", "yes", "no", "yes"]).dictionary_encode()
+    results = br.DirichletMultinomial("answer").fit(form(pa.table({"answer": answers}).slice(1)))
+    assert results.params.index.tolist() == ["no", "yes"]
+
+
+@pytest.mark.parametrize("form", ARROW_FORMS)
+@pytest.mark.parametrize(
+    "unused",
+    [
+        pa.array([10**8] * 4, pa.date32()),
+        pa.array([2**62] * 4, pa.timestamp("s")),
+        pa.array([1] * 4, pa.timestamp("s", "No/Where")),
+        pa.array([1] * 4, pa.time64("ns")),
+        pa.array(["a"] * 4, pa.string_view()),
+        pa.array([["a"]] * 4, pa.list_(pa.string_view())),
+        pa.RunEndEncodedArray.from_arrays([4], [1]),
+        pa.UnionArray.from_sparse(pa.array([0, 1] * 2, pa.int8()), [pa.array([1] * 4), pa.array(["a"] * 4)]),
+        pa.DictionaryArray.from_arrays([0, 1] * 2, pa.array([[1], [2]])),
+        pa.DictionaryArray.from_arrays([0, 1] * 2, pa.array(["a", None])),
+    ],
+    ids=lambda unused: str(unused.type),
+)
+def test_an_unused_arrow_column_stops_nothing(form, unused):
+    data = pa.table({"events": [3, None, 1, 2], "unused": unused})
+    model = br.PoissonGamma("events", prior=br.priors.Gamma(shape=1, rate=2))
+    assert model.fit(form(data), missing="drop").params.item() == pytest.approx(7 / 5)
+
+
+def test_an_arrow_column_that_pandas_cannot_hold_is_refused_if_read():
+    data = pa.table({"ward": pa.array([10**8, 10**9], pa.date32()), "events": [1, 2], "size": [9, 9]})
+    with pytest.raises(br.DataError, match="'ward'"):
+        MODELS["rates"].fit(data)
+
+
+def test_an_empty_dask_partition_adds_no_level(tmp_path):
+    dd = pytest.importorskip("dask.dataframe")
+    table().to_csv(tmp_path / "wards.csv", index=False)
+    data = dd.read_csv(tmp_path / "wards.csv", dtype=dict.fromkeys(TEXT, "category"))
+    data = data.repartition(npartitions=9).shuffle("answer")
+    assert_same(MODELS["shares"].fit(data), reference("shares")[0])
+    assert group_labels(MODELS["rates"].fit(data)).tolist() == WARDS
+
+
 @pytest.mark.parametrize("library", [pl.DataFrame, pa.table])
 def test_nulls_do_not_round_long_identifiers(library):
     data = library({"ward": [2**60, 2**60 + 1, None], "events": [1, 2, 3], "size": [9, 9, 9]})
@@ -233,8 +287,8 @@ def test_nulls_do_not_round_long_identifiers(library):
 @pytest.mark.parametrize("dtype", [bool, "boolean", "bool[pyarrow]", object, "Sparse[bool]", "category"])
 def test_true_is_an_event(dtype):
     data = pd.DataFrame({"ill": pd.Series([True, False, False, True, True]).astype(dtype)})
-    assert br.HierBetaBinomial("ill", pooling="complete").fit(data).params["p"] == pytest.approx(4 / 7)
-    assert br.DirichletMultinomial("ill").fit(data).params.tolist() == pytest.approx([3 / 7, 4 / 7])
+    assert br.HierBetaBinomial("ill", pooling="complete").fit(data).params["p"] == pytest.approx(3.5 / 6)
+    assert br.DirichletMultinomial("ill").fit(data).params.tolist() == pytest.approx([2.5 / 6, 3.5 / 6])
     flat = br.BayesLogit("ill", prior=br.priors.Flat()).fit(data)
     assert flat.predict(data.head(1)).item() == pytest.approx(3 / 5, abs=1e-4)
 
@@ -295,7 +349,7 @@ def test_no_rows(name, form):
 def test_one_row():
     row = {"events": 3, "size": 10, "y": 2.0, "se": 0.5}
     assert br.PoissonGamma("events", exposure="size").fit(row).params.item() == pytest.approx(0.35)
-    assert br.DirichletMultinomial(["events", "size"]).fit(row).params["events"] == pytest.approx(4 / 15)
+    assert br.DirichletMultinomial(["events", "size"]).fit(row).params["events"] == pytest.approx(3.5 / 14)
     assert br.HierNormal("y", se="se", tau=1.2).fit(row).bse["mu"] == pytest.approx(1.3)
     logit = br.BayesLogit("events", trials="size", prior=br.priors.Flat()).fit(row)
     assert logit.predict(row).item() == pytest.approx(0.3, abs=1e-4)
