@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.groups import GroupSums, Key, Labels, check_spelling, factorize, key_columns
+from bayesreg.conjugate.multinomial import Multinomial
+from bayesreg.conjugate.sums import Counts, GroupSums
+from bayesreg.data.groups import Key, Labels, check_spelling, factorize, key_columns
 from bayesreg.data.rows import LEAST_MAGNITUDE, Rows
 from bayesreg.distributions.counts import log_coefficient
 from bayesreg.errors import DataError
@@ -46,7 +48,7 @@ def sum_answers(
 
 
 @dataclass(frozen=True)
-class ShareCounts:
+class Answers:
     """Categories-by-groups ``counts``, with each group's ``respondents`` and ``squares`` of weights."""
 
     labels: Labels
@@ -58,15 +60,15 @@ class ShareCounts:
     log_constant: Floats
 
     @staticmethod
-    def from_columns(sums: GroupSums, columns: Sequence[Hashable]) -> "ShareCounts":
+    def from_columns(sums: GroupSums, columns: Sequence[Hashable]) -> "Answers":
         """Arrange what `sum_columns` summed."""
         if sums.keyed:
             check_spelling(sums.labels)
         categories = pd.Index(list(columns), tupleize_cols=False)
-        return ShareCounts(sums.labels, categories, np.stack(sums.sums[:-3]), *sums.sums[-3:])
+        return Answers(sums.labels, categories, np.stack(sums.sums[:-3]), *sums.sums[-3:])
 
     @staticmethod
-    def from_answers(sums: GroupSums, counted: bool, declared: Sequence[Hashable]) -> "ShareCounts":
+    def from_answers(sums: GroupSums, counted: bool, declared: Sequence[Hashable]) -> "Answers":
         """Arrange what `sum_answers` summed. If the rows were ``counted``, their order is not data.
 
         The ``declared`` categories join those that someone chose.
@@ -89,9 +91,24 @@ class ShareCounts:
         counts[category, group] = sums.sums[0]
         respondents, squares = (floats(np.bincount(group, column, len(labels))) for column in sums.sums[1:])
         constant = log_coefficient(list(counts)) if counted else np.zeros(len(labels))
-        return ShareCounts(labels, categories, counts, respondents, squares, constant)
+        return Answers(labels, categories, counts, respondents, squares, constant)
 
-    def effective(self, design_effect: float | None, pooled: bool) -> "ShareCounts":
+    def _counts(self, counts: Floats, log_constant: Floats | None, key: Hashable) -> Counts:
+        # With two categories, the coordinates are those of the beta-binomial.
+        pair = Multinomial(self.categories, 1 if len(counts) == 2 else int(np.argmax(counts.sum(axis=1))))
+        facts = {"Respondents": f"{self.respondents.sum():,.0f}", "Categories": f"{len(counts):,}"}
+        return Counts(pair, self.labels, counts, log_constant, facts, key=key)
+
+    def unweighted(self) -> Counts:
+        """Return the counts as they are."""
+        # Answers show only in their sums, and the grouping of counted answers sets their coefficients.
+        totals = zip(self.categories, self.counts.sum(axis=1).tolist(), strict=True)
+        chosen = frozenset((category, total) for category, total in totals if total)
+        return self._counts(
+            self.counts, self.log_constant, (chosen, round(float(self.log_constant.sum()), 3))
+        )
+
+    def effective(self, design_effect: float | None, pooled: bool) -> Counts:
         """Scale weighted counts to their effective sample size, within each group or over all.
 
         That is the respondents over the design effect, or else Kish's (sum of weights)^2 / sum of squares.
@@ -101,19 +118,16 @@ class ShareCounts:
         if ((total > 0) & (total < LEAST_MAGNITUDE)).any():
             raise DataError(f"A group's weights sum to less than {LEAST_MAGNITUDE:g}. Scale them up.")
         factor = total / squares if design_effect is None else respondents / design_effect / total
-        return replace(self, counts=self.counts * np.where(total > 0, factor, 0.0))
-
-    def cells(self, labels: Labels) -> Labels:
-        """Return the index of every (label, category) pair."""
-        rows, categories = (
-            labels.repeat(len(self.categories)),
-            np.tile(np.arange(len(self.categories)), len(labels)),
+        data = self._counts(
+            self.counts * np.where(total > 0, factor, 0.0), None, float(self.respondents.sum())
         )
-        if labels.nlevels == 1 and labels.is_unique and not labels.hasnans:
-            codes: Any = [np.arange(len(labels)).repeat(len(self.categories)), categories]
-            names = [labels.name, self.categories.name]
-            return pd.MultiIndex(
-                cast(Any, [labels, self.categories]), codes, names=names, verify_integrity=False
-            )
-        levels = [rows.get_level_values(level) for level in range(rows.nlevels)]
-        return pd.MultiIndex.from_arrays([*levels, self.categories[categories]])
+        source = (
+            "Kish's formula for the weights"
+            if design_effect is None
+            else f"a design effect of {design_effect:g}"
+        )
+        return replace(
+            data,
+            facts={**data.facts, "Effective size": f"{data.values.sum():,.1f}"},
+            notes=[f"Counts are scaled to their effective sample size, from {source}."],
+        )

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -10,74 +11,86 @@ from scipy import special
 from bayesreg import priors
 from bayesreg.conjugate import dirichlet
 from bayesreg.conjugate.pair import Pair
-from bayesreg.distributions import counts
-from bayesreg.distributions.counts import log_coefficient
+from bayesreg.distributions import counts as families
 from bayesreg.distributions.families import Beta
 from bayesreg.distributions.scales import LOGIT
+from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.mode import LogDensity
 from bayesreg_kernels.arrays import Floats, floats
 
 
-def _concentration(points: Floats) -> Floats:
-    """Return a and b, as two rows. Since rho = 1 / (a + b + 1), its logit is -log(a + b)."""
-    return floats(special.expit([points[:, 0], -points[:, 0]]) * np.exp(-points[:, 1]))
-
-
-def _log_marginal(tallies: dirichlet.Tallies, points: Floats) -> Floats:
-    return tallies.log_marginal(_concentration(points))
-
-
 class BetaBinomial(Pair):
-    """events ~ Binomial(size, p), with p ~ Beta(a, b)."""
+    """successes ~ Binomial(trials, p), with p ~ Beta(a, b): the Dirichlet-multinomial of two categories."""
 
-    parameter = "p"
+    parameter, population, spread = "p", "Beta(a, b)", "sqrt(1/a + 1/b)"
     scales = {"mean": LOGIT, "rho": LOGIT}  # noqa: RUF012
-    default = (0.5, 0.5)  # Jeffreys'
+    spread_power = 0.5
     flat = (1.0, 1.0)
     family = Beta
-    predictive = counts.BetaBinomial
+    predictive = families.BetaBinomial
 
-    def sampling(self, size: Floats, parameter: Floats) -> counts.Binomial:
-        return counts.Binomial(size, parameter)
+    @property
+    def default(self) -> priors.Beta | priors.Dirichlet:
+        return priors.Beta(a=0.5, b=0.5)  # Jeffreys'
 
-    def prior(self, a: float, b: float) -> priors.Beta:
-        return priors.Beta(a=a, b=b)
+    def alpha(self, prior: Any) -> Floats:
+        return floats([prior.a, prior.b])
 
-    def updated(self, a: Floats, b: Floats, events: Floats, size: Floats) -> tuple[Floats, Floats]:
-        return a + events, b + (size - events)
+    def prior(self, alpha: Floats) -> priors.Prior:
+        return priors.Beta(a=alpha[0], b=alpha[1])
+
+    def size(self, counts: Floats) -> Floats:
+        return floats(counts.sum(axis=0))
+
+    def sampling(self, size: Floats, parameter: Floats) -> families.Binomial:
+        return families.Binomial(size, parameter)
+
+    def log_constant(self, counts: Floats | list[Floats]) -> Floats:
+        return families.log_coefficient(list(counts))
 
     def mode(self, a: Floats, b: Floats) -> tuple[Floats, Floats]:
         total = np.where((a > 1) & (b > 1), a + b - 2, np.nan)
         return (a - 1) / total, (a - 1) * (b - 1) / total**3
 
-    def log_constant(self, events: Floats, size: Floats) -> Floats:
-        return log_coefficient([events, size - events])
+    def log_probability(self, counts: Floats, alpha: Floats) -> Floats:
+        return families.log_dirichlet_multinomial(list(counts), list(alpha))
 
-    def population(self, points: Floats) -> tuple[Floats, Floats]:
-        a, b = _concentration(points)
-        return a, b
+    def concentration(self, points: Floats) -> Floats:
+        """Since rho = 1 / (a + b + 1), its logit is -log(a + b)."""
+        return floats(special.expit([points[:, 0], -points[:, 0]]) * np.exp(-points[:, 1]))
 
     def points(self, a: Floats, b: Floats) -> Floats:
         return np.column_stack([np.log(a / b), -np.log(a + b)])
 
-    def log_marginal(self, events: Floats, size: Floats) -> LogDensity:
-        return partial(_log_marginal, dirichlet.Tallies([events, size - events]))
+    def default_hyperprior(self, counts: Floats) -> priors.MeanSpread:
+        # The mean has the pooled model's prior, so a Bayes factor between the two tests the spread alone.
+        # Of several categories the rarest sets the spread, and a light tail would lift its share.
+        spread = (priors.HalfCauchy if len(counts) > 2 else priors.HalfNormal)(scale=1)
+        return priors.MeanSpread(mean=self.default, spread=spread)
 
     def log_hyperprior(self, prior: priors.MeanSpread, points: Floats) -> Floats:
-        assert isinstance(prior.mean, priors.Beta)
         assert prior.spread is not None
-        return dirichlet.log_hyperprior(
-            floats([prior.mean.a, prior.mean.b]), prior.spread, _concentration(points)
-        )
+        return dirichlet.log_hyperprior(self.alpha(prior.mean), prior.spread, self.concentration(points))
 
-    def centre(self, events: Floats, size: Floats) -> Floats:
-        return np.log((events + 0.5) / (size - events + 0.5))
+    def log_marginal(self, counts: Floats) -> LogDensity:
+        return partial(self._log_marginal, dirichlet.Tallies(list(counts)))
 
-    def funnel(self, events: float, size: float) -> Funnel:
-        return _LogOddsFunnel(
-            floor=min(math.sqrt(1 / (events + 1) + 1 / (size - events + 1)), 1), locates=True
-        )
+    def _log_marginal(self, tallies: dirichlet.Tallies, points: Floats) -> Floats:
+        return tallies.log_marginal(self.concentration(points))
+
+    def centre(self, counts: Floats) -> Floats:
+        return floats(np.log((counts[0] + 0.5) / (counts[1] + 0.5)))
+
+    def funnel(self, totals: Floats) -> Funnel:
+        return _LogOddsFunnel(floor=min(math.sqrt(np.sum(1 / (totals + 1))), 1), locates=True)
+
+    def check_maximum(self, counts: Floats) -> None:
+        if np.count_nonzero(counts, axis=0).max(initial=0) <= 1 < np.count_nonzero(counts.sum(axis=1)):
+            raise ImproperError(
+                "No group has more than one kind of outcome, so the likelihood grows without end as the "
+                "spread does. Use the full posterior, which fit gives if you leave out method."
+            )
 
 
 @dataclass(frozen=True)
@@ -85,7 +98,7 @@ class _LogOddsFunnel(Funnel):
     """The spread is sqrt(1/a + 1/b), so it depends on the mean as well as on rho."""
 
     def spread(self, points: Floats) -> Floats:
-        return dirichlet.spread(_concentration(points))
+        return dirichlet.spread(BetaBinomial().concentration(points))
 
     def coordinate(self, first: Floats, spread: Floats) -> Floats:
         return floats(2 * np.log(spread) + LOGIT.log_slope(first))

@@ -2,36 +2,32 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
-from functools import partial
+from dataclasses import KW_ONLY, dataclass
 from numbers import Real
-from typing import Any, Self
+from typing import Any
 
-import pandas as pd
 from pandas.api.types import is_list_like
 
 from bayesreg import priors
-from bayesreg.conjugate.answers import ShareCounts, sum_answers, sum_columns
-from bayesreg.conjugate.pooling import (
-    METHODS,
-    Pooling,
-    check_method,
-    prior_option,
-    reduce_counts,
-    resolve_pooling,
-)
-from bayesreg.conjugate.share_fixed import FixedShareResults
-from bayesreg.conjugate.share_hierarchy import EmpiricalShareResults, ShareHierarchyResults
-from bayesreg.conjugate.share_results import ShareModel, ShareResults
-from bayesreg.data.frames import optional
-from bayesreg.data.groups import GroupSums, Key, key_columns, listed
-from bayesreg.data.rows import Missing, Rows
-from bayesreg.errors import DataError, check_type
+from bayesreg.conjugate.answers import Answers, sum_answers, sum_columns
+from bayesreg.conjugate.model import CountModel, Pooling
+from bayesreg.conjugate.pair import Pair
+from bayesreg.conjugate.pooling import check_replicates, infer
+from bayesreg.conjugate.results import CountResults
+from bayesreg.conjugate.sums import Counts, GroupSums
+from bayesreg.data.frames import has_column, optional
+from bayesreg.data.groups import Key, key_columns, listed, locate
+from bayesreg.data.rows import Rows, is_blank
+from bayesreg.errors import DataError, check_type, suggestion
 from bayesreg.results.estimator import Options
+from bayesreg_kernels.arrays import Floats, Ints
+
+#: The most categories under partial pooling, where each is a hyperparameter.
+MOST_POOLED_CATEGORIES = 200
 
 
 @dataclass(frozen=True)
-class DirichletMultinomial(ShareModel):
+class DirichletMultinomial(CountModel[CountResults]):
     """The shares of categories: one set for all rows, one for each group, or the groups' shrunk together.
 
     The model is::
@@ -59,9 +55,9 @@ class DirichletMultinomial(ShareModel):
     pooling : {"complete", "none", "partial"}, optional
         The default is ``"complete"`` without ``group``, and ``"none"`` with it.
     prior : priors.Dirichlet, optional
-        The fixed prior, unless pooling is partial. The default is uniform.
+        The fixed prior, unless pooling is partial. The default is 1 / sqrt(2k) for each of k categories.
     hyperprior : priors.MeanSpread, optional
-        The prior of the population, under partial pooling. By default the mean shares ~ Dirichlet(1/2),
+        The prior of the population, under partial pooling. By default the mean shares have that prior,
         and sqrt(2 mean(1 / alpha)), which is roughly the sd of the groups' log odds, ~ HalfCauchy(1).
         With two categories it is that of `HierBetaBinomial`.
 
@@ -84,12 +80,8 @@ class DirichletMultinomial(ShareModel):
     prior: priors.Dirichlet | None = None
     hyperprior: priors.MeanSpread | None = None
 
-    methods = METHODS
-
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "pooling", resolve_pooling(self.pooling, self.group, self.prior, self.hyperprior)
-        )
+        super().__post_init__()
         check_type("prior", self.prior, priors.Dirichlet, "a priors.Dirichlet")
         check_type("hyperprior", self.hyperprior, priors.MeanSpread, "a priors.MeanSpread")
         check_type(
@@ -116,54 +108,75 @@ class DirichletMultinomial(ShareModel):
             raise ValueError(f"Column {given!r} cannot be both the answer and the group.")
 
     @property
-    def _count_columns(self) -> list[Hashable]:
-        return key_columns(self.categories) if self._wide else []
+    def counts_in_rows(self) -> bool:
+        return isinstance(self.categories, tuple)
 
-    def _summarise(self, needed: list[Hashable], missing: Missing, frame: pd.DataFrame) -> GroupSums:
-        rows = Rows(frame, needed, missing)
-        if self._wide:
-            return sum_columns(rows, self._count_columns, self.weights, self.group)
+    @property
+    def outcome_columns(self) -> list[Hashable]:
+        return key_columns(self.categories)
+
+    @property
+    def size_columns(self) -> list[Hashable]:
+        return self.outcome_columns if self.counts_in_rows else optional(self.counts)
+
+    @property
+    def columns(self) -> list[Hashable]:
+        return [*super().columns, *optional(self.weights)]
+
+    @property
+    def quantity(self) -> str:
+        return "share"
+
+    def read(self, rows: Rows) -> list[Floats]:
+        return [rows.counts(name) for name in self.outcome_columns]
+
+    def summarise(self, rows: Rows) -> GroupSums:
+        if self.counts_in_rows:
+            return sum_columns(rows, self.outcome_columns, self.weights, self.group)
         return sum_answers(rows, self.categories, self.counts, self.weights, self.group)
 
-    def reduce(self, data: Any, missing: Missing) -> GroupSums:
-        needed = [
-            *key_columns(self.categories),
-            *optional(self.counts),
-            *optional(self.weights),
-            *key_columns(self.group),
-        ]
-        one_group = self._wide and self.pooling == "complete" and self.group is None
-        return reduce_counts(data, needed, partial(self._summarise, needed, missing), one_group)
-
     def no_statistics(self) -> GroupSums:
-        return GroupSums.empty(len(self._count_columns) + 3)
+        return GroupSums.empty(len(self.outcome_columns) * self.counts_in_rows + 3)
 
-    def _declared_categories(self) -> list[Hashable]:
-        """Return the categories that the prior names, which exist whether or not anyone chose them."""
+    def _answers(self, sums: GroupSums) -> Answers:
+        if self.counts_in_rows:
+            return Answers.from_columns(sums, self.outcome_columns)
+        # The categories that the prior names exist, whether or not anyone chose them.
         alpha = getattr(self.prior or getattr(self.hyperprior, "mean", None), "alpha", None)
-        return list(alpha) if isinstance(alpha, Mapping) else []
-
-    def _tabulate(self, sums: GroupSums) -> ShareCounts:
-        if self._wide:
-            return ShareCounts.from_columns(sums, self._count_columns)
-        data = ShareCounts.from_answers(sums, self.counts is not None, self._declared_categories())
-        if len(data.categories) < 2:
-            found = f"only {listed(data.categories)}" if len(data.categories) else "no answers"
+        answers = Answers.from_answers(
+            sums, self.counts is not None, list(alpha) if isinstance(alpha, Mapping) else []
+        )
+        if len(answers.categories) < 2:
+            found = f"only {listed(answers.categories)}" if len(answers.categories) else "no answers"
+            prior = "prior={}" if self.pooling != "partial" else "hyperprior=priors.MeanSpread(mean={})"
             raise DataError(
-                f"Column {self.categories!r} has {found}, and shares need two categories. "
-                "Make it a categorical that lists them all, or name them in a priors.Dirichlet dict."
+                f"Column {self.categories!r} has {found}, and shares need two categories. Name them all in "
+                f"{prior.format('priors.Dirichlet({...})')}, or fit a categorical that lists them."
             )
-        return data
+        return answers
 
-    def infer(self, statistics: GroupSums, options: Options) -> ShareResults:
-        check_method(options.method, self.pooling, self.hyperprior)
-        data = self._tabulate(statistics)
-        if self._weighted:
-            data = data.effective(self.design_effect, pooled=self.pooling == "complete")
-        if self.pooling != "partial":
-            return FixedShareResults(self, statistics, options, data)
-        learnt = EmpiricalShareResults if options.method == "empirical" else ShareHierarchyResults
-        return learnt(self, statistics, options, data)
+    def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
+        answers = self._answers(statistics)
+        if self.pooling == "partial" and len(answers.categories) > MOST_POOLED_CATEGORIES:
+            raise DataError(
+                f"Partial pooling takes up to {MOST_POOLED_CATEGORIES} categories, and there are "
+                f"{len(answers.categories):,}. Merge the rare ones, or use "
+                f"{self.instead('none', options.method)}."
+            )
+        check_replicates(self, answers.respondents, options)
+        if self.weights is None and self.design_effect is None:
+            return answers.unweighted()
+        return answers.effective(self.design_effect, pooled=self.pooling == "complete")
 
-    def with_prior(self, prior: Any) -> Self:
-        return replace(self, **prior_option(self.pooling, prior))
+    def infer(self, statistics: GroupSums, options: Options) -> CountResults:
+        return infer(self, statistics, options)
+
+    def named_cells(self, rows: Rows, pair: Pair) -> Ints | None:
+        name = self.categories
+        if self.counts_in_rows or not has_column(rows.frame, name) or is_blank(rows.column(name)).any():
+            return None
+        category = locate(pair.names, rows, name)
+        if (unseen := category < 0).any():
+            remedy = suggestion(rows.column(name)[unseen].iloc[0], pair.names)
+            rows.refuse(unseen, name, "has unseen categories", remedy)
+        return category

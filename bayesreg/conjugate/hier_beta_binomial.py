@@ -1,22 +1,24 @@
 """Proportions in groups, from successes and trials."""
 
 from collections.abc import Hashable
-from dataclasses import KW_ONLY, dataclass
-
-import numpy as np
+from dataclasses import KW_ONLY, dataclass, replace
 
 from bayesreg import priors
 from bayesreg.conjugate.beta_binomial import BetaBinomial
-from bayesreg.conjugate.hierarchy import count_results
-from bayesreg.conjugate.model import CountModel
-from bayesreg.conjugate.pooling import Pooling, check_mixed_groups, check_replicates
-from bayesreg.conjugate.population import Hyperprior
+from bayesreg.conjugate.model import CountModel, Pooling
+from bayesreg.conjugate.pooling import check_replicates, infer
+from bayesreg.conjugate.population import Hyperprior, check_hyperprior
 from bayesreg.conjugate.results import CountResults
-from bayesreg.data.groups import GroupSums, Key
-from bayesreg.data.rows import Ledger, Rows
+from bayesreg.conjugate.sums import Counts, GroupSums
+from bayesreg.data.frames import optional
+from bayesreg.data.groups import Key
+from bayesreg.data.outcomes import check_two_labels, outcome_labels
+from bayesreg.data.rows import Rows
 from bayesreg.errors import check_type
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats
+
+_PAIR = BetaBinomial()
 
 
 @dataclass(frozen=True)
@@ -36,9 +38,11 @@ class HierBetaBinomial(CountModel[CountResults]):
     Parameters
     ----------
     successes : column name
-        Counts or, without ``trials``, 0 and 1.
+        Counts or, without ``trials``, 0 and 1 or two labels.
     trials : column name, optional
         Without it, each row is one trial.
+    success : label, optional
+        Of an outcome's two labels, the one that is the event.
     group : column name or list of them, optional
         Rows with the same label share a proportion. Without it, each row is a group.
     pooling : {"partial", "complete", "none"}
@@ -63,43 +67,53 @@ class HierBetaBinomial(CountModel[CountResults]):
     successes: Hashable
     _: KW_ONLY
     trials: Hashable | None = None
+    success: Hashable | None = None
     group: Key = None
     pooling: Pooling = "partial"
     prior: priors.Beta | None = None
     hyperprior: Hyperprior | None = None
 
-    _pair = BetaBinomial()
-    _spread_name = "sqrt(1/a + 1/b)"
-
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_type("prior", self.prior, priors.Beta, "a priors.Beta")
+        check_hyperprior(self.hyperprior)
         check_type(
             "The prior of the mean", getattr(self.hyperprior, "mean", None), priors.Beta, "a priors.Beta"
         )
+        if self.success is not None and self.trials is not None:
+            raise ValueError("success= names a label, and trials= goes with counts. Leave out one.")
 
     @property
-    def _columns(self) -> tuple[Hashable, Hashable | None]:
-        return self.successes, self.trials
+    def outcome_columns(self) -> list[Hashable]:
+        return [self.successes]
 
-    def _read_size(self, rows: Rows) -> Floats:
-        return np.ones(len(rows)) if self.trials is None else rows.counts(self.trials)
+    @property
+    def size_columns(self) -> list[Hashable]:
+        return optional(self.trials)
 
-    def _read(self, rows: Rows) -> tuple[Floats, Floats, Ledger]:
-        events, size = rows.binomial(self.successes, self.trials)
-        return events, size, rows.ledger(events, size)
+    @property
+    def quantity(self) -> str:
+        return f"proportion of {self.successes}" + ("" if self.success is None else f" = {self.success}")
 
-    def _facts(self) -> dict[str, str]:
-        return {"Trials": "one a row" if self.trials is None else str(self.trials)}
+    def read(self, rows: Rows) -> list[Floats]:
+        events, trials = rows.binomial(self.successes, self.trials, self.success)
+        return [events, trials - events]
 
-    def _completed(self, given: priors.MeanSpread, events: Floats, size: Floats) -> priors.MeanSpread:
-        return priors.MeanSpread(
-            mean=given.mean or priors.Beta(a=0.5, b=0.5), spread=given.spread or priors.HalfNormal(scale=1)
+    def summarise(self, rows: Rows) -> GroupSums:
+        events, trials = rows.binomial(self.successes, self.trials, self.success)
+        counts = [events, trials - events]
+        sums = GroupSums.of(
+            rows, self.group, [*counts, _PAIR.log_constant(counts)], rows.ledger(events, trials)
+        )
+        return replace(sums, outcome_labels=outcome_labels(rows, self.successes, self.success))
+
+    def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
+        check_two_labels(self.successes, statistics.outcome_labels, self.success)
+        check_replicates(self, statistics.sums[0] + statistics.sums[1], options)
+        facts = {"Trials": "one a row" if self.trials is None else str(self.trials)}
+        return Counts.of_events(
+            _PAIR, statistics, facts | ({} if self.success is None else {"Success": str(self.success)})
         )
 
     def infer(self, statistics: GroupSums, options: Options) -> CountResults:
-        if self.pooling == "partial":
-            events, size = statistics.sums[:2]
-            check_replicates(size, self.successes if self.trials is None else self.trials)
-            if options.method == "empirical":
-                check_mixed_groups([events, size - events])
-        return count_results(self, statistics, options)
+        return infer(self, statistics, options)

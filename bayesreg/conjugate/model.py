@@ -1,90 +1,129 @@
-"""What `PoissonGamma` and `HierBetaBinomial` share: events in a size, under a conjugate pair."""
+"""What the three count models share: their options, and the way from rows to sums."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from bayesreg.conjugate.pair import Pair
-from bayesreg.conjugate.pooling import METHODS, Pooling, prior_option, reduce_counts, resolve_pooling
-from bayesreg.conjugate.population import Hyperprior
-from bayesreg.data.frames import optional
-from bayesreg.data.groups import GroupSums, Key, key_columns
-from bayesreg.data.rows import Ledger, Missing, Rows
-from bayesreg.errors import check_type
-from bayesreg.priors import Discrete, MeanSpread, Univariate
-from bayesreg.results.estimator import Estimator
-from bayesreg_kernels.arrays import Floats
+from bayesreg.conjugate.sums import Counts, GroupSums
+from bayesreg.data.groups import Key, key_columns
+from bayesreg.data.kept import KeptRows
+from bayesreg.data.partitions import is_partitioned, reduce_table
+from bayesreg.data.rows import Missing, Rows
+from bayesreg.errors import check_choice
+from bayesreg.priors import MeanSpread, Univariate
+from bayesreg.results.estimator import Estimator, Options
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
+Pooling = Literal["complete", "none", "partial"]
 R = TypeVar("R")
 
 
 class CountModel(Estimator[GroupSums, R]):
-    """A model whose statistics are each group's events, size and log constant."""
+    """A model of counts in groups, under a conjugate prior that is fixed or learnt."""
 
-    methods = METHODS
-    _pair: ClassVar[Pair]
-    #: What the summary calls the population's spread, in the hyperprior.
-    _spread_name: ClassVar[str]
-    #: Whether the default prior of the population's mean is centred by the data.
-    _mean_prior_uses_data: ClassVar[bool] = False
+    methods = ("auto", "empirical")
     __dataclass_fields__: ClassVar[dict[str, Any]]
     group: Key
     pooling: Pooling | None
-    prior: Univariate | None
-    hyperprior: Hyperprior | None
+    prior: Any
+    hyperprior: Any
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "pooling", resolve_pooling(self.pooling, self.group, self.prior, self.hyperprior)
+        super().__post_init__()
+        if self.pooling is None:
+            object.__setattr__(self, "pooling", "none" if key_columns(self.group) else "complete")
+        check_choice("pooling", self.pooling, ["complete", "none", "partial"])
+        if self.pooling == "partial" and self.prior is not None:
+            raise ValueError(
+                "Partial pooling learns the prior. In place of prior=, give the prior of the groups' mean as "
+                f"hyperprior=priors.MeanSpread(mean=...); or use {self.instead('complete')}."
+            )
+        if self.pooling != "partial" and self.hyperprior is not None:
+            raise ValueError(
+                f'hyperprior needs pooling="partial", not {self.pooling!r}. Use {self.instead("partial")}, '
+                "or give a fixed prior= in place of the hyperprior."
+            )
+
+    def instead(self, pooling: Pooling, method: str = "auto") -> str:
+        """Return the advice to change the pooling, with the options that must go if it is followed."""
+        clashes = {"prior": self.prior} if pooling == "partial" else {"hyperprior": self.hyperprior}
+        names = [name for name, value in clashes.items() if value is not None] + ["method"] * (
+            method != "auto"
         )
-        conjugate = type(self._pair.prior(1, 1))
-        check_type("prior", self.prior, conjugate, f"a priors.{conjugate.__name__}")
-        described = "a priors.MeanSpread, a priors.Discrete or a function of (a, b)"
-        check_type("hyperprior", self.hyperprior, (MeanSpread, Discrete, Callable), described)
+        return f'pooling="{pooling}"' + (f" without {' and '.join(names)}" if names else "")
 
     @property
     @abstractmethod
-    def _columns(self) -> tuple[Hashable, Hashable | None]:
-        """The columns of events and of sizes."""
+    def outcome_columns(self) -> list[Hashable]:
+        """The columns that hold the outcome."""
 
     @property
-    def _unit(self) -> float:
+    @abstractmethod
+    def size_columns(self) -> list[Hashable]:
+        """The columns that give a row's exposure, trials or number of answers."""
+
+    @property
+    def columns(self) -> list[Hashable]:
+        """All the columns that the model reads."""
+        return list(dict.fromkeys([*self.outcome_columns, *self.size_columns, *key_columns(self.group)]))
+
+    @property
+    @abstractmethod
+    def quantity(self) -> str:
+        """What a group's parameter is called on an axis."""
+
+    @property
+    def unit(self) -> float:
         """The size, as the user holds it, to which the parameter refers."""
         return 1.0
 
-    @abstractmethod
-    def _read(self, rows: Rows) -> tuple[Floats, Floats, Ledger]:
-        """Return the rows' events, their sizes in `_unit`, and their ledger."""
+    @property
+    def counts_in_rows(self) -> bool:
+        """Whether each row holds a whole sample's counts, and not one respondent's or category's."""
+        return True
 
     @abstractmethod
-    def _read_size(self, rows: Rows) -> Floats:
-        """Return the sizes, in `_unit`, of rows whose events are yet to be seen."""
+    def read(self, rows: Rows) -> list[Floats]:
+        """Return the rows' counts, as the pair holds them."""
+
+    def read_size(self, rows: Rows, columns: list[Hashable]) -> Floats:
+        """Return the sizes, in `unit`, of rows whose outcome is yet to be seen: the total of ``columns``."""
+        return floats(sum(map(rows.counts, columns))) if columns else np.ones(len(rows))
 
     @abstractmethod
-    def _facts(self) -> dict[str, str]:
-        """Return the summary's facts about the sizes."""
+    def summarise(self, rows: Rows) -> GroupSums:
+        """Check the rows, and sum them by group."""
 
     @abstractmethod
-    def _completed(self, given: MeanSpread, events: Floats, size: Floats) -> MeanSpread:
-        """Return the hyperprior with its defaults filled in."""
+    def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
+        """Check the sums of all the rows, and arrange them."""
 
-    def _summarise(self, needed: list[Hashable], missing: Missing, frame: pd.DataFrame) -> GroupSums:
-        rows = Rows(frame, needed, missing)
-        events, size, ledger = self._read(rows)
-        return GroupSums.of(rows, self.group, [events, size, self._pair.log_constant(events, size)], ledger)
+    def named_cells(self, rows: Rows, pair: Pair) -> Ints | None:
+        """Return the category that each new row names, or None if the rows ask for all their cells."""
+        return None
+
+    def _summarise(self, missing: Missing, in_blocks: bool, frame: pd.DataFrame) -> GroupSums:
+        sums = self.summarise(rows := Rows(frame, self.columns, missing))
+        if in_blocks and sums.keyed:
+            return sums
+        if in_blocks and self.pooling == "complete":
+            return sums.total()
+        return replace(sums, kept=KeptRows.of(rows, self.columns, sums.ledger))
 
     def reduce(self, data: Any, missing: Missing) -> GroupSums:
-        events, size = self._columns
-        needed = [events, *optional(size), *key_columns(self.group)]
-        one_group = self.pooling == "complete" and not key_columns(self.group)
-        return reduce_counts(data, needed, partial(self._summarise, needed, missing), one_group)
+        return reduce_table(data, self.columns, partial(self._summarise, missing, is_partitioned(data)))
 
     def no_statistics(self) -> GroupSums:
         return GroupSums.empty(3)
 
     def with_prior(self, prior: Any) -> Self:
-        return replace(self, **prior_option(self.pooling, prior))
+        """Under partial pooling, a prior of one number is the spread's."""
+        if self.pooling != "partial":
+            return replace(self, prior=prior)
+        return replace(self, hyperprior=MeanSpread(spread=prior) if isinstance(prior, Univariate) else prior)

@@ -9,16 +9,19 @@ import numpy as np
 
 from bayesreg import priors
 from bayesreg.conjugate.gamma_poisson import GammaPoisson
-from bayesreg.conjugate.hierarchy import count_results
-from bayesreg.conjugate.model import CountModel
-from bayesreg.conjugate.pooling import Pooling
-from bayesreg.conjugate.population import Hyperprior
+from bayesreg.conjugate.model import CountModel, Pooling
+from bayesreg.conjugate.pooling import infer
+from bayesreg.conjugate.population import Hyperprior, check_hyperprior
 from bayesreg.conjugate.results import CountResults
-from bayesreg.data.groups import GroupSums, Key
-from bayesreg.data.rows import Ledger, Rows
-from bayesreg.errors import DataError, ImproperError
+from bayesreg.conjugate.sums import Counts, GroupSums
+from bayesreg.data.frames import optional
+from bayesreg.data.groups import Key
+from bayesreg.data.rows import Rows
+from bayesreg.errors import DataError, check_type
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats
+
+_PAIR = GammaPoisson()
 
 
 @dataclass(frozen=True)
@@ -72,12 +75,10 @@ class PoissonGamma(CountModel[CountResults]):
     prior: priors.Gamma | None = None
     hyperprior: Hyperprior | None = None
 
-    _pair = GammaPoisson()
-    _spread_name = "cv"
-    _mean_prior_uses_data = True
-
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_type("prior", self.prior, priors.Gamma, "a priors.Gamma")
+        check_hyperprior(self.hyperprior)
         if not isinstance(self.per, Real) or not 0 < float(self.per) < math.inf:
             raise ValueError(f"per must be a positive number, not {self.per!r}.")
         mean = getattr(self.hyperprior, "mean", None)
@@ -87,39 +88,44 @@ class PoissonGamma(CountModel[CountResults]):
             )
 
     @property
-    def _columns(self) -> tuple[Hashable, Hashable | None]:
-        return self.counts, self.exposure
+    def outcome_columns(self) -> list[Hashable]:
+        return [self.counts]
 
     @property
-    def _unit(self) -> float:
+    def size_columns(self) -> list[Hashable]:
+        return optional(self.exposure)
+
+    @property
+    def quantity(self) -> str:
+        return f"rate of {self.counts}" + (f" per {self.per:,g}" if self.per != 1 else "")
+
+    @property
+    def unit(self) -> float:
         return self.per
 
-    def _read_size(self, rows: Rows) -> Floats:
-        exposure = np.ones(len(rows)) if self.exposure is None else rows.nonnegative(self.exposure)
+    def read_size(self, rows: Rows, columns: list[Hashable]) -> Floats:
+        exposure = rows.nonnegative(columns[0]) if columns else np.ones(len(rows))
         return exposure if self.per == 1 else exposure / self.per
 
-    def _read(self, rows: Rows) -> tuple[Floats, Floats, Ledger]:
-        events, size = rows.counts(self.counts), self._read_size(rows)
+    def read(self, rows: Rows) -> list[Floats]:
+        events, size = rows.counts(self.counts), self.read_size(rows, self.size_columns)
         if not size.all():
             rows.refuse(
                 (size == 0) & (events > 0), self.exposure, f"is zero where {self.counts!r} has events"
             )
-        return events, size, rows.ledger(events)
+        return [events, size]
 
-    def _facts(self) -> dict[str, str]:
-        unit = f"{self.per:,.12g} " * (self.per != 1)
-        return {"Rate per": unit + ("row" if self.exposure is None else str(self.exposure))}
+    def summarise(self, rows: Rows) -> GroupSums:
+        counts = self.read(rows)
+        return GroupSums.of(rows, self.group, [*counts, _PAIR.log_constant(counts)], rows.ledger(counts[0]))
 
-    def _completed(self, given: priors.MeanSpread, events: Floats, size: Floats) -> priors.MeanSpread:
-        if given.mean is None and not size.any():
-            raise ImproperError(
-                "The default prior of the mean rate is centred by the data, and there are none. "
-                "Give hyperprior=priors.MeanSpread(mean=priors.LogNormal(median=..., log_sd=...))."
-            )
-        mean = given.mean or priors.LogNormal(median=float((events.sum() + 0.5) / size.sum()), log_sd=2.5)
-        return priors.MeanSpread(mean=mean, spread=given.spread or priors.StudentT(df=4, scale=1))
-
-    def infer(self, statistics: GroupSums, options: Options) -> CountResults:
+    def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
         if self.pooling == "partial" and statistics.ledger.used and not statistics.sums[1].any():
             raise DataError(f"Column {self.exposure!r} is zero in every row, so there is nothing to pool.")
-        return count_results(self, statistics, options)
+        unit = f"{self.per:,.12g} " * (self.per != 1) + (
+            "row" if self.exposure is None else str(self.exposure)
+        )
+        return Counts.of_events(_PAIR, statistics, {"Rate per": unit})
+
+    def infer(self, statistics: GroupSums, options: Options) -> CountResults:
+        return infer(self, statistics, options)

@@ -1,26 +1,40 @@
-"""Learn the population from which groups' rates or proportions come."""
+"""Learn the population from which groups come, under each kind of hyperprior."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesreg.conjugate.pair import Pair
-from bayesreg.errors import ImproperError
+from bayesreg.distributions.atoms import Atoms
+from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.views import Stacked
+from bayesreg.errors import ImproperError, check_type
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.influence import WIDENING, influence_notes
 from bayesreg.inference.mode import LogDensity, Mode, find_modes
 from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule, normalise
-from bayesreg.priors import Discrete, MeanSpread
+from bayesreg.priors import Discrete, MeanSpread, Prior
+from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, floats
 
 Hyperprior = MeanSpread | Discrete | Callable[[Floats, Floats], ArrayLike]
 
 _WIDTH = np.array([2.0, 2.0])
+_HEAVY_EDGE = 0.1
+
+
+def check_hyperprior(hyperprior: object) -> None:
+    """Raise TypeError unless this is None or a hyperprior on two parameters (a, b)."""
+    described = "a priors.MeanSpread, a priors.Discrete or a function of (a, b)"
+    check_type("hyperprior", hyperprior, (MeanSpread, Discrete, Callable), described)
 
 
 def least_gain(count: float) -> float:
@@ -29,55 +43,141 @@ def least_gain(count: float) -> float:
 
 
 @dataclass(frozen=True)
+class Posterior:
+    """A population's posterior as a ``rule``, the log of its normalising constant, and its ``marginals``.
+
+    Two continuous hyperparameters also have a ``log_density``, and a grid of (a, b) has a ``table``.
+    """
+
+    rule: Rule
+    log_integral: float
+    marginals: Marginals
+    log_density: LogDensity | None = None
+    table: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
 class Population:
-    """Groups' ``events`` and ``size``, and a ``hyperprior`` on the population that they come from."""
+    """Groups' ``counts``, and the hyperprior as ``given``: here, priors on a mean and a spread."""
 
     pair: Pair
-    events: Floats
-    size: Floats
-    hyperprior: Hyperprior
+    counts: Floats
+    given: Any
+
+    #: Whether the posterior is accurate enough to be reweighted, so as to leave out a group.
+    has_exact_loo: ClassVar[bool] = True
+
+    # The hyperprior
 
     @cached_property
-    def log_likelihood(self) -> LogDensity:
-        """The log probability of all the groups, as a function of points."""
-        return self.pair.log_marginal(self.events, self.size)
+    def hyperprior(self) -> Any:
+        """The hyperprior with its defaults filled in."""
+        return self._completed(self.pair.default_hyperprior(self.counts))
+
+    def _completed(self, default: MeanSpread) -> MeanSpread:
+        if not (mean := self.given.mean or default.mean):
+            raise ImproperError(
+                "The default prior of the mean rate is centred by the data, and there are none. "
+                "Give hyperprior=priors.MeanSpread(mean=priors.LogNormal(median=..., log_sd=...))."
+            )
+        return MeanSpread(mean=mean, spread=self.given.spread or default.spread)
 
     def log_prior(self, points: Floats) -> Floats:
-        """Return the log density of a continuous hyperprior, in the points' coordinates."""
-        if isinstance(self.hyperprior, MeanSpread):
-            return self.pair.log_hyperprior(self.hyperprior, points)
-        if isinstance(self.hyperprior, Discrete):
-            raise ImproperError("A discrete hyperprior has no mode to expand about. Pass use_prior=False.")
-        a, b = self.pair.population(points)
-        density = floats(self.hyperprior(a, b))
-        if density.shape not in ((), a.shape):
-            raise ValueError(
-                "The hyperprior must take arrays a and b, and give one log density for each pair."
-            )
-        return floats(density + np.log(a) + np.log(b))  # the Jacobian, but for a constant
+        """Return the hyperprior's log density, in the points' coordinates."""
+        return self.pair.log_hyperprior(self.hyperprior, points)
 
-    def log_posterior(self, points: Floats) -> Floats:
-        """Return the unnormalised log posterior density of the coordinates."""
-        return self.log_likelihood(points) + self.log_prior(points)
+    def check_normalised(self) -> None:
+        """Raise ImproperError unless the hyperprior integrates to 1, as the evidence needs."""
+        if not self.hyperprior.proper:
+            raise ImproperError("A flat hyperprior is improper, so there is no evidence. Use a proper one.")
+
+    def widened(self, factor: float) -> Prior:
+        """Return the hyperprior with ``factor`` times the spread."""
+        widened: Prior = self.hyperprior.widened(factor)
+        return widened
+
+    def describe(self, posterior: Posterior) -> tuple[list[str], list[str]]:
+        """Return the summary's lines on the hyperprior, and its notes."""
+        pair, prior, given, rule = self.pair, self.hyperprior, self.given, posterior.rule
+        parts = ("mean", prior.mean, given.mean), (pair.spread, prior.spread, given.spread)
+        lines = [f"{name} ~ {part}{'' if chosen else ' (default)'}" for name, part, chosen in parts]
+        if not self.counts.size:
+            return lines, []
+        wide = self._completed(prior.widened(WIDENING))
+        log_ratio = pair.log_hyperprior(wide, rule.points) - self.log_prior(rule.points)
+        names = list(map(str, pair.hyperparameters))
+        notes = influence_notes(names, pair.unbounded(rule.points), rule.weights, log_ratio)
+        if given.mean is None and pair.default is None:
+            notes.append(
+                "The default prior of mean is centred by the data, so the evidence is a little flattering."
+            )
+        return lines, notes
+
+    # The posterior
+
+    @cached_property
+    def _log_likelihood(self) -> LogDensity:
+        return self.pair.log_marginal(self.counts)
+
+    def log_density(self, points: Floats, prior: bool = True) -> Floats:
+        """Return the log likelihood, and with ``prior`` the unnormalised log posterior."""
+        return self._log_likelihood(points) + (self.log_prior(points) if prior else 0)
+
+    def smoothed(self, points: Floats) -> Floats:
+        """Return alpha at each point, or one that serves the groups' marginals as well at less cost."""
+        return self.pair.concentration(points)
+
+    def posterior(self, options: Options) -> Posterior:
+        """Integrate over the mean and the spread."""
+        best, *rivals = self._modes(self.log_density, tolerance=0.3)
+        if not best.height > -math.inf:
+            raise ImproperError(
+                "The hyperprior has no density at any (a, b) that was tried. A function must give a log "
+                "density, and to confine a and b to a narrow range, use priors.Discrete."
+            )
+        modes, remedy = [self._on_neck(best), *rivals], "Use a proper hyperprior, such as the default."
+        grid = integrate(self.log_density, modes, self.pair.scales, funnel=self._funnel, remedy=remedy)
+        mean, spread = grid.marginal(0), grid.marginal(1)
+        if self.pair.width == 2:  # the second share is the rest
+            return Posterior(grid, grid.log_integral, Stacked([mean, mean.mirrored(), spread]))
+        return Posterior(grid, grid.log_integral, Stacked([mean, spread]), grid.log_pdf)
+
+    def mode(self, prior: bool = True) -> Mode:
+        """Return the posterior's mode, or the likelihood's."""
+        return self._modes(self.log_density if prior else self._log_likelihood)[0]
+
+    def maximum_likelihood(self) -> Mode | None:
+        """Return the likeliest population, or None if that has no spread."""
+        totals = self.counts.sum(axis=1)
+        mean, variance = self.pair.sampling(floats(1.0), totals[0] / self.pair.size(totals)).moments()
+        if not variance > 0:  # no events, or nothing else
+            return None
+        mode, centre = self.mode(prior=False), self.pair.scales["mean"].coordinate(mean)
+        without_spread = self._log_likelihood(self._at_spreads(centre, floats(self._funnel.floor * 1e-5)))[0]
+        return None if mode.height - without_spread < least_gain(totals[0]) else mode
+
+    def without(self, group: int) -> Self:
+        """Return the same model, defaults and all, of all groups but one."""
+        return replace(self, counts=np.delete(self.counts, group, axis=1), given=self.hyperprior)
 
     @cached_property
     def _funnel(self) -> Funnel:
-        return self.pair.funnel(float(self.events.sum()), float(self.size.sum()))
+        return self.pair.funnel(self.counts.sum(axis=1))
 
     @cached_property
     def _pooled(self) -> Floats:
-        return self.pair.centre(self.events.sum(keepdims=True), self.size.sum(keepdims=True))
+        return self.pair.centre(self.counts.sum(axis=1, keepdims=True))
 
     def _at_spreads(self, first: Floats, spread: Floats) -> Floats:
         first, spread = (values.ravel() for values in np.broadcast_arrays(first, spread))
         return np.column_stack([first, self._funnel.coordinate(first, spread)])
 
-    def modes(self, log_density: LogDensity, tolerance: float = 1e-6) -> list[Mode]:
+    def _modes(self, log_density: LogDensity, tolerance: float = 1e-6) -> list[Mode]:
         """Find a density's modes, looking along every spread from none to very large."""
         # Alike groups centre on their pooled estimate, but unlike ones wherever most groups lie.
-        stride = len(self.size) // 256 + 1
+        stride = self.counts.shape[1] // 256 + 1
         pooled = self._pooled
-        typical = self.pair.centre(self.events[::stride], self.size[::stride])
+        typical = self.pair.centre(self.counts[:, ::stride])
         centres = np.r_[
             pooled, np.sort(typical)[[len(typical) // 2]] if len(typical) else [], pooled + 3, pooled - 3
         ]
@@ -95,47 +195,71 @@ class Population:
         if 8 * floor > sd[0]:
             return mode
         widths = np.exp(np.arange(math.log(floor), math.log(sd[0] / 8), 0.5))
-        log_mass = self.log_posterior(self._at_spreads(self._pooled, widths)) + np.log(widths / sd.prod())
+        log_mass = self.log_density(self._at_spreads(self._pooled, widths)) + np.log(widths / sd.prod())
         if not (held := log_mass > mode.height - 14).any():
             return mode
         return Mode(
             np.r_[self._pooled, mode.point[1]], mode.height, np.diag([2 * widths[held][0], sd[1]]) ** 2
         )
 
-    def posterior(self) -> tuple[Rule, float]:
-        """Return the population's posterior, and the log of its normalising constant."""
-        if isinstance(self.hyperprior, Discrete):
-            a, b = np.meshgrid(self.hyperprior.a, self.hyperprior.b, indexing="ij")
-            points = self.pair.points(a.ravel(), b.ravel())
-            weights, log_total = normalise(
-                self.log_likelihood(points) + np.log(self.hyperprior.probabilities.ravel())
-            )
-            return Rule(
-                points, weights, Diagnostics(method="sum over the (a, b) grid", nodes=a.size)
-            ), log_total
-        remedy = "Use a proper hyperprior, such as the default."
-        best, *rivals = self.modes(self.log_posterior, tolerance=0.3)
-        if not (best.height > -math.inf or isinstance(self.hyperprior, MeanSpread)):
-            raise ImproperError(
-                "The hyperprior has no density at any (a, b) that was tried. It must give a log density, "
-                "and to confine a and b to a narrow range, use priors.Discrete."
-            )
-        modes = [self._on_neck(best), *rivals]
-        grid = integrate(self.log_posterior, modes, self.pair.scales, funnel=self._funnel, remedy=remedy)
-        return grid, grid.log_integral
 
-    def maximum_likelihood(self) -> Mode | None:
-        """Return the likeliest population, or None if that has no spread."""
-        pooled = self.pair.sampling(floats(1.0), self.events.sum() / self.size.sum())
-        if not pooled.moments()[1] > 0:  # no events, or nothing else
-            return None
-        mode = self.modes(self.log_likelihood)[0]
-        centre = next(iter(self.pair.scales.values())).coordinate(pooled.moments()[0])
-        without_spread = self.log_likelihood(self._at_spreads(centre, floats(self._funnel.floor * 1e-5)))[0]
-        if mode.height - without_spread < least_gain(self.events.sum()):
-            return None
-        return mode
+class FunctionPopulation(Population):
+    """A population whose hyperprior is a function, the log density of (a, b)."""
 
-    def without(self, group: int) -> "Population":
-        """Return the same model of all groups but one."""
-        return replace(self, events=np.delete(self.events, group), size=np.delete(self.size, group))
+    @property
+    def hyperprior(self) -> Any:
+        return self.given
+
+    def log_prior(self, points: Floats) -> Floats:
+        a, b = self.pair.concentration(points)
+        if (density := floats(self.given(a, b))).shape not in ((), a.shape):
+            raise ValueError(
+                "The hyperprior must take arrays a and b, and give one log density for each pair."
+            )
+        return floats(density + np.log(a) + np.log(b))  # the Jacobian, but for a constant
+
+    def check_normalised(self) -> None:
+        raise ImproperError(
+            "A hyperprior given as a function is unnormalised. For the evidence, use priors.MeanSpread."
+        )
+
+    def widened(self, factor: float) -> Prior:
+        raise ValueError("A hyperprior given as a function cannot be widened. Name the priors to compare.")
+
+    def describe(self, posterior: Posterior) -> tuple[list[str], list[str]]:
+        return ["(a, b) ~ the log density given, unnormalised"], []
+
+
+class DiscretePopulation(Population):
+    """A population whose hyperprior is a grid of (a, b)."""
+
+    @property
+    def hyperprior(self) -> Any:
+        return self.given
+
+    def log_prior(self, points: Floats) -> Floats:
+        raise ImproperError("A discrete hyperprior has no mode to expand about. Pass use_prior=False.")
+
+    def check_normalised(self) -> None:
+        pass
+
+    def posterior(self, options: Options) -> Posterior:
+        grid = self.given
+        a, b = np.meshgrid(grid.a, grid.b, indexing="ij")
+        points = self.pair.points(a.ravel(), b.ravel())
+        weights, log_total = normalise(self._log_likelihood(points) + np.log(grid.probabilities.ravel()))
+        rule = Rule(points, weights, Diagnostics(method="sum over the (a, b) grid", nodes=a.size))
+        table = pd.DataFrame(weights.reshape(a.shape), pd.Index(grid.a, name="a"), pd.Index(grid.b, name="b"))
+        return Posterior(rule, log_total, Atoms(self.pair.values(points), weights), table=table)
+
+    def describe(self, posterior: Posterior) -> tuple[list[str], list[str]]:
+        assert posterior.table is not None
+        margins = posterior.table.sum(axis=1).sort_index(), posterior.table.sum(axis=0).sort_index()
+        heavy = ", ".join(
+            f"{margin.iloc[end]:.0%} at {margin.index.name} = {margin.index[end]:g}"
+            for margin in margins
+            for end in (0, -1)
+            if len(margin) > 1 and self.counts.size and margin.iloc[end] > _HEAVY_EDGE
+        )
+        note = f"The posterior is heavy on the grid's edge ({heavy}). Widen the grid."
+        return [f"(a, b) ~ {self.given}"], [note] if heavy else []

@@ -1,192 +1,219 @@
-"""The results of rates and proportions: what holds under any pooling."""
+"""The results of rates, proportions and shares: what holds under any pooling."""
 
 from abc import abstractmethod
-from dataclasses import replace
-from functools import cached_property
+from collections.abc import Hashable
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from bayesreg.conjugate.groups import Groups
 from bayesreg.conjugate.model import CountModel
-from bayesreg.conjugate.pair import Conjugates, Pair
-from bayesreg.conjugate.pooling import COLLAPSED, group_table
-from bayesreg.data.frames import as_frame, optional
-from bayesreg.data.groups import GroupSums, Labels, check_spelling, distinct_rows
-from bayesreg.data.new_rows import assign_groups
+from bayesreg.conjugate.replicates import GivenParameters, GivenPopulation, Replicates
+from bayesreg.conjugate.sums import Counts, GroupSums
+from bayesreg.data.frames import as_frame, has_column
+from bayesreg.data.groups import locate
+from bayesreg.data.new_rows import Effects, assign_groups, kept_terms, term_name
 from bayesreg.data.rows import Rows
 from bayesreg.distributions.base import Joint, Marginals
-from bayesreg.distributions.families import Family, Gamma
-from bayesreg.distributions.mixture import Mixture
-from bayesreg.distributions.views import Repeated, Rescaled
-from bayesreg.errors import DataError, public
-from bayesreg.inference.joints import Independent, NewCounts, Shared
-from bayesreg.inference.mixing import mix
-from bayesreg.inference.rules import Rule
+from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.inference.shrinkage import population_share
-from bayesreg.results.protocol import Description, Display, Outcomes
+from bayesreg.results.protocol import IN_BLOCKS, Description, Display, Outcomes
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
-
-class Groups:
-    """The conjugate posteriors of groups, observed and new, mixed over a ``rule`` for the population.
-
-    Under complete pooling all groups are one, which has all the data.
-    """
-
-    def __init__(self, model: CountModel[Any], sums: GroupSums, rule: Rule, pooled: bool) -> None:
-        self.model, self.labels, self.rule, self.pooled = model, sums.labels, rule, pooled
-        self.events, self.size = sums.sums[:2]
-        if sums.keyed:
-            check_spelling(sums.labels)
-
-    def totals(self, groups: Ints) -> tuple[Floats, Floats]:
-        """Return the data behind each group's parameter. A number past the last is a new group."""
-        if self.pooled:
-            return np.full(len(groups), self.events.sum()), np.full(len(groups), self.size.sum())
-        at = np.minimum(groups, len(self.events))
-        return np.append(self.events, 0)[at], np.append(self.size, 0)[at]
-
-    def posterior(
-        self, groups: Ints | None = None, new_size: Floats | None = None
-    ) -> tuple[Marginals, Joint]:
-        """Return the posterior of these groups' parameters (all, by default), or of new events in them."""
-        pair = self.model._pair
-        if groups is None and not self.pooled:
-            events, size = self.events, self.size
-            joint: Joint = Independent(self.rule, Conjugates(pair, events, size), len(events))
-        else:
-            groups = np.arange(len(self.events)) if groups is None else groups
-            distinct, codes = np.unique(groups * (not self.pooled), return_inverse=True)
-            joint = Shared(
-                Independent(self.rule, Conjugates(pair, *self.totals(distinct)), len(distinct)), codes
-            )
-            events, size = self.totals(groups)
-        if new_size is None:
-            return _marginals(pair, self.rule, events, size), joint
-        codes, first = distinct_rows(events, size, new_size)
-        predictives = Conjugates(pair, events[first], size[first], new_size[first])
-        return Repeated(mix(self.rule, predictives, len(first)), codes), NewCounts(
-            joint, pair.sampling, new_size
-        )
-
-    def given_population(self, points: Floats, groups: Ints) -> Family:
-        """Return the groups-by-points distribution of their events, with their parameters integrated out."""
-        return self.model._pair.predictive(self.size[groups, None], *self.model._pair.population(points))
-
-    def table(self) -> Table:
-        """Return the table of the observed groups."""
-        extras = {"raw": self.events / self.size, "size": self.size * self.model._unit}
-        return Table(*self.posterior(), self.labels, extras)
-
-
-def _marginals(pair: Pair, rule: Rule, events: Floats, size: Floats) -> Marginals:
-    """Return the groups' marginals, solving each distinct problem once."""
-    if len(rule) == 1 and pair.family is Gamma:  # gammas of one shape differ only in scale
-        (shape,), (rate,) = pair.population(rule.points)
-        codes, first = distinct_rows(events)
-        return Rescaled(
-            Repeated(Mixture.exact(Gamma(shape + events[first], np.ones(1))), codes), 1 / (rate + size)
-        )
-    codes, first = distinct_rows(events, size)
-    return Repeated(mix(rule, Conjugates(pair, events[first], size[first]), len(first)), codes)
+ON_BOUNDARY = "The mode of {} is on the boundary, where no normal matches it. Use the full posterior."
 
 
 class CountResults(Results):
-    """The results of `PoissonGamma` and `HierBetaBinomial`."""
+    """The results of `PoissonGamma`, `HierBetaBinomial` and `DirichletMultinomial`."""
 
     model: CountModel[Any]
     statistics: GroupSums
+    _data: Counts
     _groups: Groups
+
+    # Groups
+
+    def _posterior(
+        self, groups: Ints | None = None, new_size: Floats | None = None, cells: Ints | None = None
+    ) -> tuple[Marginals, Joint]:
+        return self._groups.posterior(groups, new_size, cells)
+
+    def _group_table(self, unit: float) -> Table:
+        pair, counts = self._data.pair, self._data.values
+        size = pair.size(counts)
+        extras = {"raw": (counts[: pair.width] / size).T.ravel(), "size": (size * unit).repeat(pair.width)}
+        return Table(*self._posterior(), pair.index(self._data.labels), extras)
 
     @cached_property
     @public
     def groups(self) -> Table:
-        return self._groups.table()
-
-    @property
-    @public
-    def shrinkage(self) -> Series:
-        rule = self._groups.rule
-        a, b = self.model._pair.population(rule.points)
-        strength = b if self.model._pair.family is Gamma else a + b
-        shares = population_share(rule.weights, strength, self._groups.size * (not self._groups.pooled))
-        return self.groups.series(shares, "shrinkage")
-
-    def _check_new_group(self) -> None:
-        """Raise ImproperError if a group without data has no distribution."""
-
-    def _table(
-        self, groups: Ints, index: Labels, new_size: Floats | None = None, **extras: NDArray[Any]
-    ) -> Table:
-        if (groups >= len(self._groups.events)).any():
-            self._check_new_group()
-        return Table(*self._groups.posterior(groups, new_size), index, extras)
+        return self._group_table(self.model.unit)
 
     @cached_property
     @public
     def new_group(self) -> Table:
-        return self._table(np.array([len(self._groups.events)]), pd.Index([NEW_GROUP]))
+        pair = self._data.pair
+        index = pair.names if pair.width > 1 else pd.Index([NEW_GROUP])
+        return Table(*self._posterior(np.array([len(self._data.labels)])), index)
 
-    def _for_rows(self, rows: Rows, new_size: Floats | None) -> Table:
-        if self.model.pooling == "complete":
-            return self._table(np.zeros(len(rows), dtype=np.intp), rows.index, new_size)
-        groups, unseen = assign_groups(self.statistics.labels, rows, self.model.group)
-        return self._table(groups, rows.index, new_size, new_group=unseen)
+    @property
+    @public
+    def shrinkage(self) -> Series:
+        groups, pair = self._groups, self._data.pair
+        strength, size = pair.size(groups.concentration(groups.rule.points)), pair.size(self._data.values)
+        shares = population_share(groups.rule.weights, strength, size * (not groups.pooled))
+        return self.groups.series(shares.repeat(pair.width), "shrinkage")
+
+    # New rows
+
+    def _for_rows(self, rows: Rows, effects: Effects, size: Floats | None = None, add: bool = False) -> Table:
+        """Answer for each row. If rows name their categories, ``add`` makes one sample of a group's rows."""
+        model, pair = self.model, self._data.pair
+        category, pooled = model.named_cells(rows, pair), model.pooling == "complete"
+        index = pair.index(rows.index) if category is None else rows.index
+        if not kept_terms(effects, [] if pooled else [term_name(model.group)]) and not pooled:
+            if model.pooling == "none":
+                raise ValueError(
+                    "Unpooled groups have no common mean to predict. Leave out effects, or use "
+                    f"{model.instead('partial')}."
+                )
+            mean = self.take(np.tile(np.arange(pair.width), len(rows)) if category is None else category)
+            return Table(mean.marginals, mean.joint, index)
+        groups, extras, cells = np.zeros(len(rows), dtype=np.intp), {}, None
+        add = add and category is not None
+        if not pooled or (add and model.group is not None):
+            fitted = self.statistics.kept
+            groups, new = assign_groups(self._data.labels, rows, model.group, fitted, model.outcome_columns)
+            extras = {} if pooled else {"new_group": new.repeat(pair.width) if category is None else new}
+        if category is not None:
+            sample = np.arange(len(rows))
+            if add:
+                groups, sample = np.unique(groups, return_inverse=True)
+                size = floats(np.bincount(sample, size))
+            cells = sample * pair.width + category
+        return Table(*self._posterior(groups, size, cells), index, extras)
 
     @public
-    def get_prediction(self, new: Any) -> Table:
-        return self._for_rows(Rows(as_frame(new), []), None)
+    def get_prediction(self, new: Any, effects: Effects = True) -> Table:
+        """Return the table of the rate, proportion or shares for each row of ``new``.
+
+        Shares are indexed by (row, category); but if every row names an answer, each has the share of its
+        own. ``effects=False`` gives the population's mean in place of the row's group.
+        """
+        return self._for_rows(Rows(as_frame(new), []), effects)
 
     @public
-    def predictive(self, new: Any) -> Table:
-        rows = Rows(as_frame(new), optional(self.model._columns[1]))
-        return self._for_rows(rows, self.model._read_size(rows))
+    def predict(self, new: Any, effects: Effects = True) -> Any:
+        """Return the means of `get_prediction` on the index of ``new``, with a column for each category."""
+        rows, pair = Rows(as_frame(new), []), self._data.pair
+        means = self._for_rows(rows, effects).params
+        if pair.width == 1 or self.model.named_cells(rows, pair) is not None:
+            return means
+        return pd.DataFrame(means.to_numpy().reshape(len(rows), pair.width), rows.index, pair.names)
 
-    @cached_property
     @public
-    def _allocation(self) -> Floats:
-        """The log probability of each group's rows, given their total."""
-        events, size, constant = self.statistics.sums
-        return constant - self.model._pair.log_constant(events, size)
+    def predictive(self, new: Any, *, trials: Hashable | None = None) -> Table:
+        """Return the table of new counts, laid out as in `get_prediction`.
 
-    def _observed(self) -> Series:
+        Parameters
+        ----------
+        new : table
+            It has the exposure or the trials. The number of new answers is a row's total over the count
+            columns, or its group's total of ``counts``, or else 1.
+        trials : int or column name, optional
+            The size of each row's new sample, in place of that.
+        """
+        frame, model, pair = as_frame(new), self.model, self._data.pair
+        if isinstance(trials, int | np.integer) and not has_column(frame, trials):
+            frame, trials = frame.assign(trials=trials), "trials"
+        columns = model.size_columns if trials is None else [trials]
+        if (each := model.named_cells(Rows(frame, []), pair) is None) and not model.counts_in_rows:
+            frame = frame.drop(columns=model.outcome_columns, errors="ignore")  # some did not answer
+
+        def answer(rows: Rows) -> Table:
+            size = model.read_size(rows, columns)
+            return self._for_rows(rows, True, size, add=trials is None and bool(columns))
+
+        return self.for_each_row(frame, columns, answer, pair.index if each else None)
+
+    # Checks and comparisons
+
+    def _refuse_weights(self, what: str) -> None:
+        if self._data.log_constant is None:
+            raise ImproperError(
+                f"Weighted counts are not the outcomes of a multinomial, so they have no {what}."
+            )
+
+    def _refuse_collapsed(self) -> None:
         if self.statistics.collapsed:
-            raise DataError(COLLAPSED)
-        return pd.Series(self._groups.events, index=self.statistics.labels, name=self.model._columns[0])
+            raise DataError(
+                "Rows that came in blocks were added up, not kept. To check them, fit a table in memory, "
+                'or give group= together with pooling="complete".'
+            )
 
-    @abstractmethod
-    def _totals(self) -> Outcomes:
-        """Return the groups' total events as outcomes."""
+    @property
+    def data_key(self) -> Hashable:
+        return super().data_key if self._data.key is None else (super().data_key, self._data.key)
 
     def outcomes(self) -> Outcomes:
-        totals = self._totals()
-        return replace(
-            totals,
-            log_probability=lambda points, units: (
-                totals.log_likelihood(points, units) + self._allocation[units, None]
-            ),
-        )
+        self._refuse_collapsed()
+        groups, data, model = self._groups, self._data, self.model
+        replicates: Replicates = GivenPopulation(data, groups.rule.sample, groups.concentration)
+        if groups.pooled:
+            draw = partial(groups.new_group()[1].sample, rows=np.arange(data.pair.width))
+            replicates = GivenParameters(data, draw, np.zeros(len(data.labels), dtype=np.intp))
+        remedies = {"dispersion": f"Learn how much they differ, with {model.instead('partial')}."}
+        unit = "group" if self.statistics.keyed else "row"
+        return replicates.outcomes(self._outcome, unit, {} if model.pooling == "partial" else remedies)
+
+    def rows_within(self) -> Outcomes | str | None:
+        model, data, kept = self.model, self._data, self.statistics.kept
+        if not self.statistics.keyed or not model.counts_in_rows:
+            return None
+        if kept is None:
+            return IN_BLOCKS
+        rows = Rows(kept.frame(), model.columns)
+        counts, group = np.stack(model.read(rows)), locate(data.labels, rows, model.group)
+        if not (
+            repeated := np.bincount(group)[group] > 1
+        ).any():  # a group's only row was tested as the group
+            return None
+        counts = counts[:, repeated]
+        distinct, group = np.unique(group[repeated] * (not self._groups.pooled), return_inverse=True)
+        draw = partial(self._posterior(distinct)[1].sample, rows=np.arange(len(distinct) * data.pair.width))
+        within = Counts(data.pair, rows.index[repeated], counts, data.pair.log_constant(counts), {})
+        remedy = 'To let each row have its own parameter, leave out group= and use pooling="partial".'
+        return GivenParameters(within, draw, group).outcomes(self._outcome, "row", {"dispersion": remedy})
+
+    # The summary
+
+    @property
+    def _outcome(self) -> Hashable:
+        first, *others = columns = self.model.outcome_columns
+        return ", ".join(map(str, columns)) if others else first
 
     def display(self) -> Display:
-        unit, learnt = self.model._unit, self.model.pooling == "partial"
-        name = "rate" if self.model._pair.family is Gamma else "proportion"
-        quantity = f"{name} of {self.model._columns[0]}" + (f" per {unit:,g}" if unit != 1 else "")
-        return Display(quantity, group_table(self, self.model.pooling), *((0, 1) if learnt else (None, None)))
+        pooling, width = self.model.pooling, self._data.pair.width
+        if pooling == "partial":
+            groups = self.groups if self.nobs else None
+            return Display(self.model.quantity, groups, centre=0 if width == 1 else None, spread=width)
+        return Display(
+            self.model.quantity,
+            self if pooling == "none" and self.nobs else None,
+            alike=pooling == "complete",
+        )
 
     @abstractmethod
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
         """Return the summary's lines on the priors, and its notes."""
 
     def description(self) -> Description:
-        facts = {
-            "Total events": f"{self._groups.events.sum():,.0f}",
-            **self.model._facts(),
-            "Pooling": str(self.model.pooling),
-        }
-        if self.model.pooling != "complete" or self.statistics.keyed:
-            facts["No. Groups"] = f"{len(self._groups.events):,}"
-        return Description(str(self.model._columns[0]), facts, *self._priors_and_notes())
+        model, data = self.model, self._data
+        facts, (priors, notes) = {**data.facts, "Pooling": str(model.pooling)}, self._priors_and_notes()
+        if model.pooling != "complete" or model.group is not None:
+            facts["No. Groups"] = f"{len(data.labels):,}"
+        return Description(str(self._outcome), facts, priors, [*notes, *data.notes])

@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import combinations
 from typing import Any, TypeAlias
@@ -13,7 +12,7 @@ import pandas as pd
 from pandas.api import types
 
 from bayesreg.data.frames import has_optional_column
-from bayesreg.data.rows import Ledger, Rows, is_blank
+from bayesreg.data.rows import Rows, is_blank
 from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, Ints
 
@@ -260,53 +259,6 @@ def _refuse_twins(known: Labels, labels: Labels, index: Labels) -> None:
             f"{twins.index.tolist()[0]!r} in row {listed(rows)}, for {twins.iloc[0]!r}. Spell them as in "
             "the fitted data; or if they are other groups, declare both in a categorical."
         )
-
-
-@dataclass(frozen=True)
-class GroupSums:
-    """Columns summed within groups: ``sums`` has a row for each column, and a column for each group.
-
-    Where the groups are not ``keyed`` by a column, each row of the data is its own group, unless
-    rows were ``collapsed`` into their total.
-    """
-
-    labels: Labels
-    sums: Sequence[Floats]
-    keyed: bool
-    ledger: Ledger
-    collapsed: bool = False
-
-    @staticmethod
-    def of(rows: Rows, key: Key, columns: Sequence[Floats], ledger: Ledger) -> "GroupSums":
-        """Sum ``columns`` within the groups of ``rows``."""
-        return GroupSums._summed(row_labels(rows, key), columns, bool(key_columns(key)), ledger)
-
-    @staticmethod
-    def merge(parts: Sequence["GroupSums"]) -> "GroupSums":
-        """Return the sums of all the parts' rows together."""
-        columns = [np.concatenate(column) for column in zip(*(part.sums for part in parts), strict=True)]
-        labels, ledger = concatenate([part.labels for part in parts]), Ledger.merge([p.ledger for p in parts])
-        merged = GroupSums._summed(labels, columns, all(part.keyed for part in parts), ledger)
-        return replace(merged, collapsed=any(part.collapsed for part in parts))
-
-    @staticmethod
-    def empty(columns: int) -> "GroupSums":
-        """Return the sums of no rows."""
-        return GroupSums(pd.RangeIndex(0), [np.zeros(0)] * columns, True, Ledger())
-
-    def total(self) -> "GroupSums":
-        """Add all the rows into one, so that a table larger than memory leaves little behind."""
-        sums = [column.sum(keepdims=True) for column in self.sums]
-        return GroupSums(pd.RangeIndex(1), sums, False, self.ledger, collapsed=True)
-
-    @staticmethod
-    def _summed(labels: Labels, columns: Sequence[Floats], keyed: bool, ledger: Ledger) -> "GroupSums":
-        if keyed:
-            codes, labels = factorize(labels)
-            columns = [
-                np.bincount(codes, column, len(labels)).astype(np.float64, copy=False) for column in columns
-            ]
-        return GroupSums(labels, columns, keyed, ledger)
 
 
 def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:

@@ -154,12 +154,25 @@ def test_the_plug_in_maximises_scipys_likelihood(kind):
 
 
 @pytest.mark.parametrize("y", [[20, 21, 19, 20], [0, 0, 0, 0]])
-def test_a_plug_in_without_spread_pools_completely(y):
+@pytest.mark.parametrize("kind", ["binomial", "poisson"])
+def test_a_plug_in_spread_of_zero_is_still_uncertain(kind, y):
+    data = pd.DataFrame({"y": y, "n": 100})
     with pytest.warns(br.AccuracyWarning, match="no spread"):
-        results = model("binomial").fit(pd.DataFrame({"y": y, "n": 100}), method="empirical")
-    pooled = stats.beta(0.5 + sum(y), 400.5 - sum(y))
-    assert results.groups.conf_int().to_numpy() == pytest.approx(np.tile(pooled.interval(0.95), (4, 1)))
-    assert results.params["rho"] == 0
+        results = model(kind).fit(data, method="empirical")
+    full, pooled = model(kind).fit(data), (sum(y) + 0.5) / (400 + (kind == "binomial"))
+    assert [*results.params, *results.groups.params] == pytest.approx([pooled, 0, *[pooled] * 4])
+    assert results.conf_int().iloc[1].tolist() == pytest.approx([0, full.conf_int().iloc[1, 1]])
+    for pick in (lambda r: r.groups, lambda r: r.new_group, lambda r: r.predictive({"n": [50]})):
+        np.testing.assert_allclose(pick(results).conf_int(), pick(full).conf_int())
+
+
+def test_a_plug_in_takes_only_a_well_determined_population_as_known():
+    many, few = (
+        model("binomial").fit(rows, method="empirical") for rows in (RATS, RATS.iloc[[0, 20, 45, 60, 68]])
+    )
+    np.testing.assert_allclose(many.new_group.conf_int().iloc[0], many.fitted_prior.to_scipy().interval(0.95))
+    assert few.new_group.params.item() == pytest.approx(few.fitted_prior.to_scipy().mean())
+    assert few.new_group.bse.item() > 1.2 * few.fitted_prior.to_scipy().std()
 
 
 def test_draws_are_joint_and_follow_the_marginals():
@@ -171,7 +184,7 @@ def test_draws_are_joint_and_follow_the_marginals():
             assert uniform.tolist() == pytest.approx([0.01, 0.2, 0.5, 0.8, 0.99], abs=0.008)
     assert draws.corr().iloc[0, 1] > 0.3
     np.testing.assert_allclose(draws.cov(), results.groups.cov_params(), rtol=0.05)
-    same = results.get_prediction(pd.DataFrame(index=[2, 2])).sample(5, rng=1).to_numpy()
+    same = results.get_prediction(pd.DataFrame({"y": 19}, index=[2, 2])).sample(5, rng=1).to_numpy()
     assert (same[:, 0] == same[:, 1]).all()
 
 
@@ -207,8 +220,8 @@ def test_improper_posteriors_and_missing_moments():
 
 
 def test_a_default_prior_that_drives_an_estimate_is_named():
-    assert "say little about" in model("binomial").fit(RATS.tail(1)).summary().as_text()
-    assert "say little about" not in model("binomial").fit(RATS).summary().as_text()
+    assert "pulls against the data" in model("binomial").fit(RATS.tail(1)).summary().as_text()
+    assert "pulls against the data" not in model("binomial").fit(RATS).summary().as_text()
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def test_ranks_are_uniform(case):
 
 
 def test_a_slip_in_the_algebra_is_detected(monkeypatch):
-    monkeypatch.setattr(GammaPoisson, "updated", lambda self, a, b, events, size: (a + events + 1, b + size))
+    monkeypatch.setattr(GammaPoisson, "split", lambda self, alpha: (alpha[:1] + 1, alpha[1:]))
     assert not calibrate(cases.rates_fixed, 80).calibrated
 
 

@@ -1,0 +1,67 @@
+"""Groups' conjugate posteriors, averaged over the population."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesreg.conjugate.pair import Cells, Concentration
+from bayesreg.conjugate.sums import Counts
+from bayesreg.distributions.base import Joint, Marginals
+from bayesreg.inference.joints import Shared
+from bayesreg.inference.rules import Rule
+from bayesreg_kernels.arrays import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Groups, observed and new, whose prior is the ``concentration`` at the points of a ``rule``.
+
+    If they are ``pooled`` they are all one, which has all the data. Their marginals may be mixed over
+    a ``smoothed`` concentration, which gives the same answer at less cost.
+    """
+
+    data: Counts
+    rule: Rule
+    concentration: Concentration
+    pooled: bool = False
+    smoothed: Concentration | None = None
+
+    @staticmethod
+    def under(data: Counts, alpha: Floats, pooled: bool) -> "Groups":
+        """Return the groups under a fixed prior."""
+        return Groups(data, Rule.at(alpha), np.transpose, pooled)
+
+    def _counts(self, groups: Ints) -> tuple[Floats, Ints]:
+        """Return the counts of the distinct groups, and the position of each group among them."""
+        if self.pooled:
+            return self.data.totals, np.zeros(len(groups), dtype=np.intp)
+        distinct, group = np.unique(groups, return_inverse=True)
+        counts, seen = np.zeros((len(self.data.values), len(distinct))), distinct < len(self.data.labels)
+        counts[:, seen] = self.data.values[:, distinct[seen]]
+        return counts, group
+
+    def posterior(
+        self, groups: Ints | None = None, new_size: Floats | None = None, cells: Ints | None = None
+    ) -> tuple[Marginals, Joint]:
+        """Return the posterior of the observed groups or of ``groups``, or that of new counts in those.
+
+        A number past the last group is a new one. Of all their cells, group by group, ``cells`` picks some.
+        """
+        pair, width, smoothed = self.data.pair, self.data.pair.width, self.smoothed or self.concentration
+        if groups is None and not self.pooled:
+            marginals = pair.marginals(self.rule, Cells.of(pair, smoothed, self.data.values))
+            return marginals, pair.joint(self.rule, self.concentration, self.data.values)
+        counts, group = self._counts(np.arange(len(self.data.labels)) if groups is None else groups)
+        cells = np.arange(len(group) * width) if cells is None else cells
+        sample, category = np.divmod(cells, width)
+        at, joint = group[sample] * width + category, pair.joint(self.rule, self.concentration, counts)
+        chosen = Cells.of(pair, smoothed, counts).take(at)
+        if new_size is not None:
+            marginals = pair.marginals(self.rule, replace(chosen, new_size=new_size[sample]))
+            return marginals, Shared(pair.new_counts(joint, group, new_size), cells)
+        in_order = np.array_equal(at, np.arange(counts.shape[1] * width))
+        return pair.marginals(self.rule, chosen), joint if in_order else Shared(joint, at)
+
+    def new_group(self) -> tuple[Marginals, Joint]:
+        """Return the posterior of a group without data, which under complete pooling is everyone's."""
+        return self.posterior(np.array([len(self.data.labels)]))

@@ -1,0 +1,142 @@
+"""Learn the population of shares of three or more categories, which has too many coordinates for a grid."""
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import special
+
+from bayesreg.conjugate import dirichlet
+from bayesreg.conjugate.multinomial import Multinomial
+from bayesreg.conjugate.population import Population, Posterior, least_gain
+from bayesreg.distributions.draws import Draws
+from bayesreg.inference.condense import condense
+from bayesreg.inference.hmc import sample_posterior
+from bayesreg.inference.importance import Sampled
+from bayesreg.inference.mode import Mode, find_mode
+from bayesreg.results.estimator import Options
+from bayesreg_kernels.arrays import Floats, floats
+
+# A population worth this many times all the answers adds no more than 0.002 sd to a group's share.
+_ALL_BUT_POOLED = 200
+
+
+class SampledPopulation(Population):
+    """A population of shares, whose posterior is sampled."""
+
+    pair: Multinomial
+    has_exact_loo = False
+
+    @cached_property
+    def mean_counts(self) -> Floats:
+        """The parameters of the Dirichlet prior of the mean shares."""
+        return self.pair.alpha(self.hyperprior.mean)
+
+    @cached_property
+    def _tallies(self) -> dirichlet.Tallies:
+        return dirichlet.Tallies(list(self.counts))
+
+    def log_density(self, points: Floats, prior: bool = True) -> Floats:
+        alpha = self.pair.concentration(points)
+        value = self._tallies.log_marginal(alpha)
+        if prior:
+            value += dirichlet.log_hyperprior(self.mean_counts, self.hyperprior.spread, alpha)
+        return np.where((alpha.min(axis=0) > 1e-100) & (alpha.max(axis=0) < 1e100), value, -np.inf)
+
+    def gradient(self, points: Floats, prior: bool = True) -> tuple[Floats, Floats]:
+        """Return `log_density`, and its points-by-coordinates gradient."""
+        alpha = self.pair.concentration(points)
+        slope = self._tallies.slope(alpha)
+        if prior:
+            slope += dirichlet.hyperprior_slope(self.mean_counts, self.hyperprior.spread, alpha)
+        total = slope.sum(axis=0)
+        by_logit = np.delete(slope - alpha / alpha.sum(axis=0) * total, self.pair.reference, axis=0)
+        return self.log_density(points, prior), np.vstack([by_logit, -total]).T
+
+    def _path(self) -> Floats:
+        """Return points at the pooled shares, from no spread to very much."""
+        pooled, reference = np.log(self.counts.sum(axis=1) + 0.5), self.pair.reference
+        logit_rho = np.arange(-math.log(self.counts.sum() + 1) - 6, 4)
+        logits = np.delete(pooled - pooled[reference], reference)
+        return np.column_stack([np.tile(logits, (len(logit_rho), 1)), logit_rho])
+
+    def mode(self, prior: bool = True) -> Mode:
+        density, path = partial(self.log_density, prior=prior), self._path()
+        start, width = path[np.argmax(density(path))], np.full(len(self.counts), 2.0)
+        return find_mode(density, start, width, gradient=partial(self.gradient, prior=prior))
+
+    def maximum_likelihood(self) -> Mode | None:
+        mode, pooled = self.mode(prior=False), self.counts.sum(axis=1, keepdims=True)
+        gain = mode.height - self._tallies.log_marginal(pooled * 1e10)[0]
+        return mode if gain > least_gain(pooled.sum()) else None
+
+    def posterior(self, options: Options) -> Posterior:
+        noncentred, width = _NonCentred(self), np.full(len(self.counts), 2.0)
+        path = self._path()
+        path[:, :-1] = 0
+        start = path[np.argmax(noncentred.log_density(path))]
+        mode = find_mode(noncentred.log_density, start, width, tolerance=0.1, gradient=noncentred.gradient)
+        drawn = sample_posterior(
+            noncentred.log_density,
+            mode,
+            np.random.default_rng(options.seed),
+            options.effective_draws,
+            gradient=noncentred.gradient,
+            parameters=lambda scores: self.pair.unbounded(noncentred.points(scores)),
+        )
+        rule = Sampled(noncentred.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)
+        marginals = Draws(self.pair.values(rule.points), rule.weights, rule.diagnostics.effective_draws)
+        return Posterior(rule, rule.log_integral, marginals)
+
+    def smoothed(self, points: Floats) -> Floats:
+        """A draw with next to no spread would be a spike in each group's density, and slow to integrate."""
+        least = -math.log(_ALL_BUT_POOLED * (self.counts.sum() + self.mean_counts.sum()))
+        return self.pair.concentration(np.column_stack([points[:, :-1], np.maximum(points[:, -1], least)]))
+
+
+class _NonCentred:
+    """The posterior in non-centred coordinates, which have no funnel.
+
+    The less the groups spread, the more tightly they pin the mean shares. So each log ratio is
+    measured from its rough centre, in its rough sds, at the point's own rho.
+    """
+
+    def __init__(self, population: SampledPopulation) -> None:
+        self._population, size = population, population.counts.sum(axis=0)
+        self._size, self._counts = condense(size[size > 0], population.counts[:, size > 0])
+
+    def _standardisation(self, logit_rho: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+        """Return the points-by-ratios centres and sds, and their derivatives in logit rho."""
+        population, rho = self._population, special.expit(logit_rho)
+        # A group of n counts for n / (1 + (n - 1) rho) independent answers.
+        discount = 1 / (1 - rho + self._size[:, None] * rho)
+        effective = self._counts @ discount + population.mean_counts[:, None] + 0.5
+        growth = (self._counts * (1 - self._size)) @ discount**2 * (rho * (1 - rho)) / effective
+        own, base = np.arange(len(effective)) != population.pair.reference, population.pair.reference
+        variance = 1 / effective[own] + 1 / effective[base]
+        sd_growth = -(growth[own] / effective[own] + growth[base] / effective[base]) / (2 * variance)
+        return (
+            np.log(effective[own] / effective[base]).T,
+            np.sqrt(variance).T,
+            (growth[own] - growth[base]).T,
+            sd_growth.T,
+        )
+
+    def points(self, scores: Floats) -> Floats:
+        """Return the population's own coordinates."""
+        centre, sd, _, _ = self._standardisation(scores[:, -1])
+        return np.column_stack([centre + sd * scores[:, :-1], scores[:, -1]])
+
+    def log_density(self, scores: Floats) -> Floats:
+        return floats(
+            self._population.log_density(self.points(scores))
+            + np.log(self._standardisation(scores[:, -1])[1]).sum(axis=1)
+        )
+
+    def gradient(self, scores: Floats) -> tuple[Floats, Floats]:
+        centre, sd, centre_slope, sd_growth = self._standardisation(scores[:, -1])
+        offset = sd * scores[:, :-1]
+        value, slope = self._population.gradient(np.column_stack([centre + offset, scores[:, -1]]))
+        slope[:, -1] += np.sum(slope[:, :-1] * (centre_slope + offset * sd_growth) + sd_growth, axis=1)
+        slope[:, :-1] *= sd
+        return value + np.log(sd).sum(axis=1), slope

@@ -1,0 +1,133 @@
+"""The statistics of the count models: sums by group, which merge across blocks of rows."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.conjugate.pair import Pair
+from bayesreg.data.groups import (
+    Key,
+    Labels,
+    check_spelling,
+    concatenate,
+    distinct_rows,
+    factorize,
+    key_columns,
+    row_labels,
+)
+from bayesreg.data.kept import KeptRows
+from bayesreg.data.rows import Ledger, Rows
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    """Columns summed within groups: ``sums`` has a row for each column, and a column for each group.
+
+    Where the groups are not ``keyed`` by a column, each row of the data is its own group, unless
+    rows were ``collapsed`` into their total. The rows are ``kept`` where that costs no memory to speak of.
+    An outcome of two labels has its ``outcome_labels`` listed, to be checked when all blocks are in.
+    """
+
+    labels: Labels
+    sums: Sequence[Floats]
+    keyed: bool
+    ledger: Ledger
+    collapsed: bool = False
+    kept: KeptRows | None = None
+    outcome_labels: tuple[Hashable, ...] = ()
+
+    @staticmethod
+    def of(rows: Rows, key: Key, columns: Sequence[Floats], ledger: Ledger) -> "GroupSums":
+        """Sum ``columns`` within the groups of ``rows``."""
+        keyed = bool(key_columns(key))
+        return GroupSums(*_summed(row_labels(rows, key), columns, keyed), keyed, ledger)
+
+    @staticmethod
+    def merge(parts: Sequence["GroupSums"]) -> "GroupSums":
+        """Return the sums of all the parts' rows together."""
+        parts = [part for part in parts if part.ledger != Ledger() or len(part.labels)] or parts[:1]
+        columns = [np.concatenate(column) for column in zip(*(part.sums for part in parts), strict=True)]
+        keyed = all(part.keyed for part in parts)
+        return GroupSums(
+            *_summed(concatenate([part.labels for part in parts]), columns, keyed),
+            keyed,
+            Ledger.merge([part.ledger for part in parts]),
+            any(part.collapsed for part in parts),
+            KeptRows.merge_if_all([part.kept for part in parts]),
+            tuple(dict.fromkeys(label for part in parts for label in part.outcome_labels)),
+        )
+
+    @staticmethod
+    def empty(columns: int) -> "GroupSums":
+        """Return the sums of no rows."""
+        return GroupSums(pd.RangeIndex(0), [np.zeros(0)] * columns, True, Ledger())
+
+    def total(self) -> "GroupSums":
+        """Add all the rows into one, so that a table larger than memory leaves little behind."""
+        sums = [column.sum(keepdims=True) for column in self.sums]
+        return GroupSums(pd.RangeIndex(1), sums, False, self.ledger, True, None, self.outcome_labels)
+
+
+def _summed(labels: Labels, columns: Sequence[Floats], keyed: bool) -> tuple[Labels, Sequence[Floats]]:
+    if not keyed:
+        return labels, columns
+    codes, labels = factorize(labels)
+    return labels, [np.bincount(codes, values, len(labels)).astype(float, copy=False) for values in columns]
+
+
+@dataclass(frozen=True)
+class Counts:
+    """The sums, arranged for a conjugate ``pair``: ``values`` has a column of counts for each group.
+
+    Attributes
+    ----------
+    log_constant : ndarray or None
+        The part of each group's log likelihood that holds no parameter; None for weighted counts.
+    facts, notes
+        What the summary says of the data.
+    key : hashable
+        Whatever tells these data from others, beyond the digest of their rows.
+    """
+
+    pair: Pair
+    labels: Labels
+    values: Floats
+    log_constant: Floats | None
+    facts: Mapping[str, str]
+    notes: Sequence[str] = field(default_factory=list)
+    key: Hashable = None
+
+    @staticmethod
+    def of_events(pair: Pair, statistics: GroupSums, facts: Mapping[str, str]) -> "Counts":
+        """Arrange sums of events, of exposure or failures, and of log constants."""
+        if statistics.keyed:
+            check_spelling(statistics.labels)
+        events, rest, constant = statistics.sums
+        facts = {"Total events": f"{events.sum():,.0f}", **facts}
+        return Counts(pair, statistics.labels, np.stack([events, rest]), constant, facts)
+
+    @cached_property
+    def totals(self) -> Floats:
+        """The counts of all groups together, as one column."""
+        return floats(self.values.sum(axis=1, keepdims=True))
+
+    @cached_property
+    def allocation(self) -> Floats:
+        """The log probability of each group's rows, given its counts."""
+        if self.log_constant is None:
+            return np.zeros(len(self.labels))
+        return self.log_constant - self.pair.log_constant(self.values)
+
+    def distinct(self) -> tuple[Ints, Ints]:
+        """Return a code for each group, equal where the counts are, and one group that bears each code."""
+        every = np.arange(len(self.labels))
+        return distinct_rows(*self.values) if len(self.values) < len(every) else (every, every)
+
+    def given_the_rest(self, alpha: Floats) -> Floats:
+        """Return the log probability of each group's rows given the others', if all share one parameter."""
+        rest = alpha[:, None] + (self.totals - self.values)
+        return self.pair.log_probability(self.values, rest) + self.allocation
