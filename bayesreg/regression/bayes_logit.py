@@ -12,6 +12,7 @@ import pandas as pd
 from bayesreg import priors
 from bayesreg.data.formulas import Encoder, Formula, parse
 from bayesreg.data.groups import Key, Labels, check_spelling, factorize, key_columns, row_labels
+from bayesreg.data.outcomes import check_two_labels
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.errors import DataError, ImproperError, check_type
 from bayesreg.priors.by_name import priors_by_coefficient
@@ -85,8 +86,7 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
     methods = ("auto", "grid", "sample", "laplace")
 
     def __post_init__(self) -> None:
-        if isinstance(self.prior, Mapping):
-            object.__setattr__(self, "prior", dict(self.prior))
+        super().__post_init__()
         for prior in self.prior.values() if isinstance(self.prior, Mapping) else [self.prior]:
             check_type("prior", prior, _COEFFICIENT_PRIORS, "a priors.Normal, StudentT, Flat or UnitFree")
         check_type("trials", self.trials, Hashable, "the name of a column")
@@ -118,7 +118,7 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
 
     def infer(self, statistics: BinaryRows, options: Options) -> LogitResults:
         formula, encoder, data, labels = self._encode(statistics)
-        self._reader.check_labels(formula.outcome, statistics.labels)
+        check_two_labels(formula.outcome, statistics.labels, self.success)
         chosen = priors_by_coefficient(self.prior, encoder.names, encoder.terms, _DEFAULT_PRIOR)
         if not statistics.ledger.used:
             self._check_prior_alone(chosen)
@@ -143,7 +143,7 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
             return formula, encoder, Partitions(statistics.partitioned, reader, encoder), labels
         if statistics.kept is None or not statistics.ledger.used:
             formula = parse(self.formula)
-            nothing = _encoder_without_rows(formula).design(Rows(pd.DataFrame(), ()))
+            nothing = formula.without_rows()
             return formula, nothing.encoder, as_trials(nothing, np.empty(0), np.empty(0)), labels
         frame = statistics.kept.frame()
         formula = parse(self.formula, frame)
@@ -177,15 +177,3 @@ class BayesLogit(Estimator[BinaryRows, LogitResults]):
                 f"No group in {self.group!r} has two trials, so the data say nothing about tau. "
                 "Use a coarser group=, give tau as a number, or leave group= out."
             )
-
-
-def _encoder_without_rows(formula: Formula) -> Encoder:
-    """Encode a formula whose covariates are all plain numbers; any other needs data."""
-    problem = "Without data, the formula can only have terms that are numbers and learn nothing from rows."
-    try:
-        encoder = formula.design(Rows(pd.DataFrame(dict.fromkeys(formula.columns, (0.25, 0.75))), ())).encoder
-    except DataError as error:
-        raise ImproperError(problem) from error
-    if not encoder.stateless:
-        raise ImproperError(problem)
-    return encoder

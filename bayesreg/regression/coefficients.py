@@ -90,14 +90,6 @@ class Covariates:
         spread = np.sqrt(self.squares.diagonal())
         return np.where(spread > 0, spread, np.where(self.mean != 0, np.abs(self.mean), 1.0))
 
-    @cached_property
-    def two_valued(self) -> Bools:
-        """The columns with two values, which alone have the greatest variance that their range allows."""
-        variance = self.squares.diagonal() - (self.mean - self.centre) ** 2
-        bound = (self.most - self.mean) * (self.mean - self.least)
-        flags: Bools = (bound > 0) & (variance > bound * (1 - 1e-6))
-        return flags
-
     def start(self) -> Floats:
         """Return the point that gives every row about the overall rate."""
         log_odds = np.log((self.successes + 0.5) / (self.trials - self.successes + 0.5))

@@ -1,16 +1,15 @@
 """Effective doses: where along one covariate the fitted curve reaches a given probability."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesreg.data.formulas import Encoder
-from bayesreg.data.rows import Rows
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.scales import LINEAR, Scale
@@ -18,25 +17,42 @@ from bayesreg.distributions.views import OnScale, Stacked, WithMoments
 from bayesreg.inference.planar import Plane, RatioScale
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.routes import Posterior
+from bayesreg.regression.variables import CaseBlocks, Cases, along, encode
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 _PROBES = 9
 _MOST_DOSES = 24
+_MOST_LEVELS = 512
+_DOSES_DRAWN = 101
+#: Names to which tables give a meaning of their own.
+_OTHER_COLUMNS = ("mean", "sd", "lower", "median", "upper", "raw", "size", "n", "se")
 
 
-def typical(rows: Rows, name: Hashable, is_category: bool) -> Any:
-    """Return a column's mean over the rows, or its commonest value where a mean would not be one."""
-    values = rows.column(name)
-    if is_category or values.dtype.kind in "bmM" or isinstance(values.dtype, pd.CategoricalDtype):
-        return values.mode().iloc[0]
-    numbers = pd.to_numeric(values, errors="coerce")
-    return values.mode().iloc[0] if numbers.isna().any() else float(numbers.mean())
+def dose_ranges(cases: CaseBlocks, dose: Hashable, by: Hashable | None) -> dict[Any, Floats]:
+    """Return the least and the greatest dose at each level of ``by``; without it, under the key None."""
+    ranges: dict[Any, Floats] = {}
+    for block in cases.map(partial(_ranges, dose, by)):
+        for level, ends in block:
+            both = np.append(ends, ranges.get(level, ends))
+            ranges[level] = floats([both.min(), both.max()])
+    return ranges
 
 
-def along(dose: Hashable, doses: Floats, setting: Mapping[Hashable, Any]) -> pd.DataFrame:
-    """Return a row for each of the ``doses``, with the other covariates at one ``setting``."""
-    return pd.DataFrame({**{name: [value] * len(doses) for name, value in setting.items()}, dose: doses})
+def _ranges(dose: Hashable, by: Hashable | None, cases: Cases) -> list[tuple[Any, Floats]]:
+    codes, levels = (np.zeros(len(cases)), pd.Index([None])) if by is None else cases.frame[by].factorize()
+    if len(levels) > _MOST_LEVELS:
+        raise ValueError(f"by={by!r} has over {_MOST_LEVELS} values. Hold it at one of them with at=.")
+    ends = pd.Series(cases.numbers(dose)).groupby(codes).agg(["min", "max"])
+    return list(zip(levels.tolist(), ends.to_numpy(), strict=True))
+
+
+def doses_to_draw(doses: Floats) -> Floats:
+    """Return doses that lie close on a linear axis, on a logarithmic one, and where the data crowd."""
+    least, most = doses.min(), doses.max()
+    among_data = np.quantile(np.unique(doses), np.linspace(0, 1, 2 * _DOSES_DRAWN))
+    spaced = np.geomspace(least, most, _DOSES_DRAWN) if least > 0 else among_data
+    return floats(np.union1d(np.linspace(least, most, _DOSES_DRAWN), spaced))
 
 
 def observed_rates(dose: Hashable, doses: Floats, successes: Floats, trials: Floats) -> pd.DataFrame:
@@ -51,7 +67,7 @@ def observed_rates(dose: Hashable, doses: Floats, successes: Floats, trials: Flo
 
 @dataclass(frozen=True)
 class Line:
-    """Log odds ``base @ point + offset + (slope @ point) * u`` at the dose ``scale.value(u)``."""
+    """The linear predictor ``base @ point + offset + (slope @ point) * u`` at the dose ``scale.value(u)``."""
 
     base: Floats
     offset: float
@@ -66,11 +82,13 @@ class Line:
         doses = np.linspace(
             span[0], span[1] if span[1] > span[0] else span[0] + max(abs(span[0]), 1), _PROBES
         )
-        design = encoder.design(Rows(along(dose, doses, setting), encoder.columns))
+        design = encode(encoder, along(dose, doses, setting))
         matrix, offset = design.matrix - centre, np.zeros(_PROBES) if design.offset is None else design.offset
         rise = design.matrix - design.matrix[0]
         if not rise.any():
-            raise ValueError(f"No coefficient's term changes with {dose!r} at {dict(setting)}.")
+            raise ValueError(
+                f"No coefficient's term changes with {dose!r} at {dict(setting)}. Give other values in at=."
+            )
         leading = rise[:, np.abs(rise[-1]).argmax()]
         for scale in (LINEAR, Scale(0.0), _shifted_log(doses, leading)):
             u = scale.coordinate(doses)
@@ -80,7 +98,7 @@ class Line:
             if np.isfinite(u).all() and (misfit <= room).all() and not np.ptp(offset):
                 return Line(matrix[0] - u[0] * slope, float(offset[0]), slope, scale)
         raise ValueError(
-            f"An effective dose needs log odds that are a straight line in {dose!r} or in its logarithm. "
+            f"An effective dose needs a formula that is a straight line in {dose!r} or in its logarithm. "
             "For another transform, make it a column of the table; for a curve, see get_prediction."
         )
 
@@ -88,9 +106,9 @@ class Line:
         """Return the slope at each point."""
         return points[:, : len(self.slope)] @ self.slope
 
-    def doses(self, points: Floats, log_odds: Floats) -> Floats:
-        """Return the points-by-targets doses at which these ``log_odds`` are reached."""
-        gap = log_odds - self.offset - (points[:, : len(self.base)] @ self.base)[:, None]
+    def doses(self, points: Floats, targets: Floats) -> Floats:
+        """Return the points-by-targets doses at which the linear predictor reaches these ``targets``."""
+        gap = targets - self.offset - (points[:, : len(self.base)] @ self.base)[:, None]
         return self.scale.value(gap / self.steepness(points)[:, None])
 
 
@@ -106,13 +124,17 @@ def _shifted_log(doses: Floats, values: Floats) -> Scale:
 
 
 @dataclass(frozen=True)
-class _GivenSign(Joint):
-    """The effective doses of the draws whose slope has the ``sign``, which has probability ``share``."""
+class _GivenSigns(Joint):
+    """Effective doses, line by line, where each line's slope has its sign in ``signs``.
+
+    A draw in which a slope has the other sign is replaced for that line alone, so that uncertain
+    slopes leave the other lines as they are. ``share`` is the least probability of a sign.
+    """
 
     rule: Rule
-    line: Line
-    log_odds: Floats
-    sign: float
+    lines: Sequence[Line]
+    targets: Floats
+    signs: Floats
     share: float
 
     @property
@@ -120,40 +142,58 @@ class _GivenSign(Joint):
         return self.rule.diagnostics.effective_draws * self.share
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        points = self.rule.points[:0]
-        while len(points) < size:
-            more = self.rule.sample(size + 16, rng)
-            points = np.concatenate([points, more[self.sign * self.line.steepness(more) > 0]])
-        return self.line.doses(points[:size], self.log_odds[rows])
+        points, doses = self.rule.sample(size, rng), []
+        for line, sign in zip(self.lines, self.signs, strict=True):
+            while np.count_nonzero(right := sign * line.steepness(points) > 0) < size:
+                points = np.concatenate([points, self.rule.sample(size + 16, rng)])
+            chosen, (wrong,) = np.arange(size), np.nonzero(~right[:size])
+            chosen[wrong] = size + np.flatnonzero(right[size:])[: len(wrong)]
+            doses.append(line.doses(points[chosen], self.targets))
+        return np.hstack(doses)[:, rows]
 
 
-def effective_doses(posterior: Posterior, line: Line, p: Floats, span: Floats) -> Table:
-    """Return the table of the doses that give the probabilities ``p``, given the slope's likelier sign."""
-    rule, log_odds = posterior.rule, special.logit(p)
-    pair = floats([line.base, line.slope])
-    shape: Marginals
-    source: Rule
+def _marginals(posterior: Posterior, line: Line, targets: Floats) -> tuple[Marginals, float, Rule]:
+    """Return the doses given the slope's likelier sign, the chance that it is positive, and the rule."""
+    rule, pair = posterior.rule, floats([line.base, line.slope])
     if (
         isinstance(rule, Plane)
         and pair.shape == (2, 2)
         and pair[0, 0] * pair[1, 1] != pair[0, 1] * pair[1, 0]
     ):
         rising = float(rule.combinations(line.slope[None]).sf(np.zeros(1))[0])
-        sign, source = math.copysign(1, rising - 0.5), rule
-        parts = []
-        for target in log_odds - line.offset:
+        sign, parts = math.copysign(1, rising - 0.5), []
+        for target in targets - line.offset:
             ratio, centre, width = rule.ratio(-sign * line.base, sign * target, sign * line.slope)
             parts.append(OnScale(ratio, RatioScale(centre=centre, width=width, further=line.scale)))
-        shape = Stacked(parts)
-    else:
-        source = posterior.draws
-        slopes = line.steepness(source.points)
-        rising = min(float(source.weights @ (slopes > 0)), 1.0)
-        sign = math.copysign(1, rising - 0.5)
-        weights = source.weights[sign * slopes > 0]
-        shape = Draws(line.doses(source.points[sign * slopes > 0], log_odds), weights / weights.sum())
-    median = shape.quantile(np.array([[0.5]]))[:, 0]
-    extras = {"prob_rising": np.full(len(p), rising), "extrapolated": (median < span[0]) | (median > span[1])}
-    marginals = WithMoments(shape, np.full(len(p), np.nan), np.full(len(p), np.inf))
-    joint = _GivenSign(source, line, log_odds, sign, max(rising, 1 - rising))
-    return Table(marginals, joint, pd.Index(p, name="p"), extras)
+        return Stacked(parts), rising, rule
+    draws = posterior.draws
+    slopes = line.steepness(draws.points)
+    rising = min(float(draws.weights @ (slopes > 0)), 1.0)
+    right = math.copysign(1, rising - 0.5) * slopes > 0
+    weights = draws.weights[right]
+    return Draws(line.doses(draws.points[right], targets), weights / weights.sum()), rising, draws
+
+
+def effective_doses(
+    posterior: Posterior,
+    lines: Sequence[Line],
+    spans: Floats,
+    targets: Floats,
+    index: "pd.Index[Any]",
+    held: Mapping[Hashable, Any],
+) -> Table:
+    """Return the table of the doses at which each line reaches each of the ``targets``.
+
+    ``spans`` has each line's least and greatest dose fitted, and ``held`` the other covariates.
+    """
+    parts, chances, rules = zip(*(_marginals(posterior, line, targets) for line in lines), strict=True)
+    shape, rising = Stacked(list(parts)), floats(chances)
+    median, (least, most) = shape.quantile(np.array([[0.5]]))[:, 0], spans.repeat(len(targets), axis=0).T
+    extras = {"prob_rising": rising.repeat(len(targets)), "extrapolated": (median < least) | (median > most)}
+    for name, value in held.items():
+        label = f"at {name}" if name in (*extras, *_OTHER_COLUMNS) else str(name)
+        extras[label] = np.full(len(index), value, dtype=float if isinstance(value, float) else object)
+    marginals = WithMoments(shape, np.full(len(index), np.nan), np.full(len(index), np.inf))
+    share = float(np.maximum(rising, 1 - rising).min())
+    joint = _GivenSigns(rules[0], lines, targets, np.copysign(1, rising - 0.5), share)
+    return Table(marginals, joint, index, extras)

@@ -1,110 +1,338 @@
-"""Marginal effects on the probability, averaged over the trials for each posterior draw."""
+"""Marginal effects: how the mean outcome moves with each variable, through every term that holds it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.formulas import Encoder
 from bayesreg.distributions.draws import Draws
-from bayesreg.errors import DataError, check_choice, suggestion
+from bayesreg.errors import check_choice
+from bayesreg.regression.links import Link
+from bayesreg.regression.reading import as_trials
 from bayesreg.regression.routes import Posterior
 from bayesreg.regression.trials import Trials
+from bayesreg.regression.variables import (
+    Amount,
+    CaseBlocks,
+    Cases,
+    Category,
+    Variables,
+    along,
+    checked_setting,
+    encode,
+    medians,
+    with_values,
+)
 from bayesreg.results.table import Table
-from bayesreg_kernels.arrays import Bools, Floats, floats
-from bayesreg_kernels.logistic import chances
+from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
-_CELLS_PER_BLOCK = 2**17
-_JOBS = 16
+#: Takes encoded rows to their rows-by-draws linear predictors.
+Predictor: TypeAlias = Callable[[Trials], Floats]
+
+_CELLS_PER_BLOCK = 2**16
+_CELLS_ENCODED = 2**19
+_FIRST_SAMPLE = 512  # rows
+_MOST_SHARE = 0.25  # of the rows; a larger sample saves too little
+_TOLERANCE = 0.01  # in posterior sds, for each draw; 4,000 draws leave 0.016 in the mean
+_STEP = 1e-5  # of a variable's scale, for central differences
+_JUMP = 0.01  # of a column's range: more than a smooth column moves in such a step
 
 
-@dataclass(frozen=True)
-class _Effects:
-    """Sums a block's effects. It holds no rows, so that it can be sent to a partition.
+class _Level(NamedTuple):
+    """The change from setting the variable ``name`` to its ``reference``, to setting it to ``level``."""
 
-    ``fixed`` has the values at which columns are held, and NaN for the others. Each of the
-    ``switches`` is a 0/1 column, with the flags of the columns that are 0 whenever it is 1.
+    name: Hashable
+    level: Any
+    reference: Any
+
+
+class _Slope(NamedTuple):
+    """The derivative by a variable; ``amount`` is None for a boolean.
+
+    ``column`` is its place in the design, where it enters only as it stands.
     """
 
-    points: Floats
-    centre: Floats
-    coefficients: Floats
-    method: str
-    fixed: Floats
-    switches: Mapping[int, Bools]
-    grouped: Posterior | None
-
-    def __call__(self, block: Trials) -> Floats:
-        def share(part: slice) -> Floats:
-            rows, total = block.take(part), np.zeros(self.coefficients.shape)
-            for some in blocks(len(rows), max(_CELLS_PER_BLOCK // len(self.points), 16)):
-                total += self._summed(rows.take(some))
-            return total
-
-        return floats(sum(in_threads(share, blocks(len(block), max(len(block) // _JOBS, 256)))))
-
-    def _summed(self, rows: Trials) -> Floats:
-        held = self.fixed[:, None]
-        rows = replace(rows, columns=np.where(np.isnan(held), rows.columns, held))
-        log_odds = self.grouped.log_odds(rows) if self.grouped else rows.log_odds(self.centre, self.points)
-        relative = self.method.startswith("ey")
-        failure = chances(-log_odds)
-        response = failure if relative else failure * chances(log_odds)
-        weights = rows.trials * rows.columns if self.method.endswith("ex") else rows.trials[None]
-        effects: Floats = (weights @ response) * self.coefficients
-        for column, rivals in self.switches.items():
-            without = log_odds - rows.columns[rivals].T @ self.coefficients[rivals]
-            on, off = chances(without + self.coefficients[column]), chances(without)
-            effects[column] = rows.trials @ (np.log(on / off) if relative else on - off)
-        return effects
+    name: Hashable
+    amount: Amount | None
+    column: int | None
 
 
 def marginal_effects(
-    posterior: Posterior, at: str, method: str, atexog: Mapping[str, float], dummy: bool
+    posterior: Posterior,
+    link: Link,
+    encoder: Encoder,
+    cases: CaseBlocks,
+    variables: Variables,
+    at: str,
+    method: str,
+    atexog: Any,
+    dummy: bool,
 ) -> Table:
-    """Return the table of effects; the arguments are those of ``get_margeff``."""
+    """Return the table of effects; the last four arguments are those of ``get_margeff``."""
     check_choice("at", at, ["overall", "mean", "median", "zero"])
     check_choice("method", method, ["dydx", "eyex", "dyex", "eydx"])
     if dummy and method.endswith("ex"):
-        raise ValueError(f"dummy=True has no meaning with method={method!r}, a relative change in x.")
-    density, draws = posterior.density, posterior.draws
-    covariates = density.covariates
-    (shown,) = np.nonzero(covariates.terms != "Intercept")
-    if not len(shown):
-        raise ValueError("The formula has no covariates, so there are no marginal effects.")
-    indicators = (covariates.least == 0) & (covariates.most == 1) & covariates.two_valued if dummy else []
-    switches = {
-        j: (covariates.terms == covariates.terms[j]) & indicators for j in np.flatnonzero(indicators).tolist()
-    }
-    coefficients = density.parameters(draws.points)[:, : density.size].T
-    grouped = posterior if isinstance(density.data, Trials) and len(density.data.groups) else None
-    fixed = _fixed(posterior, at, atexog)
-    effects = _Effects(draws.points, covariates.centre, coefficients, method, fixed, switches, grouped)
-    values = floats(sum(density.data.map(effects)))[shown].T / covariates.trials
+        raise ValueError(f"dummy=True has no meaning with method={method!r}. Leave out one of them.")
+    covariates, draws = posterior.density.covariates, posterior.draws
+    span = covariates.most - covariates.least
+    effects = dict(_effects(encoder, cases, variables, span, dummy))
+    if not effects:
+        raise ValueError("The formula has no covariates that vary, so there are no marginal effects.")
+    held = _held(encoder, cases, variables, at) | checked_setting("atexog", atexog, encoder.columns)
+    if at != "overall":
+        cases = _distinct(cases, [name for name in variables if name not in held])
+    sums = _Sums(encoder, link, list(effects.values()), span, method, held, at == "mean")
+    rows = covariates.rows if not isinstance(cases, Cases) else len(cases)
+    values = _averages(posterior, cases, sums, rows * (at == "overall"))
     table = Draws(values, draws.weights, draws.diagnostics.effective_draws)
-    return Table(table, table, pd.Index(covariates.names)[shown])
+    return Table(table, table, pd.Index(list(effects)))
 
 
-def _fixed(posterior: Posterior, at: str, atexog: Mapping[str, float]) -> Floats:
-    covariates, data = posterior.density.covariates, posterior.density.data
-    fixed = np.full(len(covariates.names), np.nan)
+def _effects(
+    encoder: Encoder, cases: CaseBlocks, variables: Variables, span: Floats, dummy: bool
+) -> Iterator[tuple[str, _Level | _Slope]]:
+    """Yield the table's rows, each with its label."""
+    typical = {name: variable.typical for name, variable in variables.items()}
+    has_offset = encode(encoder, pd.DataFrame([typical])).offset is not None if typical else False
+    for name, variable in variables.items():
+        own = [j for j, sources in enumerate(encoder.sources) if name in sources]
+        column = own[0] if [encoder.names[j] for j in own] == [str(name)] and not has_offset else None
+        if isinstance(variable, Amount):
+            if dummy and variable.binary:
+                yield str(name), _Level(name, 1.0, 0.0)
+            elif column is None and len(steps := _steps(encoder, cases, name, variable, span, typical)) > 1:
+                yield from _levels(encoder, name, steps, typical)
+            else:
+                yield str(name), _Slope(name, variable, column)
+        elif name not in encoder.levels and all(isinstance(level, bool) for level in variable.levels):
+            yield str(name), _Level(name, True, False) if dummy else _Slope(name, None, column)
+        else:
+            yield from _levels(encoder, name, variable.levels, typical)
+
+
+def _levels(
+    encoder: Encoder, name: Hashable, levels: list[Any], typical: Mapping[Hashable, Any]
+) -> Iterator[tuple[str, _Level]]:
+    """Set each level against the one that the coding leaves out, or else the first.
+
+    A row takes the name of the coefficient that stands for its level alone, if there is one.
+    """
+    own = [j for j, sources in enumerate(encoder.sources) if sources == {name}]
+    coding = encode(encoder, along(name, levels, typical)).matrix[:, own]
+    reference = int(coding.any(axis=1).argmin())
+    for at, level in enumerate(levels):
+        alone = (coding == np.eye(len(levels))[:, [at]]).all(axis=0) & ~coding[reference].any()
+        label = encoder.names[own[alone.argmax()]] if alone.any() else f"{name}[T.{level}]"
+        if at != reference:
+            yield label, _Level(name, level, levels[reference])
+
+
+def _steps(
+    encoder: Encoder,
+    cases: CaseBlocks,
+    name: Hashable,
+    amount: Amount,
+    span: Floats,
+    typical: Mapping[Hashable, Any],
+) -> list[Any]:
+    """Return a value in each band of a number that enters only in bands, as in I(age > 65); else none."""
+    probes = np.unique(np.concatenate(cases.map(partial(_probes, name))))
+    ones = np.ones(len(probes))
+    rows = Cases(along(name, amount.value(probes), typical), ones, ones, np.empty(0, dtype=np.intp))
+    columns, offset = _derivative(encoder, rows, _Slope(name, amount, None), span)
+    if columns.any() or offset.any():
+        return []
+    first = np.unique(encode(encoder, rows.frame).matrix, axis=0, return_index=True)[1]
+    return rows.frame[name].iloc[np.sort(first)].tolist()
+
+
+def _probes(name: Hashable, cases: Cases) -> Floats:
+    distinct = np.unique(cases.numbers(name))
+    return distinct[np.linspace(0, len(distinct) - 1, 1024).astype(np.intp)]
+
+
+def _held(encoder: Encoder, cases: CaseBlocks, variables: Variables, at: str) -> dict[Hashable, Any]:
+    if at == "median":
+        return medians(cases, variables)
     if at == "mean":
-        fixed[:] = covariates.mean
-    elif at == "zero":
-        fixed[:] = covariates.terms == "Intercept"
-    elif at == "median":
-        if not isinstance(data, Trials):
-            raise DataError('A median needs all the rows at once, and they are in partitions. Use at="mean".')
-        halves = [0.5 - 1e-12, 0.5 + 1e-12]  # the midpoint, where half the trials lie on either side of a gap
-        for j, column in enumerate(data.columns):
-            fixed[j] = np.quantile(column, halves, weights=data.trials, method="inverted_cdf").mean()
-    for name, value in atexog.items():
-        if name not in covariates.names:
-            raise ValueError(
-                f"atexog names {name!r}, which is no coefficient. {suggestion(name, covariates.names)}"
-            )
-        if not np.isfinite(value):
-            raise ValueError(f"atexog must hold {name!r} at a finite number, not {value!r}.")
-        fixed[list(covariates.names).index(name)] = value
-    return fixed
+        return {name: one.typical for name, one in variables.items() if isinstance(one, Amount)}
+    if at == "zero":
+        typical = {name: variable.typical for name, variable in variables.items()}
+        return {name: _zero(encoder, name, one, typical) for name, one in variables.items()}
+    return {}
+
+
+def _zero(encoder: Encoder, name: Hashable, variable: Amount | Category, typical: Any) -> Any:
+    if isinstance(variable, Amount):
+        return variable.value(0.0)
+    contrasts = _levels(encoder, name, variable.levels, typical)
+    return next((contrast.reference for _, contrast in contrasts), variable.typical)
+
+
+def _distinct(cases: CaseBlocks, names: list[Hashable]) -> Cases:
+    """Gather, for each block, the trials in each group at each combination of these categories."""
+    parts = cases.map(partial(_tallied, names))
+    trials = np.concatenate([part.trials for part in parts])
+    frame = pd.concat([part.frame for part in parts], ignore_index=True)
+    return Cases(frame, trials, trials, np.concatenate([part.groups for part in parts]))
+
+
+def _tallied(names: list[Hashable], cases: Cases) -> Cases:
+    codes = cases.groups if len(cases.groups) else np.zeros(len(cases), dtype=np.intp)
+    for name in names:
+        codes = pd.factorize(codes * len(cases) + cases.frame[name].factorize()[0])[0]
+    _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
+    return replace(cases.take(first), trials=floats(np.bincount(codes, cases.trials)))
+
+
+def _derivative(encoder: Encoder, cases: Cases, slope: _Slope, span: Floats) -> tuple[Floats, Floats]:
+    """Return the derivatives of the design's columns and of the offset; a jump counts for nothing."""
+    name, amount, _ = slope
+    ends: tuple[Any, Any] = False, True
+    width, jump = np.ones(len(cases)), np.full(len(span), np.inf)
+    if amount is not None:
+        x, reach = cases.numbers(name), amount.most - amount.least
+        # The scale is a value's own size where a logarithm may be taken, and the centre's where not.
+        size = np.abs(x) + (0 if amount.least >= 0 else min(-amount.least, abs(amount.most)))
+        step = _STEP * np.minimum(reach or np.inf, np.where(size > 0, size, reach or 1.0))
+        lower, upper = x - step, x + step
+        if reach:  # a spline or a root may not exist beyond the values fitted
+            lower = lower.clip(np.minimum(x, amount.least))
+            upper = upper.clip(None, np.maximum(x, amount.most))
+        ends, width = (amount.value(lower), amount.value(upper)), upper - lower
+        jump = np.where(span > 0, _JUMP * span, np.inf)
+    low, high = (encode(encoder, with_values(cases.frame, {name: end})) for end in ends)
+    rise = high.matrix - low.matrix
+    offset = np.empty(0) if high.offset is None or low.offset is None else (high.offset - low.offset) / width
+    return np.where(np.abs(rise) > jump, 0.0, rise).T / width, offset
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Sums effects over a block's trials. It holds no rows, so that it can be sent to a partition.
+
+    With ``pooled``, the design's columns are set to their means, and so a category to its shares.
+    """
+
+    encoder: Encoder
+    link: Link
+    effects: Sequence[_Level | _Slope]
+    span: Floats
+    method: str
+    held: Mapping[Hashable, Any]
+    pooled: bool
+
+    def __call__(self, predictor: Predictor, share: float, cases: Cases) -> tuple[Floats, float]:
+        """Return the effects-by-draws sums over a random ``share`` of the rows, and their trials."""
+        if share < 1:
+            chosen = np.random.default_rng(0).choice(len(cases), int(np.ceil(share * len(cases))), False)
+            cases = cases.take(np.sort(chosen))
+        cases = replace(cases, frame=with_values(cases.frame, self.held))
+        parts = blocks(len(cases), len(cases) if self.pooled else _CELLS_ENCODED // len(self.span))
+        sums = in_threads(lambda rows: self._summed(predictor, cases.take(rows)), parts)
+        return floats(sum(sums)), float(cases.trials.sum())
+
+    def _summed(self, predictor: Predictor, cases: Cases) -> Floats:
+        rows = self._encoded(cases, {})
+        draws = predictor(rows.take(slice(1))).shape[1]
+        parts = blocks(len(rows), max(_CELLS_PER_BLOCK // draws, 16))
+        sums, totals = np.empty((len(self.effects), draws)), dict[tuple[Hashable, Any], Floats]()
+        direct: dict[int, int] = {}
+        for at, effect in enumerate(self.effects):
+            if isinstance(effect, _Level):
+                for level in effect[1:]:
+                    if (effect.name, level) not in totals:
+                        changed = self._encoded(cases, {effect.name: level})
+                        totals[effect.name, level] = self._total(predictor, changed, parts)
+                sums[at] = totals[effect.name, effect.level] - totals[effect.name, effect.reference]
+            elif effect.column is None:
+                sums[at] = self._slope(predictor, cases, rows, effect, parts)
+            else:
+                direct[at] = effect.column
+        if direct:
+            sums[list(direct)] = self._direct_slopes(predictor, rows, list(direct.values()), parts)
+        return sums
+
+    def _encoded(self, cases: Cases, setting: Mapping[Hashable, Any]) -> Trials:
+        design = encode(self.encoder, with_values(cases.frame, setting))
+        return self._pool(as_trials(design, cases.successes, cases.trials, cases.groups))
+
+    def _pool(self, rows: Trials) -> Trials:
+        if not self.pooled:
+            return rows
+        shares, ones = rows.trials / rows.trials.sum(), np.ones(len(rows))
+        offset = rows.offset @ shares * ones if len(rows.offset) else rows.offset
+        return replace(rows, columns=np.outer(rows.columns @ shares, ones), offset=offset)
+
+    def _total(self, predictor: Predictor, rows: Trials, parts: Sequence[slice]) -> Floats:
+        means = (self.link.inverse(predictor(rows.take(part))) for part in parts)
+        values = (np.log(mean.clip(1e-300)) for mean in means) if self.method.startswith("ey") else means
+        return floats(sum(rows.trials[part] @ value for part, value in zip(parts, values, strict=True)))
+
+    def _response(self, linear: Floats) -> Floats:
+        """Return the derivative, by the linear predictor, of the mean or of its logarithm."""
+        slope = self.link.derivative(linear)
+        return slope / self.link.inverse(linear).clip(1e-300) if self.method.startswith("ey") else slope
+
+    def _slope(
+        self, predictor: Predictor, cases: Cases, rows: Trials, slope: _Slope, parts: Sequence[slice]
+    ) -> Floats:
+        columns, offset = _derivative(self.encoder, cases, slope, self.span)
+        change = self._pool(replace(rows, columns=columns, offset=offset))
+        unit = 1.0 if slope.amount is None else slope.amount.most - slope.amount.least or 1.0
+        moved = replace(
+            rows, columns=rows.columns + unit * change.columns, offset=rows.offset + unit * change.offset
+        )
+        weights, total = rows.trials / unit, floats(0.0)
+        if self.method.endswith("ex"):
+            x = cases.numbers(slope.name)
+            weights = weights * (np.average(x, weights=rows.trials) if self.pooled else x)
+        for part in parts:
+            linear = predictor(rows.take(part))
+            total = total + weights[part] @ (self._response(linear) * (predictor(moved.take(part)) - linear))
+        return total
+
+    def _direct_slopes(
+        self, predictor: Predictor, rows: Trials, columns: list[int], parts: Sequence[slice]
+    ) -> Floats:
+        """Sum the effects of variables whose slope is the same in every row, and so share one response."""
+        weights = rows.trials * rows.columns[columns] if self.method.endswith("ex") else rows.trials[None]
+        response = sum(weights[:, part] @ self._response(predictor(rows.take(part))) for part in parts)
+        copies, unit = rows.take(np.zeros(len(columns) + 1, dtype=np.intp)), np.where(self.span, self.span, 1)
+        copies.columns[columns, np.arange(len(columns))] += unit[columns]
+        linear = predictor(copies)
+        return floats(response * (linear[:-1] - linear[-1]) / unit[columns, None])
+
+
+def _averages(posterior: Posterior, cases: CaseBlocks, sums: _Sums, rows: int) -> Floats:
+    """Return the draws-by-effects averages over the trials.
+
+    With many ``rows``, the average over a sample of them errs by nearly a linear function of the
+    parameters. That function is fitted to the exact averages at a few draws. The sample grows until
+    the fit predicts each of those from the others, and then serves all the draws.
+    """
+
+    def average(predictor: Predictor, share: float) -> Floats:
+        totals, trials = zip(*cases.map(partial(sums, predictor, share)), strict=True)
+        return floats(sum(totals) / sum(trials)).T
+
+    points, weights = posterior.draws.points, posterior.draws.weights
+    count, share = 2 * points.shape[1] + 16, _FIRST_SAMPLE / max(rows, 1)
+    if share < _MOST_SHARE and 4 * count < np.count_nonzero(weights):
+        anchors = np.random.default_rng(0).choice(len(points), count, replace=False, p=weights)
+        predictor, centred = posterior.predictor(points[anchors]), points - weights @ points
+        basis = np.column_stack([np.ones(len(points)), centred / centred.std(axis=0)])
+        exact, solver = average(predictor, 1.0), np.linalg.pinv(basis[anchors])
+        leverage = np.sum(basis[anchors] * solver.T, axis=1, keepdims=True)
+        while share < _MOST_SHARE:
+            errors = exact - average(predictor, share)
+            left_out = (errors - basis[anchors] @ (solver @ errors)) / (1 - leverage)
+            if (np.sqrt(np.mean(left_out**2, axis=0)) <= _TOLERANCE * exact.std(axis=0) + 1e-300).all():
+                return floats(average(posterior.predictor(), share) + basis @ (solver @ errors))
+            share *= 4
+    return average(posterior.predictor(), 1.0)

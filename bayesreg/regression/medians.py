@@ -1,6 +1,6 @@
 """Exact weighted medians of values that may lie in several blocks."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from bayesreg_kernels.arrays import Floats, floats
 
-#: Values, and the whole number of times that each counts; None for once each.
+#: Values, and the number of times that each counts; None for once each.
 Weighted: TypeAlias = tuple[Floats, Floats | None]
 #: Takes a block to its variables, one after another.
 Reader: TypeAlias = Callable[[Any], Any]
@@ -30,15 +30,18 @@ def middle_values(values: Floats, weights: Floats | None) -> tuple[float, float,
     return values[order[lower]], values[order[upper]], below[-1]
 
 
-def middle_values_in_blocks(map_blocks: Callable[[Reader], list[Any]], read: Reader) -> Floats:
+def middle_values_in_blocks(data: Any, read: Reader) -> Floats:
     """Return the `middle_values`, 3 by variables, of the `Weighted` that ``read`` yields.
 
-    A first pass brackets each median by the blocks' quantiles. Clipping values to the bracket leaves
-    the median as it is, so a second pass need only bring back the few distinct values within it.
+    ``data`` is one block, which has a length, or has a ``map`` over several. Then a first pass brackets
+    each median by the blocks' quantiles. Clipping values to the bracket leaves the median as it is, so a
+    second pass need only bring back the few distinct values within it.
     """
-    sketches = [_pooled(parts) for parts in zip(*map_blocks(partial(_sketches, read)), strict=True)]
+    if isinstance(data, Sized):
+        return floats([middle_values(*variable) for variable in read(data)]).T
+    sketches = [_pooled(parts) for parts in zip(*data.map(partial(_sketches, read)), strict=True)]
     brackets = [_quantiles(*sketch, 0.5 + floats([-2, 2]) / _SKETCH) for sketch in sketches]
-    tallies = zip(*map_blocks(partial(_tallies, read, brackets)), strict=True)
+    tallies = zip(*data.map(partial(_tallies, read, brackets)), strict=True)
     return floats([middle_values(*_pooled(parts)) for parts in tallies]).T
 
 

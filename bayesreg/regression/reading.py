@@ -10,13 +10,15 @@ import pandas as pd
 
 from bayesreg.data.formulas import Design, Encoder, Formula, parse
 from bayesreg.data.frames import as_frame, optional
-from bayesreg.data.groups import Key, check_spelling, distinct_rows, key_columns
+from bayesreg.data.groups import Key, distinct_rows, factorize, key_columns, row_labels
 from bayesreg.data.kept import KeptRows
+from bayesreg.data.outcomes import outcome_labels
 from bayesreg.data.partitions import in_block, is_dask, is_partitioned, reduce_table, select
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.distributions.counts import log_coefficient
-from bayesreg.errors import DataError, suggestion
+from bayesreg.errors import DataError
 from bayesreg.regression.trials import Trials
+from bayesreg.regression.variables import Cases
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 T = TypeVar("T")
@@ -41,19 +43,28 @@ class BinaryRows:
         """Return all the parts' rows together."""
         labels = tuple(dict.fromkeys(label for part in parts for label in part.labels))
         merged = BinaryRows(Ledger.merge([part.ledger for part in parts]), labels)
-        if any(part.partitioned is not None for part in parts):
-            import dask.dataframe as dd
-
-            frames = [
-                part.partitioned
-                if part.kept is None
-                else dd.from_pandas(part.kept.frame().reset_index(drop=True), 1)
-                for part in parts
-                if part.ledger.used
-            ]
-            return replace(merged, partitioned=dd.concat(frames, ignore_unknown_divisions=True))
+        if any(part.partitioned is not None and part.ledger.used for part in parts):
+            return replace(merged, partitioned=_side_by_side([part for part in parts if part.ledger.used]))
         kept = [part.kept for part in parts if part.kept is not None]
         return replace(merged, kept=KeptRows.merge(kept) if kept else None)
+
+
+def _side_by_side(parts: Sequence[BinaryRows]) -> Any:
+    """Return a Dask frame of all the parts' blocks, each with its own index, types and categories.
+
+    Dask's ``concat`` and ``from_pandas`` would align the indexes, and turn objects into text.
+    """
+    import dask
+    import dask.dataframe as dd
+
+    tables: list[Any] = [part.partitioned if part.kept is None else part.kept.frame() for part in parts]
+    blocks = [
+        block
+        for table in tables
+        for block in (table.to_delayed() if is_dask(table) else [dask.delayed(table)])
+    ]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(blocks, pd.DataFrame(columns=tables[0].columns), verify_meta=False)
 
 
 @dataclass(frozen=True)
@@ -92,44 +103,23 @@ class BinaryReader:
         formula = parse(self.formula, frame)
         rows = formula.rows(frame, self.others, missing)
         ledger = rows.ledger(*self.counts(formula, rows))
-        labels = () if self.success is None else tuple(rows.column(formula.outcome).unique()[:9].tolist())
+        labels = outcome_labels(rows, formula.outcome, self.success)
         kept = KeptRows.of(rows, [*formula.columns, *self.others], ledger) if keep else None
         return BinaryRows(ledger, labels, kept)
 
     def counts(self, formula: Formula, rows: Rows) -> tuple[Floats, Floats]:
         """Return the successes and the trials."""
-        outcome = rows.column(formula.outcome)
-        if self.success is not None:
-            if outcome.dtype == object:
-                rows.refuse(
-                    ~outcome.map(pd.api.types.is_hashable).to_numpy(dtype=bool),
-                    formula.outcome,
-                    "must hold labels",
-                )
-            return floats(outcome.astype(object).to_numpy() == self.success), np.ones(len(rows))
-        try:
-            return rows.binomial(formula.outcome, self.trials)
-        except DataError as error:
-            if self.trials is not None:
-                raise
-            raise DataError(f"{error} If the values are labels, name the event with success=.") from None
+        return rows.binomial(formula.outcome, self.trials, self.success)
 
-    def check_labels(self, outcome: Hashable, labels: Sequence[Hashable]) -> None:
-        """Refuse an outcome whose labels, over all the rows, are not the success and one other."""
-        if len(labels) > 2:
-            check_spelling(pd.Index(labels, name=outcome, dtype=object))
-            raise DataError(
-                f"Column {outcome!r} has more than two values: {list(labels[:8])}. To set one against all "
-                f"the others, write the outcome as I({outcome} == {self.success!r}), without success=."
-            )
-        spellings = {str(label).strip().lower() for label in labels}
-        if self.success not in labels and (
-            len(labels) == 2 or str(self.success).strip().lower() in spellings
-        ):
-            raise DataError(
-                f"Column {outcome!r} never has the value success={self.success!r}. "
-                + suggestion(self.success, labels)
-            )
+    def cases(self, frame: pd.DataFrame) -> Cases:
+        """Return those of some checked rows that have trials; groups are numbered as in a fit of them."""
+        formula = parse(self.formula, frame)
+        rows = formula.rows(frame, self.others, "drop")  # any gap that is not allowed has been refused
+        groups = factorize(row_labels(rows, self.group))[0] if key_columns(self.group) else _NO_GROUPS
+        covariates = {name: rows.column(name).array for name in formula.covariates}
+        table = pd.DataFrame(covariates, index=rows.index, copy=False)
+        cases = Cases(table, *self.counts(formula, rows), groups)
+        return cases if cases.trials.all() else cases.take(np.flatnonzero(cases.trials))
 
 
 def as_trials(design: Design, successes: Floats, trials: Floats, groups: Ints = _NO_GROUPS) -> Trials:
@@ -184,14 +174,32 @@ class Partitions:
 
     def map(self, work: Callable[[Trials], T]) -> list[T]:
         """Return ``work`` of each partition, in order."""
-        import dask
+        return _over_partitions(self.frame, partial(_on_partition, self.reader, self.encoder, work))
 
-        task = dask.delayed(partial(_on_partition, self.reader, self.encoder, work), traverse=False)
-        parts = [
-            dask.delayed(in_block)(task, block, number)
-            for number, block in enumerate(self.frame.to_delayed())
-        ]
-        return list(dask.compute(*parts))
+
+@dataclass(frozen=True)
+class PartitionedCases:
+    """The checked rows of a Dask frame, not encoded."""
+
+    frame: Any
+    reader: BinaryReader
+
+    def map(self, work: Callable[[Cases], T]) -> list[T]:
+        """Return ``work`` of each partition that has trials, in order."""
+        found = _over_partitions(self.frame, partial(_on_cases, self.reader, work))
+        return [answer for answers in found for answer in answers]
+
+
+def _over_partitions(frame: Any, work: Callable[[pd.DataFrame], T]) -> list[T]:
+    import dask
+
+    task = dask.delayed(work, traverse=False)
+    parts = [dask.delayed(in_block)(task, block, number) for number, block in enumerate(frame.to_delayed())]
+    return list(dask.compute(*parts))
+
+
+def _on_cases(reader: BinaryReader, work: Callable[[Cases], T], frame: pd.DataFrame) -> list[T]:
+    return [work(cases)] if len(cases := reader.cases(frame)) else []
 
 
 def _on_partition(

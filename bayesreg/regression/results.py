@@ -1,8 +1,8 @@
 """The results of `BayesLogit`."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesreg.data.formulas import Encoder, Formula
-from bayesreg.data.frames import as_frame, optional
-from bayesreg.data.groups import Labels, factorize, is_labelled, locate, row_labels
+from bayesreg.data.frames import optional
+from bayesreg.data.groups import Labels, factorize, key_columns, row_labels
+from bayesreg.data.new_rows import Effects, assign_groups, kept_terms, term_name
 from bayesreg.data.partitions import is_partitioned
 from bayesreg.data.rows import Rows
 from bayesreg.distributions.views import Repeated
@@ -21,21 +22,30 @@ from bayesreg.inference.newton import Laplace
 from bayesreg.priors import Univariate
 from bayesreg.regression.coefficients import CoefficientPrior
 from bayesreg.regression.density import MixedLogit
-from bayesreg.regression.doses import Line, along, effective_doses, observed_rates, typical
+from bayesreg.regression.doses import Line, dose_ranges, doses_to_draw, effective_doses, observed_rates
+from bayesreg.regression.links import LOGIT
 from bayesreg.regression.margins import marginal_effects
 from bayesreg.regression.predictions import Chances, Counts, Deviations
-from bayesreg.regression.reading import BinaryReader, BinaryRows, alike, as_trials
+from bayesreg.regression.reading import BinaryReader, BinaryRows, PartitionedCases, alike, as_trials
 from bayesreg.regression.routes import Posterior
 from bayesreg.regression.trials import Trials
 from bayesreg.regression.units import GroupUnits, RowUnits
+from bayesreg.regression.variables import (
+    Amount,
+    CaseBlocks,
+    Cases,
+    Category,
+    Variables,
+    along,
+    checked_setting,
+    summarise,
+)
 from bayesreg.regression.wording import describe
 from bayesreg.results.estimator import Estimator
 from bayesreg.results.protocol import Description, Display, Outcomes, need_data
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
-from bayesreg_kernels.arrays import Floats, Ints, floats
-
-_DOSES_DRAWN = 101
+from bayesreg_kernels.arrays import Floats, floats
 
 
 @dataclass(frozen=True)
@@ -114,74 +124,71 @@ class LogitResults(Results):
         """
         return self.take(np.arange(self._posterior.density.size)).transform(np.exp)
 
-    def _read(self, new: Any, *others: Hashable) -> Rows:
+    def _for_each_row(self, new: Any, answer: Callable[[Rows], Table], *others: Hashable) -> Table:
         if is_partitioned(new):
             raise DataError("Predict for one table at a time; for a Dask frame, use its map_partitions.")
-        frame, needed = as_frame(new), [*self._layout.encoder.columns, *others]
-        return Rows(frame, needed, self.options.missing)
+        return self.for_each_row(new, [*self._layout.encoder.columns, *others], answer)
 
-    def _groups_of(self, rows: Rows) -> Ints:
-        """Number each row's group. Unseen labels follow the known ones, and absent labels share a number."""
-        known, key = self._layout.labels, self._layout.reader.group
-        codes = locate(known, rows, key).astype(np.intp)
-        unseen = codes < 0
-        codes[unseen] = len(known)
-        if unseen.any() and (labelled := unseen & is_labelled(rows, key)).any():
-            codes[labelled] += 1 + factorize(row_labels(rows, key)[labelled])[0]
-        return codes
+    def _chances(self, effects: Effects, rows: Rows) -> Table:
+        known, key, ones = self._layout.labels, self._layout.reader.group, np.ones(len(rows))
+        encoded, extras = as_trials(self._layout.encoder.design(rows), ones, ones), {}
+        if kept_terms(effects, [term_name(key)] if key_columns(key) else []):
+            groups, extras["new_group"] = assign_groups(known, rows, key)
+            encoded = replace(encoded, groups=groups)
+        # New groups differ in their draws, but have one distribution, which is found once.
+        exchangeable = replace(encoded, groups=np.minimum(encoded.groups, len(known)))
+        codes, first = alike(exchangeable)
+        distinct = Chances(self._posterior, exchangeable.take(first))
+        joint = Chances(self._posterior, encoded) if extras else Shared(distinct, codes)
+        return Table(Repeated(distinct.marginals(), codes), joint, rows.index, extras)
 
-    def _chances(self, rows: Rows) -> Table:
-        grouped, ones = isinstance(self._posterior.density, MixedLogit), np.ones(len(rows))
-        groups = self._groups_of(rows) if grouped else np.empty(0, dtype=np.intp)
-        encoded = as_trials(self._layout.encoder.design(rows), ones, ones, groups)
-        codes, first = alike(encoded)
-        joint = Chances(self._posterior, encoded.take(first))
-        extras = {"new_group": groups >= len(self._layout.labels)} if grouped else None
-        return Table(Repeated(joint.marginals(), codes), Shared(joint, codes), rows.index, extras)
-
-    @public
-    def get_prediction(self, new: Any) -> Table:
-        """Return the table of the probability of success in each row of ``new``.
-
-        With a random intercept, a row with a known label uses its group. An absent or unseen label
-        is a new group, which the ``new_group`` column of the table's ``summary_frame`` marks.
-        """
-        return self._chances(self._read(new))
-
-    @public
-    def predictive(self, new: Any) -> Table:
-        """Return the table of new successes, in the trials of each row of ``new``."""
-        trials = self._layout.reader.trials
-        rows = self._read(new, *optional(trials))
-        chances = self._chances(rows)
+    def _counts(self, rows: Rows) -> Table:
+        chances, trials = self._chances(True, rows), self._layout.reader.trials
         joint = Counts(
             chances.joint, chances.marginals, np.ones(len(rows)) if trials is None else rows.counts(trials)
         )
         return Table(joint.marginals(), joint, rows.index, chances.extras)
 
     @public
+    def get_prediction(self, new: Any, effects: Effects = True) -> Table:
+        """Return the table of the probability of success in each row of ``new``.
+
+        With a random intercept, a row with a known label uses its group. An absent or unseen label
+        is a new group, which the ``new_group`` column of the table's ``summary_frame`` marks.
+        ``effects=False`` takes the intercepts as 0, which gives the median group's probability.
+        """
+        return self._for_each_row(new, partial(self._chances, effects))
+
+    @public
+    def predictive(self, new: Any) -> Table:
+        """Return the table of new successes, in the trials of each row of ``new``."""
+        return self._for_each_row(new, self._counts, *optional(self._layout.reader.trials))
+
+    @public
     def get_margeff(
         self,
         at: str = "overall",
         method: str = "dydx",
-        atexog: Mapping[str, float] | None = None,
+        atexog: Mapping[Hashable, Any] | None = None,
         dummy: bool = False,
     ) -> Table:
-        """Return the table of each term's effect on the probability, averaged over the trials.
+        """Return the table of each variable's effect on the probability, averaged over the trials.
 
-        As in statsmodels, each column of the design moves on its own, also one that another is made
-        from. For the effect of a change in the data, take a ``contrast`` of predictions.
+        A variable acts through every term that holds it: products, powers, logarithms, splines and
+        offsets. A number has a row for its derivative, per day for a date. A category has a row for
+        each level, with the change from the reference level, and so has a number that enters only in bands.
 
         Parameters
         ----------
         at : {"overall", "mean", "median", "zero"}
-            Use each row's own columns, or hold them all at their mean, their median or zero.
+            Use each row's own values, or hold the variables at their means, their medians or zero. A
+            category is then at its shares, its commonest level or its reference level.
         method : {"dydx", "eyex", "dyex", "eydx"}
             The derivative; with ``e`` in place of ``d``, that of the logarithm.
         atexog : dict, optional
-            Holds the columns of the coefficients named at these values.
+            Holds the variables named at these values.
         dummy : bool
-            For a column of 0 and 1, give the risk difference. A level is set against the reference.
+            For a variable of 0 and 1, give the risk difference in place of the derivative.
 
         Examples
         --------
@@ -191,17 +198,33 @@ class LogitResults(Results):
         {'dose': 0.6}
         """
         need_data(self, "get_margeff")
-        return marginal_effects(self._posterior, at, method, atexog or {}, dummy)
+        return marginal_effects(
+            self._posterior,
+            LOGIT,
+            self._layout.encoder,
+            self._cases,
+            self._variables,
+            at,
+            method,
+            atexog,
+            dummy,
+        )
 
     @public
     def effective_dose(
-        self, p: ArrayLike = 0.5, *, dose: Hashable, at: Mapping[Hashable, Any] | None = None
+        self,
+        p: ArrayLike = 0.5,
+        *,
+        dose: Hashable,
+        at: Mapping[Hashable, Any] | None = None,
+        by: Hashable | None = None,
     ) -> Table:
         """Return the table of the doses at which the probability is ``p``: by default, the LD50.
 
         The distribution is that given the slope's likelier sign. A ratio has no mean or sd, so read its
         quantiles. The frame's ``prob_rising`` is the probability of a positive slope, and ``extrapolated``
-        marks a median outside the doses fitted. A random intercept is taken as 0.
+        marks a median outside the doses fitted. Further columns show where the other covariates were
+        held. A random intercept is taken as 0.
 
         Parameters
         ----------
@@ -210,7 +233,10 @@ class LogitResults(Results):
         dose : column name
             The answer is in this column's own units, also where the formula takes its logarithm.
         at : dict, optional
-            Values of the other covariates. Any left out is at its mean, or its commonest level.
+            Values of the other covariates. Any left out is at the trials' mean or commonest level.
+        by : column name, optional
+            Gives rows for each level of this covariate. A ``contrast`` of two, with ``kind="ratio"``,
+            is their relative potency.
 
         Examples
         --------
@@ -219,58 +245,59 @@ class LogitResults(Results):
         >>> results.effective_dose([0.5, 0.9], dose="dose").quantile(0.5).round(2).tolist()
         [-0.09, 0.3]
         """
-        levels = np.atleast_1d(floats(p))
-        if levels.ndim > 1 or not len(levels):
+        chances, encoder = np.atleast_1d(floats(p)), self._layout.encoder
+        if chances.ndim > 1 or not len(chances):
             raise ValueError(f"p must be a probability or a list of them, not {p!r}.")
-        for level in levels.tolist():
-            check_probability("p", level)
-        setting, span = self._setting(dose, at), self._span(dose)
-        line = Line.of(self._layout.encoder, self._posterior.density.covariates.centre, dose, span, setting)
-        return effective_doses(self._posterior, line, levels, span)
+        for chance in chances.tolist():
+            check_probability("p", chance)
+        need_data(self, "effective_dose")
+        held, variable = self._held(dose, at, by), self._variables[dose]
+        assert isinstance(variable, Amount)
+        span = floats([variable.least, variable.most])
+        if by is None:
+            settings, spans, index = [held], span[None], pd.Index(chances, name="p")
+        else:
+            ranges, column = dose_ranges(self._cases, dose, by), self._variables[by]
+            levels = column.levels if isinstance(column, Category) else sorted(ranges)
+            settings, spans = [held | {by: one} for one in levels], floats([ranges[one] for one in levels])
+            index = pd.Index(levels, name=by, tupleize_cols=False)
+            index = pd.MultiIndex.from_product([index, chances], names=[by, "p"]) if np.ndim(p) else index
+        centre = self._posterior.density.covariates.centre
+        lines = [Line.of(encoder, centre, dose, span, setting) for setting in settings]
+        return effective_doses(self._posterior, lines, spans, LOGIT.function(chances), index, held)
+
+    @property
+    def _cases(self) -> CaseBlocks:
+        if self.statistics.kept is None:
+            return PartitionedCases(self.statistics.partitioned, self._layout.reader)
+        return self._layout.reader.cases(self.statistics.kept.frame())
+
+    @cached_property
+    def _variables(self) -> Variables:
+        if not self._posterior.density.covariates.trials:
+            raise DataError("The fitted rows have no trials, so their covariates have no typical values.")
+        return summarise(self._cases, self._layout.encoder)
 
     @property
     def _doses(self) -> list[Hashable]:
-        """The covariates that are numbers."""
-        encoder = self._layout.encoder
-        return [
-            name
-            for name in encoder.columns
-            if name not in encoder.levels and any(name in s for s in encoder.sources)
-        ]
+        """The covariates that are plain numbers, and have coefficients."""
+        if not self._posterior.density.covariates.trials:
+            return []
+        read = frozenset().union(*self._layout.encoder.sources)
+        amounts = {name: one for name, one in self._variables.items() if isinstance(one, Amount)}
+        return [name for name, amount in amounts.items() if name in read and amount.origin is None]
 
-    def _setting(self, dose: Hashable, at: Mapping[Hashable, Any] | None) -> dict[Hashable, Any]:
-        encoder = self._layout.encoder
+    def _held(self, dose: Hashable, at: Any = None, by: Hashable | None = None) -> dict[Hashable, Any]:
+        """Return the values of the covariates other than ``dose`` and ``by``."""
+        others = [name for name in self._variables if name != dose]
         if dose not in self._doses:
             raise ValueError(
                 f"dose={dose!r} is not a numeric column of the formula. {suggestion(dose, self._doses)}"
             )
-        given = (
-            at.iloc[0].to_dict()
-            if isinstance(at, pd.DataFrame) and len(at) == 1
-            else {}
-            if at is None
-            else dict(at)
-        )
-        others = [name for name in encoder.columns if name != dose]
-        for name, value in given.items():
-            if name not in others:
-                raise ValueError(
-                    f"at names {name!r}, which is not another covariate. {suggestion(name, others)}"
-                )
-            if np.ndim(value):
-                raise ValueError(f"at must give one value for {name!r}.")
-        absent = [name for name in others if name not in given]
-        rows = self._fitted_rows(f"A typical {absent[0]!r}, which at= does not give,") if absent else None
-        return given | {name: typical(rows, name, name in encoder.levels) for name in absent if rows}
-
-    def _span(self, dose: Hashable) -> Floats:
-        """Return the least and the greatest dose fitted."""
-        need_data(self, "effective_dose")
-        if (frame := self.statistics.partitioned) is not None:
-            doses = frame.dropna()[dose].astype(float)
-            return floats([doses.min().compute(), doses.max().compute()])
-        values = self._fitted_rows("The dose").numbers(dose)
-        return floats([values.min(), values.max()])
+        if by is not None and not (isinstance(by, Hashable) and by in others):
+            raise ValueError(f"by={by!r} is not another covariate of the formula. {suggestion(by, others)}")
+        typical = {name: self._variables[name].typical for name in others if name != by}
+        return typical | checked_setting("at", at, list(typical))
 
     def _fitted_rows(self, job: str) -> Rows:
         need_data(self, job)
@@ -281,22 +308,21 @@ class LogitResults(Results):
         return self._layout.formula.rows(self.statistics.kept.frame())
 
     def _dose_response(self, dose: Hashable | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows = self._fitted_rows("A dose-response curve")
+        self._fitted_rows("A dose-response curve")
         if dose is None and not self._doses:
             raise ValueError("A dose-response curve needs a numeric covariate, and the formula has none.")
         dose = self._doses[0] if dose is None else dose
-        setting = self._setting(dose, None)
-        successes, trials = self._layout.reader.counts(self._layout.formula, rows)
-        least, most = self._span(dose)
-        doses = np.linspace(least, most, _DOSES_DRAWN)
-        curve = self.get_prediction(along(dose, doses, setting).set_axis(pd.Index(doses, name=dose)))
-        return curve.summary_frame(), observed_rates(dose, rows.numbers(dose), successes, trials)
+        held, cases = self._held(dose), self._cases
+        assert isinstance(cases, Cases)
+        doses = doses_to_draw(given := cases.numbers(dose))
+        curve = self.get_prediction(along(dose, doses, held).set_axis(pd.Index(doses, name=dose)))
+        return curve.summary_frame(), observed_rates(dose, given, cases.successes, cases.trials)
 
     def display(self) -> Display:
         density = self._posterior.density
         grouped = isinstance(density, MixedLogit)
         assay = (
-            self.statistics.kept is not None and len(self._doses) == len(self._layout.encoder.columns) == 1
+            self.statistics.kept is not None and len(self._layout.encoder.columns) == 1 and bool(self._doses)
         )
         tau = density.tau if isinstance(density, MixedLogit) else None
         return Display(

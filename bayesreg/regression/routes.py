@@ -1,7 +1,8 @@
 """The routes from a logit's density to its posterior: a grid, draws, or the normal approximation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -115,6 +116,13 @@ class Posterior:
             self.density.covariates.centre, self.draws.points if points is None else points
         )
         return values + self.intercepts(rows.groups, points, seed) if len(rows.groups) else values
+
+    def predictor(self, points: Floats | None = None) -> Callable[[Trials], Floats]:
+        """Return `log_odds` as a function of the rows. Without groups, it can be sent to a partition."""
+        if isinstance(self.density, MixedLogit):
+            return partial(self.log_odds, points=points)
+        points = self.draws.points if points is None else points
+        return partial(Trials.log_odds, centre=self.density.covariates.centre, points=points)
 
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_kept": {}}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.regression.medians import Reader, Weighted, middle_values, middle_values_in_blocks
+from bayesreg.regression.medians import Weighted, middle_values_in_blocks
 from bayesreg.regression.trials import Blocks, Trials
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
@@ -31,9 +31,9 @@ def robust_scaling(
     """
     size, products = len(terms), list(_products(terms, sources, constant))
     sums = [product.own for product in products if product.nested]
-    lower, upper, trials = _middle_values(data, partial(_variables, constant, sums))
+    lower, upper, trials = middle_values_in_blocks(data, partial(_variables, constant, sums))
     median = np.nan_to_num((lower + upper) / 2)
-    near, far, differing = _middle_values(data, partial(_distances, constant, sums, median))
+    near, far, differing = middle_values_in_blocks(data, partial(_distances, constant, sums, median))
     distance, share = (near + far) / 2, (differing / trials.clip(1))[:size]
     unit = np.where(distance > 0, distance, np.where(median != 0, np.abs(median), 1.0))
     # A median that falls midway between a column's only two values would halve the step.
@@ -42,9 +42,9 @@ def robust_scaling(
     origin, cleared, units = median[:size] * constant.any(), np.eye(size), unit[:size].copy()
     if products:
         local = _Local(products, constant, sums, median, unit, origin)
-        squares = [sum(parts) for parts in zip(*data.map(local.squares), strict=True)]
+        squares = [floats(sum(parts)) for parts in zip(*data.map(local.squares), strict=True)]
         fits = [_regress(gram, len(product.basis)) for product, gram in zip(products, squares, strict=True)]
-        sizes = [sum(parts) for parts in zip(*data.map(partial(local.residuals, fits)), strict=True)]
+        sizes = [floats(sum(parts)) for parts in zip(*data.map(partial(local.residuals, fits)), strict=True)]
         for (own, basis, *_), gram, fit, moments in zip(products, squares, fits, sizes, strict=True):
             apart = moments[2] > 1e-13 * gram.diagonal()[len(basis) :]  # otherwise the lower terms span it
             cleared[np.ix_(basis, own[apart])] = -(fit * unit[own] / unit[basis, None])[:, apart]
@@ -56,12 +56,6 @@ def robust_scaling(
     # So the columns share one variance, each as far as its trials differ from the median.
     units *= np.sqrt(1 + share * max(share.sum() - 1, 0))
     return Scaling(origin, cleared, units, float(median[-1]))
-
-
-def _middle_values(data: Blocks, read: Reader) -> Floats:
-    if isinstance(data, Trials):
-        return floats([middle_values(*variable) for variable in read(data)]).T
-    return middle_values_in_blocks(data.map, read)
 
 
 def _variables(constant: Bools, sums: Sequence[Ints], block: Trials) -> Iterator[Weighted]:

@@ -78,3 +78,41 @@ def test_on_a_cluster():
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster):
         found = model.fit(partitioned())
     assert found.params.to_numpy() == pytest.approx(model.fit(DATA).params, abs=SAME_DRAWS)
+
+
+@pytest.mark.parametrize("at", ["overall", "mean", "median"])
+def test_effects_through_products_from_partitions(at):
+    model, data = br.BayesLogit("y ~ x0 * site + x1"), DATA.assign(x1=DATA["x1"].where(DATA.index > 310))
+    found, expected = (model.fit(one, missing="drop").get_margeff(at) for one in (partitioned(data), data))
+    assert ((found.params - expected.params).abs() < 0.01 * expected.bse).all()
+
+
+def test_doses_by_level_from_partitions():
+    model = br.BayesLogit("y ~ x0 + site + x1")
+    found, expected = (
+        model.fit(one, method="laplace").effective_dose(dose="x0", by="site") for one in (partitioned(), DATA)
+    )
+    pd.testing.assert_frame_equal(found.summary_frame(), expected.summary_frame())
+
+
+OLD, NEW = DATA[DATA.index % 2 == 0].assign(y=lambda d: d["y"] > 0), DATA[DATA.index % 2 == 1]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (OLD, NEW.assign(y=NEW["y"] > 0).astype({"y": object})),
+        (OLD.set_index("x1"), NEW),
+        (OLD.set_axis(pd.date_range("2024", periods=len(OLD))), NEW.rename(index=str)),
+        (OLD.astype({"site": "category"}), NEW.assign(site=pd.Categorical(NEW["site"].replace("b", "d")))),
+    ],
+    ids=["objects", "named index", "other index", "other categories"],
+)
+@pytest.mark.parametrize("first_is_dask", [True, False])
+def test_an_update_leaves_each_table_as_it_is(old, new, first_is_dask):
+    model = br.BayesLogit("y ~ x0 + site", success=True)
+    tables = (partitioned(old), new)[:: 1 if first_is_dask else -1]
+    found = model.fit(tables[0], method="laplace").update(tables[1]).update(partitioned(old))
+    whole = pd.concat([old, new, old], ignore_index=True).astype({"y": bool, "site": str})
+    expected = model.fit(whole, method="laplace")
+    pd.testing.assert_frame_equal(found.summary_frame(), expected.summary_frame())

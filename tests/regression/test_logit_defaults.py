@@ -1,5 +1,7 @@
 """The default priors of a logit: what they are, and what must not move them."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -77,6 +79,7 @@ def test_medians_are_those_of_the_repeated_values(size, decimals):
     assert list(middle_values(values, weights)) == expected
     parts = np.split(rng.permutation(size), [0, size // 5, size // 2])
     found = middle_values_in_blocks(
-        lambda work: [work(part) for part in parts], lambda part: [(values[part], 1.0 * weights[part])]
+        SimpleNamespace(map=lambda work: [work(part) for part in parts]),
+        lambda part: [(values[part], 1.0 * weights[part])],
     )
     assert found[:, 0].tolist() == expected

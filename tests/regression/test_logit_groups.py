@@ -100,3 +100,16 @@ def test_spreads_that_cannot_be_learnt():
         br.BayesLogit("y", group="g").fit({"y": [0, 1, 1], "g": [1, 2, 3]})
     with pytest.raises(br.ImproperError, match="flat prior on tau"):
         br.BayesLogit("y", trials="n", group="ward", tau=priors.Flat()).fit(WARDS[:2])
+
+
+def test_unlabelled_rows_are_alike_but_apart(fitted):
+    table = fitted.get_prediction({"ward": [None, None, "z", "z"]})
+    assert table.params.nunique() == 1
+    correlation = table.sample(2_000, rng=0).corr().to_numpy()
+    assert correlation[0, 1] < 0.6
+    assert correlation[2, 3] == pytest.approx(1)
+
+
+def test_without_effects_a_prediction_is_the_median_groups(fitted):
+    found = fitted.get_prediction({"ward": ["e"]}, effects=False).quantile(0.5).iloc[0]
+    assert found == pytest.approx(special.expit(fitted.quantile(0.5)["Intercept"]), abs=0.005)
