@@ -227,15 +227,16 @@ class _Sums:
     held: Mapping[Hashable, Any]
     pooled: bool
 
-    def __call__(self, predictor: Predictor, share: float, cases: Cases) -> tuple[Floats, float]:
-        """Return the effects-by-draws sums over a random ``share`` of the rows, and their trials."""
+    def __call__(self, predictor: Predictor, share: float, cases: Cases) -> Floats:
+        """Return the effects-by-draws sums, as a random ``share`` of the rows estimates them."""
+        if len(cases.groups):  # each block of rows then needs the effects of few groups
+            cases = cases.take(np.argsort(cases.groups, kind="stable"))
         if share < 1:
-            chosen = np.random.default_rng(0).choice(len(cases), int(np.ceil(share * len(cases))), False)
-            cases = cases.take(np.sort(chosen))
+            cases = _sampled(cases, share)
         cases = replace(cases, frame=with_values(cases.frame, self.held))
         parts = blocks(len(cases), len(cases) if self.pooled else _CELLS_ENCODED // len(self.span))
         sums = in_threads(lambda rows: self._summed(predictor, cases.take(rows)), parts)
-        return floats(sum(sums)), float(cases.trials.sum())
+        return floats(sum(sums))
 
     def _summed(self, predictor: Predictor, cases: Cases) -> Floats:
         rows = self._encoded(cases, {})
@@ -309,6 +310,15 @@ class _Sums:
         return floats(response * (linear[:-1] - linear[-1]) / unit[columns, None])
 
 
+def _sampled(cases: Cases, share: float) -> Cases:
+    """Return a seeded sample with a row of every group, weighted so that each group keeps its trials."""
+    groups = cases.groups if len(cases.groups) else np.zeros(len(cases), dtype=np.intp)
+    chosen = np.random.default_rng(0).random(len(cases)) < share
+    chosen[0], chosen[1:] = True, chosen[1:] | (np.diff(groups) != 0)  # the groups are in order
+    sample, groups, totals = cases.take(np.flatnonzero(chosen)), groups[chosen], np.bincount(groups, cases.trials)
+    return replace(sample, trials=sample.trials * totals[groups] / np.bincount(groups, sample.trials)[groups])
+
+
 def _averages(posterior: Posterior, cases: CaseBlocks, sums: _Sums, rows: int) -> Floats:
     """Return the draws-by-effects averages over the trials.
 
@@ -318,8 +328,8 @@ def _averages(posterior: Posterior, cases: CaseBlocks, sums: _Sums, rows: int) -
     """
 
     def average(predictor: Predictor, share: float) -> Floats:
-        totals, trials = zip(*cases.map(partial(sums, predictor, share)), strict=True)
-        return floats(sum(totals) / sum(trials)).T
+        total = sum(cases.map(partial(sums, predictor, share)))
+        return floats(total / posterior.density.covariates.trials).T
 
     points, weights = posterior.draws.points, posterior.draws.weights
     count, share = 2 * points.shape[1] + 16, _FIRST_SAMPLE / max(rows, 1)

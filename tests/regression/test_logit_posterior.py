@@ -219,9 +219,9 @@ def test_the_summary_names_the_event_and_an_influential_default():
     data = pd.DataFrame({"fate": ["alive", "alive", "dead", "dead"], "dose": [1, 2, 3, 4]})
     text = br.BayesLogit("fate ~ dose", success="dead").fit(data).summary().as_text()
     assert "fate = dead" in text
-    assert "The data say little about" in text
+    assert "pulls against the data" in text
     formula, data = simulate(3_000, 1)
-    assert "The data say little" not in br.BayesLogit(formula).fit(data).summary().as_text()
+    assert "pulls against the data" not in br.BayesLogit(formula).fit(data).summary().as_text()
 
 
 def test_improper_posteriors_name_their_terms():
