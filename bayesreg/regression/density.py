@@ -60,7 +60,8 @@ class Logit:
             values, slopes = values + value, slopes + slope
         return values, slopes
 
-    def _derivatives(self, point: Floats) -> Derivatives:
+    def derivatives(self, point: Floats) -> Derivatives:
+        """Return the log density at a point, its gradient and its negated Hessian."""
         parts = self.data.map(partial(Trials.derivatives, centre=self.covariates.centre, point=point))
         return summed([self.prior.derivatives(point), *parts])
 
@@ -90,7 +91,7 @@ class Logit:
                 start = np.where(
                     rough.sd * (self.covariates.most - self.covariates.least) < 2, rough.point, start
                 )
-        return newton(self._derivatives, start)
+        return newton(self.derivatives, start)
 
     @cached_property
     def mode(self) -> Mode:
@@ -184,7 +185,7 @@ class MixedLogit(Logit):
             slopes[:, -1] += (self.log_tau_prior(points + 1e-5) - self.log_tau_prior(points - 1e-5)) / 2e-5
         return values + prior_values + self.log_tau_prior(points), slopes[:, : points.shape[1]]
 
-    def _derivatives(self, point: Floats) -> Derivatives:
+    def derivatives(self, point: Floats) -> Derivatives:
         steps = _DIFFERENCE / np.append(self.covariates.spread, 1.0)[: len(point)]
         values, slopes = self.gradient(
             point + np.vstack([np.zeros(len(point)), np.diag(steps), -np.diag(steps)])
@@ -208,13 +209,13 @@ class MixedLogit(Logit):
     def summit(self) -> Mode:
         start = Logit(self.data, self.covariates, self.prior).mode.point
         if self.scale is None:
-            return newton(self._derivatives, start, tolerance=1e-3)
+            return newton(self.derivatives, start, tolerance=1e-3)
         if isinstance(self.tau, Flat):
             self._check_flat_tau()
         span = min(self.scale.upper - self.scale.lower, 1.0)
         start = np.append(start, self.scale.coordinate(floats(self.scale.lower + span / 2)))
         return newton(
-            self._derivatives, start, longest=np.append(np.full(self.size, np.inf), 1), tolerance=1e-3
+            self.derivatives, start, longest=np.append(np.full(self.size, np.inf), 1), tolerance=1e-3
         )
 
     def _check_flat_tau(self) -> None:

@@ -50,7 +50,7 @@ class _Conditionals:
         member = np.arange(len(starts) - 1)[:, None] == np.repeat(np.arange(len(starts) - 1), np.diff(starts))
         weights = member * rows.successes
         self.successes, self.trials = weights.sum(axis=1)[:, None], (member @ rows.trials)[:, None]
-        self._linear = weights @ log_odds
+        self.linear = weights @ log_odds
 
     def moments(self, intercepts: Floats) -> tuple[Floats, Floats]:
         """Return the mean and the variance of the groups' successes at these intercepts."""
@@ -59,7 +59,7 @@ class _Conditionals:
     @cached_property
     def peak(self) -> tuple[Floats, Floats]:
         """The modes, and the sds that their curvature implies."""
-        mode, precision = np.zeros(self._linear.shape), self.tau**-2
+        mode, precision = np.zeros(self.linear.shape), self.tau**-2
         for _ in range(200):
             mean, variance = self.moments(mode)
             curvature = variance + precision
@@ -76,7 +76,7 @@ class _Conditionals:
         run = int(700 / (self._highest + held.max(initial=0) + 1))
         values = self.successes * held - log_normalisers(self.odds, self.rows.trials, self.starts, held, run)
         values -= 0.5 * (intercepts / self.tau) ** 2
-        values += self._linear - np.log(self.tau) - HALF_LOG_2PI
+        values += self.linear - np.log(self.tau) - HALF_LOG_2PI
         return floats(values)
 
     def rule(self, fineness: float) -> tuple[Floats, Floats, Floats]:
@@ -105,9 +105,9 @@ class _Conditionals:
         if len(points) == len(self.tau):
             return self
         some = copy.copy(self)
-        some.odds, some._linear, some.tau = (
+        some.odds, some.linear, some.tau = (
             self.odds.take(points, axis=1),
-            self._linear[:, points],
+            self.linear[:, points],
             self.tau[points],
         )
         return some

@@ -84,6 +84,9 @@ def marginal_effects(
     if not effects:
         raise ValueError("The formula has no covariates that vary, so there are no marginal effects.")
     held = _held(encoder, cases, variables, at) | checked_setting("atexog", atexog, encoder.columns)
+    for effect in effects.values():
+        if isinstance(effect, _Slope) and effect.name not in held and not method.endswith("ex"):
+            _check_finite_slope(encoder, effect, variables)
     if at != "overall":
         cases = _distinct(cases, [name for name in variables if name not in held])
     sums = _Sums(encoder, link, list(effects.values()), span, method, held, at == "mean")
@@ -154,6 +157,21 @@ def _steps(
 def _probes(name: Hashable, cases: Cases) -> Floats:
     distinct = np.unique(cases.numbers(name))
     return distinct[np.linspace(0, len(distinct) - 1, 1024).astype(np.intp)]
+
+
+def _check_finite_slope(encoder: Encoder, slope: _Slope, variables: Variables) -> None:
+    """Refuse a root at zero, where differences would give a number that only reflects their step."""
+    name, amount, column = slope
+    if column is not None or amount is None or amount.least or amount.origin is not None:
+        return
+    typical = {name: variable.typical for name, variable in variables.items()}
+    zero, near, far = encode(encoder, along(name, floats([0, 1e-10, 1e-8]) * amount.most, typical)).matrix
+    rise, whole = np.abs(near - zero), np.abs(far - zero)  # straight: 1 to 100; a jump: 1 to 1
+    if ((rise > 1e-13 * np.abs(zero)) & (rise > 0.02 * whole) & (rise < 0.98 * whole)).any():
+        raise ValueError(
+            f"The derivative by {name!r} is infinite where it is 0, so it has no average. "
+            'Use at="mean", or method="dyex".'
+        )
 
 
 def _held(encoder: Encoder, cases: CaseBlocks, variables: Variables, at: str) -> dict[Hashable, Any]:
@@ -315,7 +333,11 @@ def _sampled(cases: Cases, share: float) -> Cases:
     groups = cases.groups if len(cases.groups) else np.zeros(len(cases), dtype=np.intp)
     chosen = np.random.default_rng(0).random(len(cases)) < share
     chosen[0], chosen[1:] = True, chosen[1:] | (np.diff(groups) != 0)  # the groups are in order
-    sample, groups, totals = cases.take(np.flatnonzero(chosen)), groups[chosen], np.bincount(groups, cases.trials)
+    sample, groups, totals = (
+        cases.take(np.flatnonzero(chosen)),
+        groups[chosen],
+        np.bincount(groups, cases.trials),
+    )
     return replace(sample, trials=sample.trials * totals[groups] / np.bincount(groups, sample.trials)[groups])
 
 

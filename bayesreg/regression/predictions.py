@@ -14,8 +14,6 @@ from bayesreg.distributions.counts import Binomial
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.scales import LOGIT
 from bayesreg.distributions.views import OnScale, WithMoments
-from bayesreg.inference.newton import Laplace
-from bayesreg.inference.planar import Plane
 from bayesreg.regression.density import MixedLogit
 from bayesreg.regression.routes import Posterior
 from bayesreg.regression.trials import Trials
@@ -71,9 +69,7 @@ class Chances(_Simulated):
 
     @property
     def _exact(self) -> bool:
-        return isinstance(self.posterior.rule, Plane | Laplace) and not isinstance(
-            self.posterior.density, MixedLogit
-        )
+        return self.posterior.rule.exact_combinations and not isinstance(self.posterior.density, MixedLogit)
 
     @property
     def effective_draws(self) -> float:
@@ -131,7 +127,8 @@ class Counts(Joint):
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         return Binomial(self.trials[rows], self.chance.sample(size, rng, rows)).sample(rng)
 
-    def _components(self, rows: Ints) -> Binomial:
+    def components(self, rows: Ints) -> Binomial:
+        """Return the binomials that these rows' marginals mix."""
         assert self._levels is not None
         return Binomial(self.trials[rows, None], self.spread.take(rows).quantile(self._levels))
 
@@ -145,5 +142,5 @@ class Counts(Joint):
         log_odds = np.diff(np.clip(special.logit(ends), -20, 20))[:, 0]
         noisy = 20 if math.isfinite(self.effective_draws) else 0
         levels, weights = _normal_rule(max(3 * float(np.max(np.sqrt(n) * steadied + log_odds)), noisy))
-        mixture = Mixture(weights, replace(self, _levels=levels)._components, np.arange(len(n)))
+        mixture = Mixture(weights, replace(self, _levels=levels).components, np.arange(len(n)))
         return WithMoments(mixture, n * mean, floats(np.sqrt(n * mean * (1 - mean) + n * (n - 1) * sd**2)))

@@ -20,6 +20,7 @@ from bayesreg.inference.planar import Plane
 from bayesreg.inference.quadrature import Grid, integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.density import Logit, MixedLogit
+from bayesreg.regression.starts import clear_of_walls
 from bayesreg.regression.tails import tail_powers
 from bayesreg.regression.trials import Trials
 from bayesreg.regression.whitened import Whitened
@@ -159,12 +160,13 @@ def infer(density: Logit, options: Options) -> Posterior:
             f'method="grid" is for one or two parameters, and this model has {len(mode.point)}. Use "auto".'
         )
     if len(mode.point) > 2 or options.method == "sample":
-        if quick := Whitened.of(density):
+        start = clear_of_walls(density)
+        if start is mode and (quick := Whitened.of(density)):
             return Posterior(density, quick.sample(rng, options.effective_draws), options, powers)
         in_memory = isinstance(density.data, Trials)  # chains would read every partition thousands of times
         sampled = sample_posterior(
             density.log_density,
-            mode,
+            start,
             rng,
             options.effective_draws,
             gradient=density.gradient if in_memory else None,

@@ -83,3 +83,15 @@ def test_medians_are_those_of_the_repeated_values(size, decimals):
         lambda part: [(values[part], 1.0 * weights[part])],
     )
     assert found[:, 0].tolist() == expected
+
+
+def test_a_stray_row_that_walls_off_a_square_leaves_the_rest_of_the_posterior():
+    """The success at 999 only rules out a square that turns the curve down."""
+    half = pd.DataFrame({"x": [-2, -1, 0, 1, 2], "y": [14, 20, 26, 31, 35], "n": 50})
+    prior = priors.Normal(sd=3)
+    model = br.BayesLogit("y ~ x + I(x**2)", trials="n", prior=prior)
+    draws = model.fit(half, effective_draws=40_000).sample(40_000, rng=0)
+    expected = draws[draws @ np.array([1, 999, 999**2]) > 0]
+    found = model.fit(pd.concat([half, pd.DataFrame({"x": [999], "y": 1, "n": 1})]))
+    assert ((found.params - expected.mean()).abs() < 0.07 * expected.std()).all()
+    assert found.bse.tolist() == pytest.approx(expected.std().tolist(), rel=0.07)

@@ -80,6 +80,10 @@ CASES = {
         lambda: fit(formula="y ~ x + g").get_margeff(atexog={"g[T.b]": 1}),
         lambda: fit(formula="y ~ x + g").get_margeff(atexog={"g": "b"}),
     ),
+    'infinite.*at="mean"': (
+        lambda: fit(formula="y ~ sqrt(id)").get_margeff(),
+        lambda: fit(formula="y ~ sqrt(id)").get_margeff(at="mean"),
+    ),
     "Leave out one": (
         lambda: fit().get_margeff(method="eyex", dummy=True),
         lambda: fit().get_margeff(method="eyex"),
