@@ -114,9 +114,12 @@ class FixedPriorResults(CountResults):
         line = f"{'' if self._groups.pooled else 'each '}{pair.parameter} ~ {prior}"
         if self.model.prior is not None:
             return [line], []
-        (mean, variance), (wider, _) = (
+        (mean, variance), (wider, wider_variance) = (
             pair.family(*pair.split(self._counts + self._alpha[:, None] / k)).moments()
             for k in (1, WIDENING**2)
         )
-        shifts = (np.abs(wider - mean) / np.sqrt(variance)).T.ravel() * bool(self.nobs)
-        return [f"{line} (default)"], shift_notes(cast(Sequence[Hashable], self.index), shifts)
+        shifts = (np.abs(wider - mean) / np.sqrt(variance)).T.ravel()
+        ends = shifts + 2 * np.abs(np.sqrt(wider_variance / variance) - 1).T.ravel()
+        return [f"{line} (default)"], shift_notes(
+            cast(Sequence[Hashable], self.index), shifts, ends
+        ) if self.nobs else []

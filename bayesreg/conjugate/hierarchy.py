@@ -1,5 +1,6 @@
 """Partial pooling, with the population integrated out."""
 
+import math
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +17,6 @@ from bayesreg.conjugate.sums import Counts, GroupSums
 from bayesreg.distributions.gaussian import Gaussian, GaussianOnScales
 from bayesreg.errors import ImproperError, public
 from bayesreg.inference.held_out import held_out
-from bayesreg.inference.joints import Functions
 from bayesreg.inference.mode import Mode
 from bayesreg.priors import Prior
 from bayesreg.results.estimator import Options
@@ -32,11 +32,6 @@ def estimates(pair: Pair, mode: Mode) -> GaussianOnScales:
     mean, spread = pair.scales.values()
     normal = Gaussian(pair.unbounded(mode.point[None])[0], root.T @ root)
     return GaussianOnScales(normal, [mean] * pair.width + [spread])
-
-
-def hyperparameter_index(pair: Pair) -> "pd.Index[Any]":
-    """Return the index of the table of a population."""
-    return pd.Index(pair.hyperparameters, tupleize_cols=False)
 
 
 class PartialResults(CountResults):
@@ -80,45 +75,45 @@ class HierarchyResults(PartialResults):
     def __init__(
         self, model: CountModel[Any], sums: GroupSums, options: Options, data: Counts, population: Population
     ) -> None:
-        self._data, self._population, self._learnt = data, population, population.posterior(options)
-        rule, pair = self._learnt.rule, data.pair
-        self._groups = Groups(data, rule, pair.concentration, smoothed=population.smoothed)
-        params = Table(self._learnt.marginals, Functions(rule, pair.values), hyperparameter_index(pair))
-        super().__init__(model, sums, options, params, rule.diagnostics)
+        self._data, self._population = data, population
+        self._rule = rule = population.posterior(options)
+        self._groups = Groups(data, rule, data.pair.concentration, smoothed=population.smoothed)
+        super().__init__(model, sums, options, population.parameters(rule), rule.diagnostics)
 
     @property
     def hyperposterior(self) -> pd.DataFrame:
         """The a-by-b table of posterior probabilities, under a `Discrete` hyperprior."""
-        if self._learnt.table is None:
+        if (table := self._population.hyperposterior(self._rule)) is None:
             raise AttributeError("hyperposterior needs a Discrete hyperprior. Try pdf, for the densities.")
-        return self._learnt.table.copy()
+        return table
 
     @cached_property
     @public
     def log_evidence(self) -> float:
         self._refuse_weights("evidence")
         self._population.check_normalised()
-        return self._learnt.log_integral + float(self._data.allocation.sum())
+        return self._rule.log_integral + float(self._data.allocation.sum())
 
     def display(self) -> Display:
-        learnt = self._learnt
-        return replace(super().display(), log_density=learnt.log_density, hyperposterior=learnt.table)
+        log_density = self._rule.log_pdf if len(self) == 2 else None
+        hyperposterior = self._population.hyperposterior(self._rule)
+        return replace(super().display(), log_density=log_density, hyperposterior=hyperposterior)
 
     def held_out(self) -> "Series | None":
-        if not self._population.has_exact_loo:
+        if math.isfinite(self._rule.effective_draws):
             return None
         codes, first = self._data.distinct()
 
         def refit(unit: int) -> float:
             rest = self._population.without(first[unit]).posterior(self.options)
-            return self._learnt.log_integral - rest.log_integral
+            return self._rule.log_integral - rest.log_integral
 
-        values = held_out(self._learnt.rule, partial(self._log_probability, first), len(first), refit)
+        values = held_out(self._rule, partial(self._log_probability, first), len(first), refit)
         return pd.Series(values[codes] + self._data.allocation, index=self._data.labels)
 
     def widened(self, factor: float) -> CountModel[Any]:
         return self.model.with_prior(self._population.widened(factor))
 
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:
-        pair, (lines, notes) = self._data.pair, self._population.describe(self._learnt)
+        pair, (lines, notes) = self._data.pair, self._population.describe(self._rule)
         return [f"each {pair.parameter} ~ {pair.population}", *lines], notes

@@ -1,6 +1,5 @@
 """Multinomial counts with Dirichlet shares: the beta-binomial, with a cell for each of many categories."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -88,8 +87,8 @@ class Multinomial(BetaBinomial):
         return Multinomials(joint, self.width, groups, sizes)
 
     @property
-    def hyperparameters(self) -> list[Hashable]:
-        return [*self.categories, "rho"]
+    def hyperparameters(self) -> Labels:
+        return pd.Index([*self.categories, "rho"], dtype=object, tupleize_cols=False)
 
     def concentration(self, points: Floats) -> Floats:
         logits = np.insert(points[:, :-1].T, self.reference, 0.0, axis=0)

@@ -1,7 +1,7 @@
 """What a conjugate pair of likelihood and prior must offer, to be pooled in any way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar
@@ -136,9 +136,9 @@ class Pair(ABC):
     # The population
 
     @property
-    def hyperparameters(self) -> list[Hashable]:
+    def hyperparameters(self) -> Labels:
         """The names of the population's mean, cell by cell, and of its spread."""
-        return list(self.scales)
+        return pd.Index(list(self.scales))
 
     @abstractmethod
     def concentration(self, points: Floats) -> Floats:

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.conjugate.groups import Groups
-from bayesreg.conjugate.hierarchy import PartialResults, estimates, hyperparameter_index
+from bayesreg.conjugate.hierarchy import PartialResults, estimates
 from bayesreg.conjugate.model import CountModel
-from bayesreg.conjugate.population import Population, Posterior
+from bayesreg.conjugate.population import Population
 from bayesreg.conjugate.sums import Counts, GroupSums
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.clipped import Clipped
@@ -20,7 +20,6 @@ from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.errors import ImproperError, public
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out_of_maximum
-from bayesreg.inference.joints import Functions
 from bayesreg.inference.rules import Rule
 from bayesreg.results.estimator import Options
 from bayesreg.results.table import Series, Table
@@ -59,29 +58,28 @@ class PlugInResults(PartialResults):
             self._groups = Groups.under(data, self._alpha, pooled=True)
         else:
             self._groups = Groups(data, Rule.at(mode.point), pair.concentration)
-        if mode is not None and mode.sd[-1] * pair.spread_power <= _MOST_ERROR:
-            params = Table((wald := estimates(pair, mode)).marginals(), wald, hyperparameter_index(pair))
-        else:
-            full = population.posterior(options)
-            self._averaged = Groups(data, full.rule, pair.concentration, smoothed=population.smoothed)
-            params = Table(
-                self._uncertain(full), Functions(full.rule, pair.values), hyperparameter_index(pair)
-            )
         shortfall = None if mode else _NO_SPREAD
+        if mode is not None and mode.sd[-1] * pair.spread_power <= _MOST_ERROR:
+            params = Table((wald := estimates(pair, mode)).marginals(), wald, pair.hyperparameters)
+        else:
+            rule = population.posterior(options)
+            self._averaged = Groups(data, rule, pair.concentration, smoothed=population.smoothed)
+            full, shortfall = population.parameters(rule), shortfall or rule.diagnostics.shortfall
+            params = Table(self._uncertain(full.marginals), full.joint, full.index)
         diagnostics = Diagnostics(
             method="empirical Bayes (plug-in)", error=math.nan, plug_in=True, shortfall=shortfall
         )
         super().__init__(model, sums, options, params, diagnostics)
 
-    def _uncertain(self, full: Posterior) -> Marginals:
+    def _uncertain(self, full: Marginals) -> Marginals:
         """Return the estimates of the population, with the intervals of its ``full`` posterior."""
-        pair, sd = self._data.pair, full.marginals.moments()[1]
+        pair, sd = self._data.pair, full.moments()[1]
         if self._mode is not None:
-            return WithMoments(full.marginals, pair.values(self._mode.point[None])[0], sd)
+            return WithMoments(full, pair.values(self._mode.point[None])[0], sd)
         pooled = self._groups.new_group()[0].moments()[0]
-        mean = WithMoments(full.marginals.take(np.arange(pair.width)), pooled, sd[:-1])
+        mean = WithMoments(full.take(np.arange(pair.width)), pooled, sd[:-1])
         # A spread of 0 must lie in its own interval, which keeps the posterior's upper limit.
-        error = full.marginals.take(np.array([pair.width])).quantile(floats([[0.975]])) / special.ndtri(0.975)
+        error = full.take(np.array([pair.width])).quantile(floats([[0.975]])) / special.ndtri(0.975)
         scale = list(pair.scales.values())[-1]
         spread = Clipped(Gaussian(np.zeros(1), error**2).marginals(), np.zeros(1), floats([scale.upper]))
         return Stacked([mean, spread])

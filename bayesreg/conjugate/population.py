@@ -4,25 +4,25 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesreg.conjugate.pair import Pair
-from bayesreg.distributions.atoms import Atoms
-from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.views import Stacked
 from bayesreg.errors import ImproperError, check_type
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.influence import WIDENING, influence_notes
+from bayesreg.inference.joints import Functions
 from bayesreg.inference.mode import LogDensity, Mode, find_modes
-from bayesreg.inference.quadrature import integrate
+from bayesreg.inference.quadrature import Grid, integrate
 from bayesreg.inference.rules import Rule, normalise
 from bayesreg.priors import Discrete, MeanSpread, Prior
 from bayesreg.results.estimator import Options
+from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, floats
 
 Hyperprior = MeanSpread | Discrete | Callable[[Floats, Floats], ArrayLike]
@@ -43,29 +43,12 @@ def least_gain(count: float) -> float:
 
 
 @dataclass(frozen=True)
-class Posterior:
-    """A population's posterior as a ``rule``, the log of its normalising constant, and its ``marginals``.
-
-    Two continuous hyperparameters also have a ``log_density``, and a grid of (a, b) has a ``table``.
-    """
-
-    rule: Rule
-    log_integral: float
-    marginals: Marginals
-    log_density: LogDensity | None = None
-    table: pd.DataFrame | None = None
-
-
-@dataclass(frozen=True)
 class Population:
     """Groups' ``counts``, and the hyperprior as ``given``: here, priors on a mean and a spread."""
 
     pair: Pair
     counts: Floats
     given: Any
-
-    #: Whether the posterior is accurate enough to be reweighted, so as to leave out a group.
-    has_exact_loo: ClassVar[bool] = True
 
     # The hyperprior
 
@@ -96,9 +79,9 @@ class Population:
         widened: Prior = self.hyperprior.widened(factor)
         return widened
 
-    def describe(self, posterior: Posterior) -> tuple[list[str], list[str]]:
+    def describe(self, rule: Rule) -> tuple[list[str], list[str]]:
         """Return the summary's lines on the hyperprior, and its notes."""
-        pair, prior, given, rule = self.pair, self.hyperprior, self.given, posterior.rule
+        pair, prior, given = self.pair, self.hyperprior, self.given
         parts = ("mean", prior.mean, given.mean), (pair.spread, prior.spread, given.spread)
         lines = [f"{name} ~ {part}{'' if chosen else ' (default)'}" for name, part, chosen in parts]
         if not self.counts.size:
@@ -127,7 +110,7 @@ class Population:
         """Return alpha at each point, or one that serves the groups' marginals as well at less cost."""
         return self.pair.concentration(points)
 
-    def posterior(self, options: Options) -> Posterior:
+    def posterior(self, options: Options) -> Rule:
         """Integrate over the mean and the spread."""
         best, *rivals = self._modes(self.log_density, tolerance=0.3)
         if not best.height > -math.inf:
@@ -136,11 +119,19 @@ class Population:
                 "density, and to confine a and b to a narrow range, use priors.Discrete."
             )
         modes, remedy = [self._on_neck(best), *rivals], "Use a proper hyperprior, such as the default."
-        grid = integrate(self.log_density, modes, self.pair.scales, funnel=self._funnel, remedy=remedy)
-        mean, spread = grid.marginal(0), grid.marginal(1)
-        if self.pair.width == 2:  # the second share is the rest
-            return Posterior(grid, grid.log_integral, Stacked([mean, mean.mirrored(), spread]))
-        return Posterior(grid, grid.log_integral, Stacked([mean, spread]), grid.log_pdf)
+        return integrate(self.log_density, modes, self.pair.scales, funnel=self._funnel, remedy=remedy)
+
+    def parameters(self, rule: Rule) -> Table:
+        """Return the table of the population's mean and spread, given its posterior."""
+        marginals = rule.marginals(self.pair.values)
+        if self.pair.width == 2:  # a grid has an axis for the first share alone
+            mean, spread = (cast(Grid, rule).marginal(axis) for axis in (0, 1))
+            marginals = Stacked([mean, mean.mirrored(), spread])
+        return Table(marginals, Functions(rule, self.pair.values), self.pair.hyperparameters)
+
+    def hyperposterior(self, rule: Rule) -> pd.DataFrame | None:
+        """Return the a-by-b probabilities, if the hyperprior is discrete."""
+        return None
 
     def mode(self, prior: bool = True) -> Mode:
         """Return the posterior's mode, or the likelihood's."""
@@ -226,7 +217,7 @@ class FunctionPopulation(Population):
     def widened(self, factor: float) -> Prior:
         raise ValueError("A hyperprior given as a function cannot be widened. Name the priors to compare.")
 
-    def describe(self, posterior: Posterior) -> tuple[list[str], list[str]]:
+    def describe(self, rule: Rule) -> tuple[list[str], list[str]]:
         return ["(a, b) ~ the log density given, unnormalised"], []
 
 
@@ -243,18 +234,20 @@ class DiscretePopulation(Population):
     def check_normalised(self) -> None:
         pass
 
-    def posterior(self, options: Options) -> Posterior:
+    def posterior(self, options: Options) -> Rule:
         grid = self.given
         a, b = np.meshgrid(grid.a, grid.b, indexing="ij")
         points = self.pair.points(a.ravel(), b.ravel())
         weights, log_total = normalise(self._log_likelihood(points) + np.log(grid.probabilities.ravel()))
-        rule = Rule(points, weights, Diagnostics(method="sum over the (a, b) grid", nodes=a.size))
-        table = pd.DataFrame(weights.reshape(a.shape), pd.Index(grid.a, name="a"), pd.Index(grid.b, name="b"))
-        return Posterior(rule, log_total, Atoms(self.pair.values(points), weights), table=table)
+        diagnostics = Diagnostics(method="sum over the (a, b) grid", nodes=a.size)
+        return Rule(points, weights, diagnostics, log_integral=log_total)
 
-    def describe(self, posterior: Posterior) -> tuple[list[str], list[str]]:
-        assert posterior.table is not None
-        margins = posterior.table.sum(axis=1).sort_index(), posterior.table.sum(axis=0).sort_index()
+    def hyperposterior(self, rule: Rule) -> pd.DataFrame:
+        a, b = pd.Index(self.given.a, name="a"), pd.Index(self.given.b, name="b")
+        return pd.DataFrame(rule.weights.reshape(len(a), len(b)), a, b, copy=True)
+
+    def describe(self, rule: Rule) -> tuple[list[str], list[str]]:
+        margins = (self.hyperposterior(rule).sum(axis=axis).sort_index() for axis in (1, 0))
         heavy = ", ".join(
             f"{margin.iloc[end]:.0%} at {margin.index.name} = {margin.index[end]:g}"
             for margin in margins

@@ -8,8 +8,7 @@ from scipy import special
 
 from bayesreg.conjugate import dirichlet
 from bayesreg.conjugate.multinomial import Multinomial
-from bayesreg.conjugate.population import Population, Posterior, least_gain
-from bayesreg.distributions.draws import Draws
+from bayesreg.conjugate.population import Population, least_gain
 from bayesreg.inference.condense import condense
 from bayesreg.inference.hmc import sample_posterior
 from bayesreg.inference.importance import Sampled
@@ -25,7 +24,6 @@ class SampledPopulation(Population):
     """A population of shares, whose posterior is sampled."""
 
     pair: Multinomial
-    has_exact_loo = False
 
     @cached_property
     def mean_counts(self) -> Floats:
@@ -70,7 +68,7 @@ class SampledPopulation(Population):
         gain = mode.height - self._tallies.log_marginal(pooled * 1e10)[0]
         return mode if gain > least_gain(pooled.sum()) else None
 
-    def posterior(self, options: Options) -> Posterior:
+    def posterior(self, options: Options) -> Sampled:
         noncentred, width = _NonCentred(self), np.full(len(self.counts), 2.0)
         path = self._path()
         path[:, :-1] = 0
@@ -84,9 +82,7 @@ class SampledPopulation(Population):
             gradient=noncentred.gradient,
             parameters=lambda scores: self.pair.unbounded(noncentred.points(scores)),
         )
-        rule = Sampled(noncentred.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)
-        marginals = Draws(self.pair.values(rule.points), rule.weights, rule.diagnostics.effective_draws)
-        return Posterior(rule, rule.log_integral, marginals)
+        return Sampled(noncentred.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)
 
     def smoothed(self, points: Floats) -> Floats:
         """A draw with next to no spread would be a spike in each group's density, and slow to integrate."""

@@ -24,10 +24,6 @@ class Shares(Joint):
     concentration: Concentration
     counts: Floats
 
-    @property
-    def effective_draws(self) -> float:
-        return self.rule.diagnostics.effective_draws
-
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         points, width = self.rule.sample(size, rng), len(self.counts)
         groups, group = np.unique(rows // width, return_inverse=True)
@@ -75,10 +71,6 @@ class Multinomials(Joint):
     width: int
     groups: Ints
     sizes: Floats
-
-    @property
-    def effective_draws(self) -> float:
-        return self.shares.effective_draws
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         width = self.width

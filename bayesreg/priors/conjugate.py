@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.distributions import families
+from bayesreg.distributions.incomplete import gamma_quantile, gamma_tail
 from bayesreg.errors import check_probability, public, suggestion
 from bayesreg.priors.base import Prior, Univariate, frozen
 from bayesreg_kernels.arrays import Floats, floats
@@ -61,7 +62,7 @@ class Gamma(Univariate):
         problem = (
             f"No gamma with mean {mean:g} has its {prob:g} quantile at {upper:g}. Lower upper, or raise prob."
         )
-        shape = _largest_root(lambda a: special.gammainc(a, a * upper / mean) - prob, problem)
+        shape = _largest_root(lambda a: gamma_tail(a, a * upper / mean, upper=False) - prob, problem)
         return cls(shape=shape, rate=shape / mean)
 
     @classmethod
@@ -71,10 +72,10 @@ class Gamma(Univariate):
         _check_increasing(math.inf, prob, lower=lower, upper=upper)
         tail = (1 - prob) / 2
         shape = _largest_root(
-            lambda a: special.gammaincc(a, special.gammaincinv(a, tail) * (upper / lower)) - tail,
+            lambda a: gamma_tail(a, gamma_quantile(a, floats(tail)) * (upper / lower), upper=True) - tail,
             f"No gamma has the interval ({lower:g}, {upper:g}).",
         )
-        return cls(shape=shape, rate=float(special.gammaincinv(shape, tail)) / lower)
+        return cls(shape=shape, rate=float(gamma_quantile(floats(shape), floats(tail))) / lower)
 
     def log_density(self, x: Floats) -> Floats:
         return families.Gamma(floats(self.shape), floats(self.rate)).log_pdf(x)

@@ -167,3 +167,10 @@ def test_an_update_of_normal_means_can_drop_missing_values():
     first = br.HierNormal("y", se="se", tau=0).fit({"y": [1.0], "se": [2.0]})
     updated = first.update({"y": [np.nan, 4.0], "se": [2.0, 2.0]}, missing="drop")
     assert (updated.nobs, updated.params["mu"]) == pytest.approx((2, 2.5))
+
+
+def test_a_sharp_gamma_has_the_far_tails_asked_for():
+    prior = priors.Gamma.from_interval(0.9995, 1.0005, prob=1 - 2e-7)
+    # At a shape of 1e8, the cube root of a gamma is normal to many digits (Wilson and Hilferty).
+    roots, variance = np.cbrt(np.array([0.9995, 1.0005]) * prior.rate / prior.shape), 1 / (9 * prior.shape)
+    assert stats.norm.sf(np.abs(roots - 1 + variance) / np.sqrt(variance)) == pytest.approx(1e-7, rel=1e-4)
