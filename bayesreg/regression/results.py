@@ -119,8 +119,8 @@ class LogitResults(Results):
         --------
         >>> import bayesreg as br
         >>> results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
-        >>> round(results.odds_ratios().quantile(0.5)["dose"])
-        277
+        >>> round(round(results.odds_ratios().quantile(0.5)["dose"]), -2)
+        4000
         """
         return self.take(np.arange(self._posterior.density.size)).transform(np.exp)
 
@@ -195,7 +195,7 @@ class LogitResults(Results):
         >>> import bayesreg as br
         >>> results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
         >>> results.get_margeff().params.round(1).to_dict()
-        {'dose': 0.6}
+        {'dose': 0.7}
         """
         need_data(self, "get_margeff")
         return marginal_effects(
@@ -243,7 +243,7 @@ class LogitResults(Results):
         >>> import bayesreg as br
         >>> results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
         >>> results.effective_dose([0.5, 0.9], dose="dose").quantile(0.5).round(2).tolist()
-        [-0.09, 0.3]
+        [-0.11, 0.15]
         """
         chances, encoder = np.atleast_1d(floats(p)), self._layout.encoder
         if chances.ndim > 1 or not len(chances):

@@ -28,7 +28,7 @@ def clear_of_walls(density: Logit) -> Mode:
             break
         points = start.point + np.outer(2.0 ** np.arange(50), steps[heights.argmax()])
         level = np.logical_and.accumulate(density.log_density(points) > start.height - _LEVEL / 4)
-        point = points[max(np.count_nonzero(level) - 1, 0)]
+        point = points[max(int(level.sum()) - 1, 0)]
         height, _, information = density.derivatives(point)
         try:
             root = np.linalg.inv(np.linalg.cholesky(information))

@@ -90,7 +90,7 @@ def test_hmc_against_importance_sampling_with_covariates():
 def test_single_trials_in_any_order_are_their_counts():
     rows = WARDS.loc[WARDS.index.repeat(WARDS["n"])]
     rows = rows.assign(y=rows.groupby("ward").cumcount() < rows["y"], x=1e-9 * np.arange(len(rows)))
-    model = br.BayesLogit("y ~ offset(x)", group="ward", prior=PRIOR)
+    model = br.BayesLogit("y ~ offset(x)", group="ward", prior=PRIOR, tau=MODEL.tau)
     found = model.fit(rows.sample(frac=1, random_state=0)).summary_frame().to_numpy()
     assert found == pytest.approx(MODEL.fit(WARDS).summary_frame().to_numpy(), abs=1e-5)
 
