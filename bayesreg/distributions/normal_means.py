@@ -38,6 +38,10 @@ class Means(Marginals, Joint):
     def take(self, rows: Ints) -> "Means":
         return Means(self.prior, self.units[:, rows])
 
+    def with_noise(self, sd: Floats | float) -> "Means":
+        """Return the posteriors with normal noise of this sd, in place of any that they have."""
+        return Means(self.prior, np.vstack([self.units[:3], np.broadcast_to(sd, len(self))]))
+
     def _by_block(self, answer: Callable[[Floats, slice], Floats], columns: int) -> Floats:
         values = np.empty((columns, len(self))).T
 

@@ -9,13 +9,12 @@ from bayesreg.data.groups import Key
 from bayesreg.data.rows import MOST_MAGNITUDE, Missing
 from bayesreg.errors import ImproperError, check_choice
 from bayesreg.normal.hierarchy.empirical import Estimates
+from bayesreg.normal.hierarchy.integration import integrate_sds
 from bayesreg.normal.hierarchy.model import NormalModel
 from bayesreg.normal.hierarchy.posterior import Posterior
-from bayesreg.normal.hierarchy.spreads import integrate_sds
 from bayesreg.normal.measurements import Columns, Measurements
-from bayesreg.normal.mixtures.flexible_priors import FAMILIES
-from bayesreg.normal.results.base import coefficient_names
-from bayesreg.normal.results.empirical import EmpiricalBayesResults, NormalPriorResults, has_slopes
+from bayesreg.normal.mixtures.flexible_priors import FLEXIBLE_PRIORS
+from bayesreg.normal.results.empirical import EmpiricalBayesResults, NormalPriorResults
 from bayesreg.normal.results.flexible import MixturePriorResults
 from bayesreg.priors import Flat, Normal, NormalMixture
 from bayesreg.results.estimator import Estimator, Options
@@ -56,7 +55,7 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
         The normal prior's sd, if it is known.
     adjust : bool
         Whether the posteriors under the normal prior allow for its having been estimated, by averaging
-        over b and tau under flat priors. False plugs in the estimates, as the other families always do.
+        over b and tau under flat priors. False plugs in tau, as the other families plug in g.
 
     Examples
     --------
@@ -79,12 +78,11 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
     adjust: bool = True
 
     def __post_init__(self) -> None:
-        if isinstance(self.group, list):  # the caller may go on to change theirs
-            object.__setattr__(self, "group", self.group.copy())
+        super().__post_init__()
         if not self._columns.known_errors:
             raise ValueError("Give the estimates' se or variance. For raw measurements, use HierNormal.")
         if not isinstance(self.prior, Normal | NormalMixture):
-            check_choice("prior", self.prior, ["normal", *FAMILIES])
+            check_choice("prior", self.prior, ["normal", *FLEXIBLE_PRIORS])
         if self.adjust not in (True, False):
             raise TypeError(f"adjust must be True or False, not {self.adjust!r}.")
         if self.tau is None:
@@ -111,7 +109,7 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
         return self._columns.extended(statistics, more, missing)
 
     def no_statistics(self) -> Measurements:
-        if isinstance(self.prior, str) or has_slopes(statistics := self._columns.nothing()):
+        if isinstance(self.prior, str) or (statistics := self._columns.nothing()).has_slopes:
             raise ImproperError(
                 "Empirical Bayes estimates its prior from the data, so there is none without them. "
                 "Use HierNormal with proper priors, or look at a fit's fitted_prior."
@@ -125,7 +123,7 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
         return replace(self, prior=prior, tau=None)
 
     def infer(self, statistics: Measurements, options: Options) -> EmpiricalBayesResults:
-        prior, sloped = self.prior, has_slopes(statistics)
+        prior, sloped = self.prior, statistics.has_slopes
         if sloped and prior in ("point-normal", "scale-mixture"):
             raise ValueError(
                 f'prior={prior!r} is centred at 0, so it takes no covariates. Use "normal" or "npmle", or '
@@ -134,7 +132,7 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
         if self.tau == 0:
             self._columns.refuse_exact(statistics)
         tree = statistics.tree(condensed=self.tau is None and (prior == "normal" or sloped))
-        flat = dict.fromkeys(coefficient_names(statistics), Flat())
+        flat = dict.fromkeys(statistics.coefficients, Flat())
         model = NormalModel(tree, flat, 1.0, {"tau": Flat() if self.tau is None else float(self.tau)})
         estimates = Estimates(model, restricted=prior == "normal" and options.method == "reml")
         if prior == "normal":
@@ -145,13 +143,12 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
         return MixturePriorResults(self, self._columns, statistics, options, estimates, prior)
 
 
-def _averaged(estimates: Estimates) -> tuple[Posterior, float]:
-    """Return the posterior under flat priors on what was estimated, and its log normalising constant."""
+def _averaged(estimates: Estimates) -> Posterior:
+    """Return the posterior under flat priors on what was estimated."""
     model = estimates.model
     if model.unknown and estimates.degrees_of_freedom < 2:
         raise ImproperError(
             "There are too few groups to allow for tau having been estimated: that takes two more than the "
-            "coefficients between groups. Give tau a number, or use HierNormal, which has a prior on it."
+            "coefficients between groups. Give tau a number, or use HierNormal with a prior on it."
         )
-    rule, log_integral = integrate_sds(model)
-    return Posterior(model, rule), log_integral
+    return integrate_sds(model)

@@ -7,15 +7,15 @@ from numbers import Real
 from typing import Any, Self
 
 from bayesreg.data.groups import Key, key_columns
+from bayesreg.data.new_rows import term_name
 from bayesreg.data.rows import MOST_MAGNITUDE, Missing
 from bayesreg.errors import ImproperError, suggestion
+from bayesreg.normal.hierarchy.integration import integrate_sds
 from bayesreg.normal.hierarchy.model import CoefficientPrior, NormalModel, Reciprocal, Sd, is_proper
-from bayesreg.normal.hierarchy.posterior import Posterior
-from bayesreg.normal.hierarchy.spreads import integrate_sds
 from bayesreg.normal.measurements import Columns, Measurements
-from bayesreg.normal.results.base import coefficient_names, level_name
 from bayesreg.normal.results.hierarchy import HierNormalResults
 from bayesreg.priors import Flat, Normal, StudentT, Univariate
+from bayesreg.priors.by_name import priors_by_coefficient
 from bayesreg.results.estimator import Estimator, Options
 
 
@@ -76,9 +76,7 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
     prior: CoefficientPrior | Mapping[str, CoefficientPrior] | None = None
 
     def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, list | dict):  # the caller may go on to change theirs
-                object.__setattr__(self, name, value.copy())
+        super().__post_init__()
         if self._columns.known_errors and self.sigma is not None:
             raise ValueError("sigma is the sd of raw rows. Rows with a known se or variance do not take it.")
         _check_sd("sigma", self.sigma, least=1 / MOST_MAGNITUDE)
@@ -100,10 +98,10 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
     @property
     def _taus(self) -> dict[str, Sd | None]:
         """Each level's sd by its parameter's name, from the lowest up; None for the default."""
-        levels = [level_name(key) for key in (self.group, *key_columns(self.nested_in))]
+        levels = [term_name(key) for key in (self.group, *key_columns(self.nested_in))]
         given: Mapping[str, Sd | None]
         if isinstance(self.tau, Mapping):
-            given = {level_name(key): tau for key, tau in self.tau.items()}
+            given = {term_name(key): tau for key, tau in self.tau.items()}
         else:
             given = dict.fromkeys(levels, self.tau)
         for level in given.keys() - levels:
@@ -123,28 +121,19 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
 
     def with_prior(self, prior: Any) -> Self:
         """Put a prior on tau, unless it is a Normal or names coefficients."""
-        levels = {level_name(key) for key in (self.group, *key_columns(self.nested_in))}
+        levels = {term_name(key) for key in (self.group, *key_columns(self.nested_in))}
         if isinstance(prior, Mapping):
-            on_tau = all(level_name(key) in levels for key in prior)
+            on_tau = all(term_name(key) in levels for key in prior)
         else:
             on_tau = not isinstance(prior, Normal)
         return replace(self, tau=prior) if on_tau else replace(self, prior=prior)
 
-    def _coefficient_priors(self, statistics: Measurements) -> dict[str, CoefficientPrior]:
-        names = coefficient_names(statistics)
-        if not isinstance(self.prior, Mapping):
-            return dict.fromkeys(names, self.prior or Flat())
-        assert statistics.encoder is not None
-        terms = statistics.encoder.terms
-        for name in self.prior.keys() - {*names, *terms}:
-            raise ValueError(f"prior names {name!r}, which is not a coefficient. {suggestion(name, names)}")
-        return {
-            name: self.prior.get(name, self.prior.get(term, Flat()))
-            for name, term in zip(names, terms, strict=True)
-        }
-
     def infer(self, statistics: Measurements, options: Options) -> HierNormalResults:
-        columns, given, coefficients = self._columns, self._taus, self._coefficient_priors(statistics)
+        assert statistics.encoder is not None
+        columns, given = self._columns, self._taus
+        coefficients: dict[str, CoefficientPrior] = priors_by_coefficient(
+            self.prior, statistics.coefficients, statistics.encoder.terms, Flat()
+        )
         sigma = 1.0 if columns.known_errors else Reciprocal() if self.sigma is None else self.sigma
         if not statistics.ledger.used:
             _check_prior_only({**coefficients, **given, "sigma": sigma})
@@ -152,11 +141,9 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
             columns.refuse_exact(statistics)
         tree = statistics.tree(condensed=not all(isinstance(sd, Real) for sd in (sigma, *given.values())))
         model = NormalModel(tree, coefficients, sigma, given)
-        rule, log_integral = integrate_sds(model, options.seed, options.effective_draws)
+        posterior = integrate_sds(model, options.seed, options.effective_draws)
         scaled = [name for name, tau in given.items() if tau is None]
-        return HierNormalResults(
-            self, columns, statistics, options, Posterior(model, rule), log_integral, scaled
-        )
+        return HierNormalResults(self, columns, statistics, options, posterior, scaled)
 
 
 def _check_sd(name: str, sd: object, least: float) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.formulas import Design, Encoder, Formula, columns_to_read, parse
+from bayesreg.data.formulas import Encoder, columns_to_read, parse
 from bayesreg.data.frames import as_frame
 from bayesreg.data.groups import (
     Key,
@@ -18,12 +18,14 @@ from bayesreg.data.groups import (
     concatenate,
     factorize,
     key_columns,
+    listed,
+    locate,
     row_labels,
 )
 from bayesreg.data.kept import KeptRows
 from bayesreg.data.partitions import is_dask, is_partitioned, reduce_table
 from bayesreg.data.rows import LEAST_MAGNITUDE, MOST_MAGNITUDE, Ledger, Missing, Rows
-from bayesreg.errors import DataError
+from bayesreg.errors import DataError, DataWarning, warn
 from bayesreg.normal.hierarchy.sums import Sums
 from bayesreg.normal.hierarchy.tree import Tree
 from bayesreg_kernels.arrays import Floats, Ints
@@ -48,30 +50,55 @@ class Measurements:
     ----------
     outcome, errors : str
         The names of what was measured, and of its standard errors or variances.
+    outcome_columns : list
+        The columns that the outcome is computed from.
     labels, sums : Index, Sums
         The lowest groups. Where they are not ``keyed`` by a column, each row is one.
     levels : list of Level
         The levels that they are nested in.
     encoder : Encoder or None
         The formula's terms; None where there were no rows to learn them from.
-    source : KeptRows or None
-        The rows themselves, kept only where more rows would change the terms, as with categories.
+    kept : KeptRows or None
+        The rows themselves, unless they came in blocks and were pooled into groups.
     """
 
     outcome: str
     errors: str
+    outcome_columns: Sequence[Hashable]
     labels: Labels
     sums: Sums
     keyed: bool
     levels: Sequence[Level]
     encoder: Encoder | None
     ledger: Ledger
-    source: KeptRows | None = None
+    kept: KeptRows | None
+
+    @property
+    def coefficients(self) -> list[str]:
+        """The coefficients' names; an intercept alone is ``mu``."""
+        assert self.encoder is not None
+        names = list(self.encoder.names) if self.has_slopes or not self.encoder.intercept else ["mu"]
+        for name in {"tau", "sigma"}.intersection(names):
+            raise DataError(
+                f"The covariate {name!r} has the name of one of the model's sds. Rename the column."
+            )
+        return names
+
+    @property
+    def all_labels(self) -> list[Labels]:
+        """Each level's labels, from the lowest up."""
+        return [self.labels, *(level.labels for level in self.levels)]
+
+    @property
+    def has_slopes(self) -> bool:
+        """Whether the formula has any coefficient but the intercept."""
+        return self.encoder is not None and len(self.encoder.names) > self.encoder.intercept
 
     @staticmethod
     def merge(parts: Sequence["Measurements"]) -> "Measurements":
         """Return the statistics of all the parts' rows together. They must share their terms."""
         ledger = Ledger.merge([part.ledger for part in parts])
+        kept = KeptRows.merge_if_all([part.kept for part in parts])
         parts = [part for part in parts if part.ledger.used] or parts[:1]
         levels = []
         for pieces in zip(*(part.levels for part in parts), strict=True):
@@ -82,7 +109,7 @@ class Measurements:
             ]
             levels.append(Level(labels, np.concatenate(renumbered)))
         labels, sums = concatenate([part.labels for part in parts]), Sums.join([part.sums for part in parts])
-        return replace(parts[0], labels=labels, sums=sums, levels=levels, ledger=ledger, source=None).pooled()
+        return replace(parts[0], labels=labels, sums=sums, levels=levels, ledger=ledger, kept=kept).pooled()
 
     def pooled(self) -> "Measurements":
         """Pool the groups that bear the same label."""
@@ -100,15 +127,13 @@ class Measurements:
 
     def tree(self, condensed: bool) -> Tree:
         """Check the labels of the whole table, and return its likelihood. ``condensed`` is as in `Tree`."""
-        for labels in [self.labels] * self.keyed + [level.labels for level in self.levels]:
+        for labels in self.all_labels[not self.keyed :]:
             check_spelling(labels)
         parents = [level.codes for level in self.levels[:1]] + [
             _parents(below.codes, below.labels, above)
             for below, above in zip(self.levels, self.levels[1:], strict=False)
         ]
-        return Tree(
-            self.sums, parents, [len(self.labels), *(len(level.labels) for level in self.levels)], condensed
-        )
+        return Tree(self.sums, parents, list(map(len, self.all_labels)), condensed)
 
 
 def _name(labels: Labels) -> str:
@@ -155,7 +180,7 @@ class Columns:
             raise ValueError(
                 f"One se or variance for all rows must be positive and finite, not {self._error!r}."
             )
-        keys = [key_columns(key) for key in (self.group, *self.nested_in)]
+        keys = [key_columns(key) for key in self.keys]
         if not all(keys[1:]) or any(keys.count(key) > 1 for key in keys):
             raise ValueError("group and each level of nested_in must be different columns.")
 
@@ -173,11 +198,16 @@ class Columns:
         """The column of standard errors or variances, if there is one."""
         return [] if self._error is None or isinstance(self._error, Real) else [self._error]
 
+    @property
+    def keys(self) -> list[Key]:
+        """Each level's key, from the lowest up."""
+        return [self.group, *self.nested_in]
+
     @cached_property
     def _others(self) -> list[Hashable]:
         return [
             *self.error_columns,
-            *(name for key in (self.group, *self.nested_in) for name in key_columns(key)),
+            *(name for key in self.keys for name in key_columns(key)),
         ]
 
     def variances(self, rows: Rows, *, infinite: bool = True) -> Floats:
@@ -205,6 +235,35 @@ class Columns:
                 "when tau is 0 too. Give the true standard errors, or let tau be positive."
             )
 
+    def warn_of_likely_errors(self, statistics: Measurements) -> None:
+        """Warn of a standard error of 0 among others, and of a few labels that repeat where most do not."""
+        sums, labels = statistics.sums, statistics.labels
+        if not sums.variance.all() and sums.variance.any():
+            warn(
+                f"Column {self._error!r} is 0 at the label(s) {listed(labels[sums.variance == 0])}, so those "
+                "effects are taken as exact. If 0 stands for an unknown or a rounded error, give the true "
+                "one, or drop those rows.",
+                DataWarning,
+            )
+        repeated = sums.size > 1
+        if self.known_errors and 0 < np.count_nonzero(repeated) <= np.count_nonzero(sums.size == 1):
+            warn(
+                f"Column {_name(labels)} repeats {listed(labels[repeated])}, whose rows are pooled as "
+                "measurements of one effect. If they are different studies, give them different labels or "
+                "leave out group=.",
+                DataWarning,
+            )
+
+    def row_by_row(self, statistics: Measurements) -> tuple[Sums, Ints]:
+        """Return the statistics of each of the kept rows alone, and its group's position."""
+        assert statistics.kept is not None
+        assert statistics.encoder is not None
+        formula = parse(self.formula, frame := statistics.kept.frame())
+        rows = formula.rows(frame, self._others)
+        design, outcome = statistics.encoder.design(rows), rows.numbers(formula.outcome)
+        sums = Sums.of_rows(design.matrix, outcome, design.offset, self.variances(rows))
+        return sums, locate(statistics.labels, rows, self.group)
+
     def reduce(self, data: Any, missing: Missing, encoder: Encoder | None = None) -> Measurements:
         """Check any table, and reduce it. The terms are learnt from it, unless ``encoder`` has them."""
         if encoder is None and is_dask(data) and not (formula := parse(self.formula, data)).intercept_only:
@@ -217,65 +276,61 @@ class Columns:
         if self.unknown_sds > 1 and len(encoder.names) > MOST_COEFFICIENTS_WITH_MANY_NODES:
             raise DataError(
                 f"The formula has {len(encoder.names)} coefficients, and with two or more unknown sds "
-                f"the limit is {MOST_COEFFICIENTS_WITH_MANY_NODES}. Merge categories, or give sigma a number."
+                f"the limit is {MOST_COEFFICIENTS_WITH_MANY_NODES}. Merge categories, or give all sds "
+                "but one a number."
             )
 
     def _summarise(
         self, missing: Missing, encoder: Encoder | None, partitioned: bool, frame: pd.DataFrame
     ) -> Measurements:
         formula = parse(self.formula, frame)
-        rows, source = formula.rows(frame, self._others, missing), None
+        rows, design = formula.rows(frame, self._others, missing), None
         if encoder is not None:
             design = encoder.design(rows)
-        elif not len(rows):
-            return self._measured(formula, rows, None)
-        elif not (design := formula.design(rows, self._check_width)).encoder.stateless:
+        elif len(rows):
+            design = formula.design(rows, self._check_width)
             if partitioned:
                 design.encoder.require_stateless()
-            source = self._source(formula, rows)
-        return replace(self._measured(formula, rows, design), source=source)
-
-    def _source(self, formula: Formula, rows: Rows) -> KeptRows:
-        return KeptRows.of(rows, [*formula.columns, *self._others], Ledger())
-
-    def _measured(self, formula: Formula, rows: Rows, design: Design | None) -> Measurements:
         outcome = rows.numbers(formula.outcome) if len(rows) else np.empty(0)
         matrix, offset = (np.empty((0, 1)), None) if design is None else (design.matrix, design.offset)
         sums = Sums.of_rows(matrix, outcome, offset, self.variances(rows))
         levels = [Level(*factorize(row_labels(rows, key))[::-1]) for key in self.nested_in]
         labels, keyed = row_labels(rows, self.group), bool(key_columns(self.group))
         encoder, ledger = None if design is None else design.encoder, rows.ledger(outcome)
+        kept = None if partitioned and keyed else KeptRows.of(rows, [*formula.columns, *self._others], ledger)
+        sources = [name for name in formula.columns if name not in formula.covariates] or formula.columns[:1]
         return Measurements(
-            str(formula.outcome), str(self._error), labels, sums, keyed, levels, encoder, ledger
+            str(formula.outcome),
+            str(self._error),
+            sources,
+            labels,
+            sums,
+            keyed,
+            levels,
+            encoder,
+            ledger,
+            kept,
         ).pooled()
 
     def extended(self, old: Measurements, more: Any, missing: Missing) -> Measurements:
         """Return the statistics of the old and the new rows together.
 
-        Where the old rows were kept, the terms are learnt afresh, so new categories are welcome.
+        Where all the rows are in memory, the terms are learnt afresh, so new categories are welcome.
         """
         if not old.ledger.used:
             return self.reduce(more, missing)
-        if old.source is None or is_partitioned(more):
+        if old.kept is None or old.encoder is None or old.encoder.stateless or is_partitioned(more):
             return Measurements.merge([old, self.reduce(more, missing, old.encoder)])
         frame = as_frame(more)
         formula = parse(self.formula, frame)
         rows = formula.rows(frame, self._others, missing)
-        both = self.reduce(KeptRows.merge([old.source, self._source(formula, rows)]).frame(), missing)
-        ledger = Ledger.merge([old.ledger, rows.ledger()])
-        return replace(both, ledger=replace(ledger, fingerprint=both.ledger.fingerprint))
+        kept = KeptRows.merge([old.kept, KeptRows.of(rows, [*formula.columns, *self._others], rows.ledger())])
+        both = self.reduce(kept.frame(), missing)
+        ledger = replace(kept.ledger, fingerprint=both.ledger.fingerprint)
+        return replace(both, ledger=ledger, kept=replace(kept, ledger=ledger))
 
     def nothing(self) -> Measurements:
-        """Return the statistics of no rows, with every covariate taken to be a number."""
+        """Return the statistics of no rows."""
         formula = parse(self.formula)
-        frame = pd.DataFrame({name: [0.25, 0.5] for name in [*formula.columns, *self._others]})
-        try:
-            encoder = formula.design(formula.rows(frame)).encoder
-        except DataError:
-            encoder = None
-        if encoder is None or not encoder.stateless:
-            raise ValueError(
-                "Without data the formula's terms are not known. For prior_only(), use numeric columns, "
-                "and no transform that learns from the rows."
-            )
-        return self.reduce(frame.head(0), "raise", encoder)
+        frame = pd.DataFrame({name: np.empty(0) for name in [*formula.columns, *self._others]})
+        return self.reduce(frame, "raise", formula.without_rows().encoder)

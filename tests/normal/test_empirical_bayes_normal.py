@@ -57,7 +57,18 @@ def test_estimates_and_plug_in_against_dense_algebra(method, rows_per_group):
     precision = 1 / tau**2 + member.T @ data["se"] ** -2
     effects = member.T @ ((y - design @ best) / data["se"] ** 2) / precision
     assert_allclose(results.groups.params, member.T @ design @ best / rows_per_group + effects, atol=1e-6)
-    assert_allclose(results.groups.bse, precision**-0.5, rtol=1e-6)
+    loadings = (
+        member.T @ design / rows_per_group
+        - (member.T / data["se"].to_numpy() ** 2) @ design / precision[:, None]
+    )
+    variance = 1 / precision + np.diag(loadings @ spread @ loadings.T)  # Henderson's error of the BLUP
+    assert_allclose(results.groups.bse**2, variance, rtol=1e-5)
+    centre = design.mean(axis=0)
+    assert results.new_group.bse.iloc[0] ** 2 == approx(tau**2 + centre @ spread @ centre, rel=1e-5)
+    known = EmpiricalBayesNormal("y ~ x", se="se", group="g", tau=tau, adjust=False).fit(data)
+    assert_allclose(known.groups.params, results.groups.params, atol=1e-6)
+    assert_allclose(known.groups.bse, precision**-0.5, rtol=1e-6)
+    assert_allclose(known.new_group.bse, results.new_group.bse, rtol=1e-5)
     adjusted = EmpiricalBayesNormal("y ~ x", se="se", group="g").fit(data, method=method)
     assert_allclose(adjusted.params, results.params)
 
@@ -88,8 +99,10 @@ def test_default_intervals_average_over_a_flat_prior_and_do_not_collapse():
     bounds = results.groups.conf_int().iloc[0]
     assert [mass @ school.cdf(bound) for bound in bounds] == approx([0.025, 0.975], abs=1e-5)
     assert results.groups.lfsr.iloc[0] == approx(mass @ school.cdf(0), abs=1e-5)
-    with pytest.warns(br.AccuracyWarning, match="no width"):
-        assert not EmpiricalBayesNormal("effect", se="se", adjust=False).fit(schools).groups.bse.any()
+    with pytest.warns(br.AccuracyWarning, match="estimated as 0"):
+        plug_in = EmpiricalBayesNormal("effect", se="se", adjust=False).fit(schools)
+    assert_allclose([*plug_in.groups.bse, *plug_in.new_group.bse], np.sum(1 / variance) ** -0.5)
+    assert plug_in.conf_int().loc["tau", "upper"] > 10
 
 
 def test_one_to_three_units():
@@ -126,7 +139,8 @@ def test_flexible_tables_follow_from_the_fitted_prior(prior):
         tails = [np.nan_to_num(special.ndtr(sign * means / np.sqrt(variances)), nan=1) for sign in (1, -1)]
     assert_allclose(results.groups.lfsr, (weights * tails).sum(2).min(0), atol=1e-12)
     population = results.fitted_prior.to_scipy()
-    assert (results.params["tau"], results.new_group.bse.iloc[0]) == approx([population.std()] * 2)
+    assert results.params["tau"] == approx(population.std())
+    assert results.new_group.bse.iloc[0] == approx(np.hypot(population.std(), results.bse.get("mu", 0)))
 
     again = EmpiricalBayesNormal("y", se="se", prior=results.fitted_prior)
     assert again.fit(data).log_evidence == approx(results.llf)
@@ -142,12 +156,32 @@ def test_wald_errors_of_the_flexible_priors_match_the_spread_of_estimates():
         assert_allclose(np.mean([fit.bse for fit in fits], axis=0), spread, rtol=0.3)
 
 
-def test_discoveries_by_false_sign_rate_keep_their_rate():
+@pytest.mark.parametrize("prior", FLEXIBLE)
+def test_discoveries_by_false_sign_rate_keep_their_rate(prior):
     data = simulated(20_000)
-    groups = EmpiricalBayesNormal("y", se="se", prior="scale-mixture").fit(data).groups
+    groups = EmpiricalBayesNormal("y", se="se", prior=prior).fit(data).groups
     flags = groups.discoveries(0, side="either", fdr=0.05)
     assert groups.lfsr[flags].mean() == approx(0.05, abs=1e-3)
     assert (np.sign(groups.params) != np.sign(data["theta"]))[flags].mean() == approx(0.05, abs=0.015)
+
+
+@pytest.mark.usefixtures("no_spread")
+@pytest.mark.parametrize("prior", FLEXIBLE)
+@pytest.mark.parametrize(("size", "variety"), [(40, 0.7), (1500, 0)])
+def test_pure_noise_seldom_has_a_discovery(prior, size, variety):
+    """Under the global null, the false discovery rate is the chance of any discovery."""
+    rng, model, found = np.random.default_rng(0), EmpiricalBayesNormal("y", se="se", prior=prior), 0
+    for se in rng.lognormal(0, variety, (40, size)):
+        found += model.fit({"y": rng.normal(0, se), "se": se}).groups.discoveries(0, side="either").any()
+    assert found <= stats.binom.ppf(0.95, 40, 0.05)
+
+
+@pytest.mark.usefixtures("no_spread")
+@pytest.mark.parametrize("prior", FLEXIBLE)
+def test_a_spread_of_zero_is_still_uncertain(prior):
+    results = EmpiricalBayesNormal("y", se=1, prior=prior).fit({"y": np.linspace(-1, 1, 50)})
+    assert results.params["tau"] == 0
+    assert (np.diff(results.conf_int()) > 0.3).all()
 
 
 def test_rows_of_one_group_under_a_given_prior():
@@ -216,11 +250,12 @@ def test_any_unit_and_any_blocks(options):
 def test_zero_and_infinite_errors(options):
     data, model = simulated(60), EmpiricalBayesNormal("y", se="se", **options)
     data.loc[[0, 1], "se"] = 0, np.inf
-    results = model.fit(data)
+    with pytest.warns(br.DataWarning, match=r"'se' is 0 at the label\(s\) 0,"):
+        results, without = model.fit(data), model.fit(data.drop(1))
     frame = results.groups.summary_frame().iloc[:, :5]
     assert frame.loc[0].tolist() == approx([data["y"][0], 0] + [data["y"][0]] * 3)
     assert_allclose(frame.loc[1], results.new_group.summary_frame().iloc[0], atol=1e-3)
-    assert results.llf == approx(model.fit(data.drop(1)).llf)
+    assert results.llf == approx(without.llf)
     assert "exact" in results.summary().as_text()
 
 
@@ -228,8 +263,11 @@ def test_zero_and_infinite_errors(options):
 @pytest.mark.parametrize("options", KINDS[1:], ids=["plug-in", *FLEXIBLE])
 def test_leave_one_out_against_refits(options, size):
     data, model = simulated(size, seed=5), EmpiricalBayesNormal("y", se="se", **options)
-    refits = [model.fit(data.drop(i)).predictive(data.loc[[i]]).pdf(data["y"][i]).iloc[0] for i in data.index]
-    assert_allclose(model.fit(data).loo().pointwise, np.log(refits), atol=1e-6 if size < 50 else 0.1)
+    others = [
+        EmpiricalBayesNormal("y", se="se", prior=model.fit(data.drop(i)).fitted_prior) for i in data.index
+    ]
+    refits = [given.fit(data.loc[[i]]).llf for i, given in enumerate(others)]
+    assert_allclose(model.fit(data).loo().pointwise, refits, atol=1e-6 if size < 50 else 0.1)
 
 
 def test_default_leave_one_out_against_a_refit():
@@ -294,7 +332,8 @@ def test_bad_options(options, message):
 )
 def test_any_table_gives_an_answer_or_a_clear_error(options, rows):
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*no width", br.AccuracyWarning)
+        warnings.filterwarnings("ignore", ".*(no width|estimated as 0)", br.AccuracyWarning)
+        warnings.filterwarnings("ignore", ".*taken as exact", br.DataWarning)
         try:
             results = EmpiricalBayesNormal("y", se="se", **options).fit(
                 pd.DataFrame(rows, columns=["y", "se"])

@@ -60,6 +60,7 @@ REGIMES = {
 
 
 @pytest.mark.parametrize(("y", "se"), REGIMES.values(), ids=REGIMES)
+@pytest.mark.usefixtures("exact_rows")
 def test_default_prior_in_every_regime(y, se):
     results = br.HierNormal("y", se="se").fit({"y": y, "se": se})
     u = LOG_TAU[:: 1 + len(y) // 20] + np.log(half_t(y, se).std()) * (min(se) > 1e-3)

@@ -3,6 +3,7 @@
 import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -39,6 +40,7 @@ BLOCKWISE = {
 
 
 @pytest.mark.parametrize("model", BLOCKWISE.values(), ids=BLOCKWISE)
+@pytest.mark.usefixtures("exact_rows")
 def test_blocks_updates_and_dask_equal_the_whole(model):
     data = mixed_rows()
     whole = model.fit(data)
@@ -71,6 +73,7 @@ def test_variances_merge_without_cancellation():
     assert results.params[1:].tolist() == pytest.approx(model.fit(data).params[1:].tolist(), rel=1e-5)
 
 
+@pytest.mark.usefixtures("exact_rows")
 def test_zero_and_infinite_standard_errors():
     data = SCHOOLS.assign(se=[0, np.inf, 16, 11, 9, 11, 10, 18])
     model = br.HierNormal("effect", se="se", group="school", prior=priors.Normal(mean=0, sd=20))
@@ -84,6 +87,7 @@ def test_zero_and_infinite_standard_errors():
     assert "infinite standard error" in results.summary().as_text()
 
 
+@pytest.mark.usefixtures("exact_rows")
 def test_an_exact_row_within_a_group():
     data = mixed_rows().query("se < 100")
     results = br.HierNormal("y ~ x", se="se", group="g", tau=2, prior=priors.Normal(mean=0, sd=3)).fit(data)
@@ -239,8 +243,8 @@ def test_the_summary_says_when_the_default_prior_drives_tau():
     def notes(data):
         return " ".join(br.HierNormal("effect", se="se").fit(data).summary().remarks["Notes"])
 
-    assert "say little about tau" in notes(SCHOOLS.head(2))
-    assert "say little" not in notes(pd.concat([SCHOOLS] * 5))
+    assert "pulls against the data for tau" in notes(SCHOOLS.head(2))
+    assert "pulls against" not in notes(pd.concat([SCHOOLS] * 5))
 
 
 def test_sensitivity_moves_the_prior_that_is_meant():
@@ -324,6 +328,7 @@ ROWS = st.tuples(CELLS, CELLS, st.sampled_from([0.0, 1e-6, 0.5, 1.0, 1e5, np.inf
 @given(st.lists(ROWS, max_size=7), st.sampled_from(["y", "y ~ x"]), st.booleans(), st.booleans())
 def test_any_small_table_gives_an_answer_or_a_reason(rows, formula, errors, grouped):
     model = br.HierNormal(formula, se="se" if errors else None, group="g" if grouped else None)
+    warnings.simplefilter("ignore", br.DataWarning)
     try:
         results = model.fit(pd.DataFrame(rows, columns=["y", "x", "se", "g"]))
     except (br.DataError, br.ImproperError):

@@ -9,7 +9,7 @@ from scipy import integrate, optimize, special, stats
 
 from bayesreg import max_threads, priors
 from bayesreg.distributions.normal_means import Convolved, Means
-from bayesreg.normal.mixtures.flexible_priors import FAMILIES
+from bayesreg.normal.mixtures.flexible_priors import FLEXIBLE_PRIORS
 from bayesreg.normal.mixtures.weights import Sample, fit_weights, tolerance
 from bayesreg_kernels.threads import numerical
 
@@ -27,7 +27,7 @@ def sparse_effects(size, seed=0):
 
 
 def fit(family, y, se):
-    return numerical(FAMILIES[family])(Sample(y, se**2, np.ones(len(y))))
+    return numerical(FLEXIBLE_PRIORS[family])(Sample(y, se**2, np.ones(len(y))))
 
 
 def log_densities(y, se, means, sds):
@@ -62,13 +62,16 @@ def hard_data(name):
 )
 def test_hard_data_are_fitted_to_optimality(name):
     y, se = hard_data(name)
-    fits = {family: fit(family, y, se) for family in FAMILIES}
+    fits = {family: fit(family, y, se) for family in FLEXIBLE_PRIORS}
     for fitted in fits.values():
         assert fitted.gap <= tolerance(len(y))
         assert fitted.log_likelihood == approx(log_likelihoods(y, se, fitted.prior).sum(), rel=1e-11)
-    point, scale, free = (fitted.log_likelihood for fitted in fits.values())
-    assert point - 1e-3 <= scale <= free
-    assert most_gain(y, se, fits["npmle"].prior, np.linspace(y.min(), y.max(), 100), 0) < 1e-3
+    # With its imagined nulls, the scale mixture's gradient is level on its own components.
+    weights, means, sds = prior = fits["scale-mixture"].prior
+    ratios = np.exp(log_densities(y, se, means, sds) - log_likelihoods(y, se, prior)[:, None])
+    assert ratios.sum(axis=0) + 9 * (sds == 0) / weights == approx(len(y) + 9, rel=1e-3)
+    y = y + 1e5 * np.median(se) + np.ptp(y)  # no effect is near 0, so nothing is imagined
+    assert most_gain(y, se, fit("npmle", y, se).prior, np.linspace(y.min(), y.max(), 100), 0) < 1e-3
 
 
 @given(st.integers(1, 60), st.integers(0, 10**6), st.sampled_from([0.1, 1, 30]))
@@ -83,7 +86,10 @@ def test_no_other_weights_fit_better(size, seed, spread):
 
 def test_the_npmle_is_close_to_the_best_of_all_priors():
     y, se = sparse_effects(300)
-    assert most_gain(y, se, fit("npmle", y, se).prior, np.linspace(y.min(), y.max(), 5000), 0) < 0.1
+    far = fit("npmle", y + 50, se)
+    assert most_gain(y + 50, se, far.prior, 50 + np.linspace(y.min(), y.max(), 5000), 0) < 0.1
+    # Gathering the nulls at 0 costs less than a likelihood-ratio test would notice.
+    assert far.log_likelihood - fit("npmle", y, se).log_likelihood < stats.chi2.ppf(0.95, 1) / 2
 
 
 @pytest.mark.parametrize("size", [12, 400, 9_000])

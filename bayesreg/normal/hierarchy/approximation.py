@@ -5,8 +5,8 @@ import numpy as np
 from bayesreg.distributions.gaussian import Gaussian
 from bayesreg.errors import ImproperError
 from bayesreg.inference.mode import find_modes
+from bayesreg.normal.hierarchy.integration import check_identified, starting_points
 from bayesreg.normal.hierarchy.model import NormalModel
-from bayesreg.normal.hierarchy.spreads import check_identified, starting_points
 from bayesreg.priors import Flat, Univariate
 from bayesreg_kernels.arrays import Floats, floats
 

@@ -9,14 +9,16 @@ from scipy import linalg
 from bayesreg.distributions.clipped import error_of_root
 from bayesreg.distributions.gaussian import Gaussian
 from bayesreg.errors import ImproperError
+from bayesreg.inference.mode import find_modes
 from bayesreg.inference.rules import Rule
+from bayesreg.normal.hierarchy.integration import check_identified, starting_points
 from bayesreg.normal.hierarchy.model import NormalModel
 from bayesreg.normal.hierarchy.posterior import Posterior
-from bayesreg.normal.hierarchy.spreads import check_identified, starting_points
 from bayesreg.normal.hierarchy.tree import Tree
 from bayesreg_kernels.arrays import Floats, floats
 
-_ZOOM = np.linspace(-1, 1, 33)
+#: The log likelihood is multiplied by this, which leaves its mode but makes the finite differences finer.
+_SHARPNESS = 1e3
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Estimates:
         return self.model.tree.degrees_of_freedom(0, self.model.flat)
 
     def _height(self, tau: Floats) -> Floats:
-        given = self.model.given(np.abs(tau)[:, None])
+        given = self.model.given(tau[:, None])
         return given.log_marginal if self.restricted else given.log_peak
 
     @cached_property
@@ -51,44 +53,36 @@ class Estimates:
         if self.degrees_of_freedom < 1:
             raise ImproperError(
                 f"tau cannot be estimated from {len(tree.informed[0])} group(s) beside {tree.width - 1} "
-                "coefficient(s). Give tau a number, or use HierNormal with a prior on it."
+                "coefficient(s). Give tau a number, under prior='normal'; or use HierNormal with a prior "
+                "on tau."
             )
-        exact = np.count_nonzero(tree.sums.variance == 0)
-        taus = model.values(path)[:, 0]
-        taus = taus if exact else np.r_[0.0, taus]
-        heights = self._height(taus)
-        rounding = 1e-13 * (abs(heights.max()) + len(tree.informed[0]))
-        (peaks,) = np.nonzero((heights[1:-1] > heights[:-2] + rounding) & (heights[1:-1] >= heights[2:]))
-        found = [self._refined(taus[peak + 1], taus[peak + 2] - taus[peak + 1]) for peak in peaks]
-        if exact and heights[0] - heights[1] > 0.1:  # it grows without bound, and no estimate lies there
-            if not found:
+        taus, unit = model.values(path)[:, 0], model.rough.negligible
+        if tree.sums.variance.all():
+            taus = np.r_[0.0, taus]
+        elif (rises := np.diff(self._height(taus)))[0] < -0.1:  # it grows without bound toward 0
+            if not (rises > 1e-6).any():
                 raise ImproperError(
-                    "Rows with a standard error of 0 make the likelihood infinite as tau goes to 0. "
-                    "Give those rows their true standard errors, or give tau a number."
+                    "Rows with a standard error of 0 make the likelihood infinite as tau goes to 0. Give "
+                    "those rows their true standard errors, or give tau a positive number under "
+                    "prior='normal'."
                 )
-        else:
-            found.append((heights[0], taus[0]))
-        return float(max(found)[1])
+            taus = taus[np.argmax(rises > 1e-6) + 1 :]
 
-    def _refined(self, tau: float, reach: float) -> tuple[float, float]:
-        """Zoom in on a peak, and finish with a parabola while rounding is still far below its curvature."""
-        for _ in range(3):
-            taus = tau + reach * _ZOOM
-            heights = self._height(taus)
-            best = int(np.argmax(heights[1:-1])) + 1
-            tau, reach = taus[best], taus[1] - taus[0]
-        below, peak, above = heights[best - 1 : best + 2]
-        bend = 2 * peak - below - above
-        return peak, abs(tau + (reach * np.clip((above - below) / (2 * bend), -1, 1) if bend > 0 else 0.0))
+        def height(points: Floats) -> Floats:
+            """In asinh(tau), the likelihood is even about 0, and far from 0 as smooth as in log tau."""
+            return _SHARPNESS * self._height(np.maximum(unit * np.abs(np.sinh(points[:, 0])), taus[0]))
+
+        best = find_modes(height, np.arcsinh(taus / unit)[:, None], np.ones(1))[0].point[0]
+        return float(unit * np.sinh(abs(best)) if abs(best) > 1e-4 else taus[0])
 
     def at(self, tau: float) -> Posterior:
-        """Return the posterior that takes this tau, and the best coefficients given it, for the truth."""
+        """Return the posterior that takes this tau for the truth."""
         known = NormalModel(self.model.tree, self.model.coefficients, 1.0, {"tau": tau})
-        return Posterior(known, Rule.at(np.empty(0)), plug_in=True)
+        return Posterior(known, Rule.at(np.empty(0)))
 
     @cached_property
     def plug_in(self) -> Posterior:
-        """The posterior that takes all the estimates for the truth."""
+        """The posterior that takes the estimate of tau for the truth."""
         return self.at(self.tau)
 
     @cached_property

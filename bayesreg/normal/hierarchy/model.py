@@ -66,7 +66,8 @@ def _refuse_contradiction(distance: float) -> None:
     if distance > _MOST_DISTANCE:
         raise DataError(
             f"Rows of one group differ by up to {distance:.1g} times their known error, so they cannot be "
-            "measuring one value. Check the unit of se, variance or sigma, or use nested_in for group."
+            "measuring one value. Check the unit of se, variance or sigma; or let the rows differ, in "
+            "HierNormal, by naming the group in nested_in= in place of group=."
         )
 
 

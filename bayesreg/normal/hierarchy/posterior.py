@@ -4,8 +4,9 @@ Given the sds and coefficients, a group's effect is its parent's, pulled toward 
 mean, plus independent noise. So one pass down the levels gives any group's normal distribution.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -15,11 +16,9 @@ from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Components
-from bayesreg.distributions.moments import mixed_moments
 from bayesreg.distributions.variates import draw_in_blocks
-from bayesreg.distributions.views import Stacked, WithMoments
+from bayesreg.distributions.views import Stacked
 from bayesreg.inference.mixing import mix
-from bayesreg.inference.quadrature import Grid
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.model import Given, NormalModel
 from bayesreg.normal.hierarchy.tree import GroupMeans
@@ -42,11 +41,19 @@ class Targets:
         new group, and equal numbers are the same one.
     noise : ndarray or None
         The sampling variance in units of sigma^2, for targets that are outcomes.
+    levels : list of bool or None
+        For each level of the paths, whether its deviations from the next are counted. By default all are.
     """
 
     covariates: Floats
     paths: Ints
     noise: Floats | None = None
+    levels: Sequence[bool] | None = None
+
+    def take(self, rows: Ints) -> "Targets":
+        """Return some of the targets."""
+        noise = None if self.noise is None else self.noise[rows]
+        return Targets(self.covariates.take(rows, axis=1), self.paths.take(rows, axis=1), noise, self.levels)
 
 
 class Linear(NamedTuple):
@@ -71,19 +78,23 @@ class Linear(NamedTuple):
 class Posterior:
     """A `NormalModel` whose unknown sds are distributed as ``rule``.
 
-    With ``plug_in``, the coefficients are taken to be known, and equal to their estimates.
+    ``log_integral`` is the log of the normalising constant, and ``marginal`` gives an unknown sd's
+    distribution from its place among them.
     """
 
-    def __init__(self, model: NormalModel, rule: Rule, *, plug_in: bool = False) -> None:
-        self.model, self.rule, self.tree, self._plug_in = model, rule, model.tree, plug_in
-        self._whole = model.at(rule.points)
+    def __init__(
+        self,
+        model: NormalModel,
+        rule: Rule,
+        log_integral: float = math.nan,
+        marginal: Callable[[int], Marginals] | None = None,
+    ) -> None:
+        self.model, self.rule, self.tree, self.log_integral = model, rule, model.tree, log_integral
+        self._marginal, self._whole = marginal, model.at(rule.points)
 
     def at(self, points: Floats) -> Given:
         """Return the model given these points; what is computed at the rule's own is kept."""
         return self._whole if points is self.rule.points else self.model.at(points)
-
-    def _root(self, given: Given) -> Floats:
-        return np.zeros_like(given.root) if self._plug_in else given.root
 
     def mixed(self, normals: Callable[[Given, Ints], Normal], size: int) -> Marginals:
         """Return the marginals of ``size`` rows that are ``normals(given, rows)`` given the sds."""
@@ -93,19 +104,13 @@ class Posterior:
         return partial(normals, self.at(points))
 
     def _coefficients(self, given: Given, rows: Ints) -> Normal:
-        return Normal(given.mean.T[rows], np.linalg.norm(self._root(given)[:, rows], axis=2).T)
+        return Normal(given.mean.T[rows], np.linalg.norm(given.root[:, rows], axis=2).T)
 
     def parameters(self) -> tuple[Marginals, Joint]:
         """Return the coefficients, then the model's reported sds."""
-        rule, reported = self.rule, self.model.reported
-        parts = [self.mixed(self._coefficients, len(self.model.coefficients))]
-        if isinstance(rule, Grid):
-            parts += map(rule.marginal, reported)
-        elif reported:
-            values = self.model.values(rule.points)[:, reported]
-            moments = mixed_moments(rule.weights, values.T, np.zeros_like(values.T), rule.edge)
-            parts.append(WithMoments(Draws(values, rule.weights, rule.diagnostics.effective_draws), *moments))
-        return Stacked(parts), _Parameters(self)
+        coefficients = self.mixed(self._coefficients, len(self.model.coefficients))
+        sds = [*map(self._marginal, self.model.reported)] if self._marginal else []
+        return Stacked([coefficients, *sds]), _Parameters(self)
 
     def targets(self, targets: Targets) -> tuple[Marginals, Joint]:
         """Return the distribution of ``targets``."""
@@ -129,41 +134,68 @@ class Posterior:
         return GroupMeans(means, variance)
 
     def descend(
-        self, given: Given, paths: Ints, nodes: Ints | slice = slice(None), coefficients: Floats | None = None
+        self,
+        given: Given,
+        paths: Ints,
+        levels: Sequence[bool] | None = None,
+        nodes: Ints | slice = slice(None),
+        coefficients: Floats | None = None,
     ) -> tuple[Floats, list[Floats]]:
         """Return the summed effects along ``paths`` given the coefficients b, and each level's noise sd.
 
         The effects are c'(-b, 1), and this returns c: nodes by variables by targets. Where
         ``coefficients`` are given, it returns the product, as a single variable.
+        ``levels`` is as in `Targets`.
         """
         taus, lowest = given.taus[nodes], len(self.tree.sizes) - len(paths)
         effects, noises = np.zeros((1, self.tree.width if coefficients is None else 1, 1)), list[Floats]()
+        steps = []
         for level in reversed(range(lowest, len(self.tree.sizes))):
-            tau, observed = (
-                taus[:, level, None],
-                self._group_means(given, level, paths[level - lowest], nodes),
-            )
-            if observed is None:
-                noises.append(np.broadcast_to(tau, (len(tau), paths.shape[1])))
-                continue
-            means, variance = observed
-            if coefficients is not None:
-                means = means[:, -1:] - coefficients[:, None] @ means[:, :-1]
-            kept, pull = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)
-            effects = pull[:, None] * means + (kept[:, None] * effects if noises else 0.0)
-            noises = [*(kept * noise for noise in noises), tau * np.sqrt(kept)]
-        return effects, noises[::-1]
+            tau = taus[:, level, None]
+            if (observed := self._group_means(given, level, paths[level - lowest], nodes)) is None:
+                noises = [np.broadcast_to(tau, (len(tau), paths.shape[1])), *noises]
+            else:
+                means, variance = observed
+                if coefficients is not None:
+                    means = means[:, -1:] - coefficients[:, None] @ means[:, :-1]
+                kept, pull = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)
+                effects = pull[:, None] * means + (kept[:, None] * effects if noises else 0.0)
+                noises = [tau * np.sqrt(kept), *(kept * noise for noise in noises)]
+            steps.append((effects, noises))
+        if levels is None:
+            return effects, noises
+        # A level's deviation is the sum down to it, less the sum down to the level above.
+        signs, steps = np.diff(floats(levels), prepend=0), steps[::-1]
+        return sum(sign * step[0] for sign, step in zip(signs, steps, strict=True)), [
+            sum(signs[at] * steps[at][1][level - at] for at in range(level + 1))
+            for level in range(len(paths))
+        ]
+
+    def plugged_in(self, targets: Targets) -> Targets:
+        """Return targets in which the groups with data take the coefficients' means for the truth.
+
+        All the sds must be known. A new group's error is still that of the coefficients, and more.
+        """
+        given, covariates = self._whole, targets.covariates.copy()
+        informed = self.tree.slots[0][np.maximum(targets.paths[0], -1)] >= 0
+        loadings = informed * (
+            covariates[:-1] - self.descend(given, targets.paths, targets.levels)[0][0, :-1]
+        )
+        covariates[:-1] -= loadings
+        covariates[-1] += given.mean[0] @ loadings
+        return replace(targets, covariates=covariates)
 
     def linear(self, given: Given, targets: Targets, rows: Ints) -> Linear:
         """Return these of the targets, given the sds."""
-        covariates, paths = targets.covariates.take(rows, axis=1), targets.paths.take(rows, axis=1)
-        effects, noises = self.descend(given, paths)
+        taken = targets.take(rows)
+        covariates, paths = taken.covariates, taken.paths
+        effects, noises = self.descend(given, paths, targets.levels)
         loadings = covariates[:-1] - effects[:, :-1]
         mean = np.einsum("...c,...cr->...r", given.mean, loadings) + effects[:, -1] + covariates[-1]
-        root = self._root(given)
+        root = given.root
         own = list(zip(paths, noises, strict=True))
-        if targets.noise is not None:
-            own.append((rows, np.multiply.outer(given.sigma, np.sqrt(targets.noise[rows]))))
+        if taken.noise is not None:
+            own.append((rows, np.multiply.outer(given.sigma, np.sqrt(taken.noise))))
         return Linear(mean, root * loadings if root.shape[1] == 1 else root.mT @ loadings, own)
 
     @cached_property
@@ -173,12 +205,13 @@ class Posterior:
 
     def locate(self, points: Floats) -> tuple[Given, Ints | slice]:
         """Return the model at points drawn from the rule, and each one's node in it."""
-        if isinstance(self.rule, Grid):
-            return self.model.at(points), slice(None)
         if len(self.rule) == 1:
             return self._whole, slice(None)
         first, order = self._lookup
-        return self._whole, order[np.searchsorted(first, points[:, 0])]
+        nodes = order[np.searchsorted(first[:-1], points[:, 0])]
+        if np.array_equal(self.rule.points[nodes], points):
+            return self._whole, nodes
+        return self.model.at(points), slice(None)  # a grid draws between its nodes
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Draw points of the rule, and coefficients to go with them."""
@@ -187,7 +220,7 @@ class Posterior:
         def coefficients(block: slice, rng: np.random.Generator) -> Floats:
             given, nodes = self.locate(points[block])
             normal = rng.standard_normal((block.stop - block.start, count, 1))
-            return floats(given.mean[nodes] + (self._root(given)[nodes] @ normal)[..., 0])
+            return floats(given.mean[nodes] + (given.root[nodes] @ normal)[..., 0])
 
         return points, draw_in_blocks(size, count, rng, coefficients, cost=count**2 // 4)
 
@@ -208,7 +241,7 @@ class Posterior:
 
         def fill(block: slice, rng: np.random.Generator) -> Floats:
             given, nodes = self.locate(points[block])
-            effects, noises = self.descend(given, paths, nodes, coefficients[block])
+            effects, noises = self.descend(given, paths, targets.levels, nodes, coefficients[block])
             values = coefficients[block] @ targets.covariates[:-1] + effects[:, 0] + targets.covariates[-1]
             seed = int(rng.integers(2**63))
             for (level, *counts, columns), noise in zip(streams, noises, strict=True):
@@ -273,7 +306,7 @@ class _Parameters(Joint):
         return np.hstack([coefficients, model.values(points)[:, model.reported]])[:, rows]
 
     def _linear(self, rows: Ints | slice, given: Given) -> Linear:
-        model, root = self.posterior.model, self.posterior._root(given)
+        model, root = self.posterior.model, given.root
         sds = given.values[:, model.reported]
         shared = np.concatenate([root.mT, np.zeros((*root.shape[:2], sds.shape[1]))], axis=2)
         return Linear(np.hstack([given.mean, sds])[:, rows], shared[..., rows], [])
@@ -301,9 +334,7 @@ class _Together(Joint):
         return self.posterior.rule.diagnostics.effective_draws
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        covariates, paths, noise = vars(self.targets).values()
-        taken = Targets(covariates[:, rows], paths[:, rows], None if noise is None else noise[rows])
-        return self.posterior.draw_targets(taken, *self.posterior.draw(size, rng), rng)
+        return self.posterior.draw_targets(self.targets.take(rows), *self.posterior.draw(size, rng), rng)
 
     def _linear(self, rows: Ints) -> Callable[[Given], Linear]:
         return partial(self.posterior.linear, targets=self.targets, rows=rows)

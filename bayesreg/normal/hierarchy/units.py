@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.distributions.families import Normal
+from bayesreg.normal.hierarchy.integration import integrate_sds
 from bayesreg.normal.hierarchy.model import Given
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
-from bayesreg.normal.hierarchy.spreads import integrate_sds
 from bayesreg.normal.hierarchy.tree import Tree
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.special import HALF_LOG_2PI
@@ -127,7 +127,7 @@ class Units:
         """Return the log normalising constant of the posterior from all the other units."""
         model = self.posterior.model
         smaller = self.tree_without(unit, condensed=bool(model.unknown))
-        return integrate_sds(model.on(smaller))[1]
+        return integrate_sds(model.on(smaller)).log_integral
 
     def tree_without(self, unit: int, condensed: bool) -> Tree:
         """Return the likelihood of all the other units. ``condensed`` is as in `Tree`."""

@@ -56,8 +56,11 @@ def summaries(sample: Sample, prior: Floats, names: Sequence[str], family: str |
     values = floats([_summaries(prior)[name][0] for name in names])
     if family is None:
         return Gaussian(values, np.zeros((len(names), len(names))))
-    if family == "npmle":
-        errors = _errors_of_moments(sample, *(_summaries(prior)[name][0] for name in ("mu", "tau")))
+    mu, tau = (_summaries(prior)[name][0] for name in ("mu", "tau"))
+    if family == "npmle" or not tau:
+        errors = _errors_of_moments(sample, mu, tau)
+        # A point mass at 0 is also any share of very small effects, so pi0's interval is all of 0 to 1.
+        errors |= {"slab_sd": errors["tau"], "pi0": 1 / 1.959}
         return Gaussian(values, np.diag([errors[name] ** 2 for name in names]))
     prior = _freed(
         prior if prior[2, 0] == 0 else np.hstack([np.zeros((3, 1)), prior])

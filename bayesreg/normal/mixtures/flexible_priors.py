@@ -10,14 +10,18 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
-from bayesreg.normal.mixtures.weights import Sample, evaluate, fit_weights
+from bayesreg.inference.newton import Derivatives, newton
+from bayesreg.normal.mixtures.weights import Sample, evaluate, fit_weights, tolerance
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.normal_means import densities
 
 #: The most candidate atoms of the nonparametric prior, and the most sds of a scale mixture.
 MOST_ATOMS, MOST_SCALES = 600, 100
-IMAGINED_NULLS = 9.0
+#: The imagined nulls of a scale mixture, as in ashr, and of the NPMLE, whose means more would bias.
+SCALE_NULLS, NPMLE_NULLS = 9.0, 3.0
+_FEW_NULLS = 0.02  # a share of null effects that would add little to any false sign rate
 _FIRST_ATOMS = 100
 _FINEST = 4  # at best, 2**4 lattice points to a standard error
 _AFFORDABLE_CELLS = 250_000_000
@@ -31,9 +35,18 @@ class Fitted(NamedTuple):
     gap: float
 
 
-def _with_best_weights(sample: Sample, means: Floats, sds: Floats) -> Fitted:
-    best = fit_weights(sample, means, sds)
-    return Fitted(floats([best.weights, means, sds])[:, best.weights > 0], best[1], best.gap(sample.size))
+def _with_best_weights(sample: Sample, means: Floats, sds: Floats, nulls: float) -> Fitted:
+    """Fit the weights of these components and of a point mass at 0, with a penalty that favours the latter.
+
+    The likelihood hardly tells 0 from very small effects, yet false sign rates turn on it. So, as in
+    Stephens (2017), a few imagined ``nulls`` settle the matter on the cautious side.
+    """
+    sds, means = np.unique([np.r_[0.0, sds], np.r_[0.0, means]], axis=1)
+    penalised = replace(sample, nulls=nulls)
+    best = fit_weights(penalised, means, sds)
+    penalty = float(special.xlogy(nulls, best.weights @ ((means == 0) & (sds == 0))))
+    prior = floats([best.weights, means, sds])[:, best.weights > 0]
+    return Fitted(prior, best.log_likelihood - penalty, best.gap(penalised.size))
 
 
 def _scales(sample: Sample) -> Floats:
@@ -45,28 +58,38 @@ def _scales(sample: Sample) -> Floats:
 
 
 def scale_mixture(sample: Sample) -> Fitted:
-    """Fit a point mass at 0 and zero-mean normals on a grid of sds (Stephens 2017).
-
-    The likelihood hardly tells the point mass from narrow normals, yet false sign rates turn on it. So,
-    as in that paper, a few imagined nulls settle the matter on the cautious side.
-    """
-    simple = point_normal(sample.binned)
-    sds = np.unique(np.r_[0, _scales(sample), simple.prior[2]])
-    prior, penalised, gap = _with_best_weights(replace(sample, nulls=IMAGINED_NULLS), np.zeros(len(sds)), sds)
-    fitted = Fitted(prior, penalised - IMAGINED_NULLS * math.log(prior[0, 0]), gap)
-    # The family includes the point-normal, so it must not fit worse.
-    return max(fitted, fit(sample, simple.prior), key=lambda found: found.log_likelihood)
+    """Fit a point mass at 0 and zero-mean normals on a grid of sds (Stephens 2017)."""
+    sds = _scales(sample)
+    return _with_best_weights(sample, np.zeros(len(sds)), sds, SCALE_NULLS)
 
 
 def npmle(sample: Sample) -> Fitted:
-    """Fit point masses anywhere (Kiefer and Wolfowitz 1956), from candidates that suit each estimate.
+    """Fit point masses anywhere (Kiefer and Wolfowitz 1956), and at 0 those that may as well be there.
 
-    The candidates are 100 evenly spaced points, and around each estimate a finer lattice whose step is
-    the least fraction of its standard error that their number allows.
+    Otherwise the point that holds the null effects would fall just beside 0, and give them all its sign.
+    """
+    rows = sample.binned
+    precise = rows.variance <= np.median(rows.variance)
+    near_zero = np.average(rows.y**2 < rows.variance, weights=rows.times * precise)
+    if near_zero < 0.68 * _FEW_NULLS:  # of nulls, 68% lie within a standard error of 0
+        return _with_best_weights(sample, *_lattice(sample), 0.0)
+    prior, _, gap = _with_best_weights(sample, *_lattice(sample), NPMLE_NULLS)
+    # One step of EM takes back the imagined nulls' own weight.
+    prior[0] *= evaluate(sample, *prior).gradient
+    prior = prior[:, prior[0] > 1e-9 / sample.size]
+    prior[0] /= prior[0].sum()
+    return Fitted(prior, evaluate(sample, *prior).log_likelihood, gap)
+
+
+def _lattice(sample: Sample) -> tuple[Floats, Floats]:
+    """Return the means and sds of candidates that suit each estimate.
+
+    They are 100 evenly spaced points, and around each estimate a finer lattice whose step is the least
+    fraction of its standard error that their number allows.
     """
     origin, step = sample.y.min(), np.ptp(sample.y) / (_FIRST_ATOMS - 1)
     if not step:
-        return _with_best_weights(sample, sample.y[:1], np.zeros(1))
+        return sample.y[:1], np.zeros(1)
     halvings = np.ceil(np.log2(step) - 0.5 * np.log2(sample.variance)) + _FINEST
     halvings, position = np.clip(halvings, 0, 44).astype(np.int8), (sample.y - origin) / step
     occupied = {
@@ -77,7 +100,7 @@ def npmle(sample: Sample) -> Fitted:
         means, sds = _candidates(occupied, fineness)
         if len(means) <= MOST_ATOMS and (fineness <= 1 or len(means) * len(sample.y) <= _AFFORDABLE_CELLS):
             break
-    return _with_best_weights(sample, origin + step * means, step * sds)
+    return origin + step * means, step * sds
 
 
 def _candidates(occupied: dict[int, Floats], fineness: int) -> tuple[Floats, Floats]:
@@ -106,15 +129,8 @@ def _candidates(occupied: dict[int, Floats], fineness: int) -> tuple[Floats, Flo
     return means, sds
 
 
-class _Slab(NamedTuple):
-    """The best share for a normal of one sd, with the log likelihood and its slope in the log of the sd."""
-
-    share: float
-    log_likelihood: float
-    slope: float
-
-
-def _slab(sample: Sample, sd: float) -> _Slab:
+def _profile(sample: Sample, sd: float) -> tuple[float, Derivatives]:
+    """Return the best share for a normal of this sd, and the log likelihood's derivatives in the log sd."""
     from scipy.optimize import brentq
 
     (spike, slab), log_factor = densities(sample.y, sample.variance, np.zeros(2), floats([0, sd]))
@@ -127,42 +143,43 @@ def _slab(sample: Sample, sd: float) -> _Slab:
         0.0 if score(0.0) <= 0 else 1.0 if score(1.0) >= 0 else brentq(score, 0, 1, xtol=1e-15, maxiter=500)
     )
     mixed, total = (1 - share) * spike + share * slab, sample.variance + sd * sd
-    slope = sample.times @ (slab / mixed * (sample.y**2 / total - 1) * (sd * sd / total))
-    # With no share the likelihood is flat in the sd; the score then tells which sd comes nearest to one.
-    nearness = min(score(0.0), 0.0) if share == 0 else 0.0
-    return _Slab(share, float(sample.times @ (np.log(mixed) + log_factor)) + nearness, float(slope))
+    ratio, part, square = slab / mixed, sd * sd / total, sample.y**2 / total
+    first = (square - 1) * part  # the derivatives of the normal's log density
+    second = 2 * (first * (1 - part) - square * part**2)
+    height = float(sample.times @ (np.log(mixed) + log_factor))
+    slope, curvature = sample.times @ (ratio * first), sample.times @ (ratio * (first**2 + second))
+    if not share:  # the likelihood is flat in the sd, and the score tells which comes nearest to a share
+        return 0.0, (height + score(0.0), floats([slope]), floats([[-curvature]]))
+    curvature -= share * (sample.times @ (ratio * first) ** 2)
+    if share < 1:  # the best share moves with the sd
+        mixed_partial = sample.times @ (ratio * first * spike / mixed)
+        curvature += mixed_partial**2 / (share * (sample.times @ (excess / mixed) ** 2))
+    return share, (height, floats([share * slope]), floats([[-share * curvature]]))
 
 
 def point_normal(sample: Sample) -> Fitted:
     """Fit a point mass at 0 and one zero-mean normal, by profiling over the normal's sd."""
     sds = _scales(sample)
-    heights = floats([_slab(sample.binned, sd).log_likelihood for sd in sds])
+    heights = floats([_profile(sample.binned, sd)[1][0] for sd in sds])
     padded = np.r_[-np.inf, heights, -np.inf]
     (peaks,) = np.nonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
-    fits = []
+    best = fit(sample, floats([[1], [0], [0]]))
     for peak in sorted(peaks, key=lambda peak: -heights[peak])[:3]:
-        sd = _climb(lambda sd: _slab(sample, sd).slope, sds[peak], sds[0] / 100, sds[-1] * 2)
-        share = _slab(sample, sd).share
+        log_sd = np.log(sds[[peak]])
+        for rows in [sample.binned] + [sample] * (sample.binned is not sample):
+            log_sd = newton(
+                lambda at, rows=rows: _profile(rows, math.exp(at[0]))[1], log_sd, longest=0.5, tolerance=1e-4
+            ).point
+        share = _profile(sample, sd := math.exp(log_sd[0]))[0]
         prior = np.array([[1 - share, share], [0, 0], [0, sd]])
-        best = evaluate(sample, *prior)
-        fits.append(Fitted(prior[:, prior[0] > 0], best.log_likelihood, best.gap(sample.size)))
-    return max(fits, key=lambda fit: fit.log_likelihood)
-
-
-def _climb(slope: Callable[[float], float], start: float, least: float, most: float) -> float:
-    """Follow a slope uphill from ``start`` to where it vanishes, or to a bound."""
-    from scipy.optimize import brentq
-
-    factor = 2**0.5 if slope(start) > 0 else 2**-0.5
-    while least < start * factor < most:
-        if (slope(start * factor) > 0) != (factor > 1):
-            return float(brentq(slope, start, start * factor, xtol=1e-11 * start, maxiter=500))
-        start *= factor
-    return start
+        found = evaluate(sample, *prior)
+        if found.log_likelihood > best.log_likelihood + tolerance(sample.size):
+            best = Fitted(prior[:, prior[0] > 0], found.log_likelihood, found.gap(sample.size))
+    return best
 
 
 #: Each prior's fitting function, by the name that users give it.
-FAMILIES: dict[str, Callable[[Sample], Fitted]] = {
+FLEXIBLE_PRIORS: dict[str, Callable[[Sample], Fitted]] = {
     "point-normal": point_normal,
     "scale-mixture": scale_mixture,
     "npmle": npmle,
@@ -172,5 +189,5 @@ FAMILIES: dict[str, Callable[[Sample], Fitted]] = {
 def fit(sample: Sample, prior: str | Floats) -> Fitted:
     """Fit the family of priors so named; or, of one that is given, only find the likelihood."""
     if isinstance(prior, str):
-        return FAMILIES[prior](sample)
+        return FLEXIBLE_PRIORS[prior](sample)
     return Fitted(prior, evaluate(sample, *prior).log_likelihood, 0.0)

@@ -73,7 +73,13 @@ class Sample:
 
         sums = in_threads(add_up, blocks(len(parts), max(len(parts) // _JOBS + 1, 4)))
         if self.nulls:
-            sums.append(work(np.where(sds > 0, 1e-50, 1.0)[:, None], np.zeros(1), floats([self.nulls])))
+            sums.append(
+                work(
+                    np.where((means == 0) & (sds == 0), 1.0, 1e-50)[:, None],
+                    np.zeros(1),
+                    floats([self.nulls]),
+                )
+            )
         return floats(sum(sums))
 
     def information(self, prior: Floats) -> Floats:
@@ -122,14 +128,14 @@ def fit_weights(sample: Sample, means: Floats, sds: Floats) -> Solution:
         weights /= weights.sum()
     else:
         weights = fit_weights(sample.binned, means, sds).weights
-    best = _rescued(sample, evaluate(sample, weights, means, sds), means, sds)
+    best = _replenished(sample, evaluate(sample, weights, means, sds), means, sds)
     for _ in range(_MOST_STEPS):
         if best.gap(sample.size) <= tolerance(sample.size):
             break
         target = _newton(sample, best, means, sds)
         for length in 0.5 ** np.arange(20):
             trial = evaluate(sample, best.weights + length * (target - best.weights), means, sds)
-            trial = _rescued(sample, trial, means, sds) if length == 1 else trial
+            trial = _replenished(sample, trial, means, sds) if length == 1 else trial
             # Near the optimum the gain is lost in rounding, but the gradient still shows progress.
             gain, rounding = trial.log_likelihood - best.log_likelihood, 1e-14 * (sample.size + abs(best[1]))
             if gain > rounding or (gain > -rounding and trial.gradient.max() < best.gradient.max()):
@@ -140,16 +146,16 @@ def fit_weights(sample: Sample, means: Floats, sds: Floats) -> Solution:
     return best
 
 
-def _rescued(sample: Sample, solution: Solution, means: Floats, sds: Floats) -> Solution:
+def _replenished(sample: Sample, solution: Solution, means: Floats, sds: Floats) -> Solution:
     """Give one estimate's worth of weight to each component that some estimate sorely lacks.
 
     Newton's method would only double such a weight at each step.
     """
     for _ in range(_MOST_STEPS):
-        if not len(starved := _peaks(solution.gradient, 8.0)):
+        if not len(lacking := _peaks(solution.gradient, 8.0)):
             break
         weights = solution.weights.copy()
-        weights[starved] += np.maximum(weights[starved], 1 / sample.size)
+        weights[lacking] += np.maximum(weights[lacking], 1 / sample.size)
         solution = evaluate(sample, weights / weights.sum(), means, sds)
     return solution
 

@@ -1,16 +1,18 @@
 """What a normal hierarchy answers, whether its sds were integrated over or plugged in."""
 
 from abc import ABC
-from functools import cached_property, partial
+from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.frames import as_frame
-from bayesreg.data.groups import Key, Labels, factorize, is_labelled, key_columns, locate, row_labels
+from bayesreg.data.groups import Key, Labels, is_labelled, key_columns
+from bayesreg.data.new_rows import Effects, assign_groups, kept_terms, term_name
 from bayesreg.data.rows import Rows
-from bayesreg.errors import DataError, ImproperError, public, suggestion
+from bayesreg.distributions.families import Normal
+from bayesreg.errors import ImproperError, public, suggestion
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out
 from bayesreg.inference.shrinkage import population_share
@@ -19,20 +21,10 @@ from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.hierarchy.units import Units
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.results.estimator import Estimator, Options
-from bayesreg.results.protocol import Display, Outcomes
+from bayesreg.results.protocol import IN_BLOCKS, Display, Outcomes
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
-
-
-def coefficient_names(statistics: Measurements) -> list[str]:
-    """Return the terms' names; an intercept alone is ``mu``."""
-    assert statistics.encoder is not None
-    encoder = statistics.encoder
-    names = ["mu"] if encoder.intercept and len(encoder.names) == 1 else list(encoder.names)
-    for name in {"tau", "sigma"}.intersection(names):
-        raise DataError(f"The covariate {name!r} has the name of one of the model's sds. Rename the column.")
-    return names
 
 
 class NormalResults(Results, ABC):
@@ -55,6 +47,7 @@ class NormalResults(Results, ABC):
             sds = [list(posterior.model.unknown)[at] for at in posterior.model.reported]
             params = Table(*posterior.parameters(), pd.Index([*posterior.model.coefficients, *sds]))
         super().__init__(model, statistics, options, params, diagnostics or posterior.rule.diagnostics)
+        columns.warn_of_likely_errors(statistics)
 
     def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
         return Table(*self._posterior.targets(targets), index, extras)
@@ -120,53 +113,61 @@ class NormalResults(Results, ABC):
         >>> model.fit(schools).level("district").params.round(1).to_dict()
         {'N': 8.5, 'S': 7.3}
         """
-        keys = [self._columns.group, *self._columns.nested_in]
-        name, names = level_name(column), list(map(level_name, keys))
+        level = self._level_of(column)
+        return self._higher_table(level) if level else self.groups
+
+    def _level_of(self, column: Key) -> int:
+        name, names = term_name(column), list(map(term_name, self._columns.keys))
         if name not in names:
             raise ValueError(f"The model has no level {column!r}. {suggestion(name, names)}")
-        return self._higher_table(names.index(name)) if name != names[0] else self.groups
+        return names.index(name)
 
-    def _paths(self, rows: Rows) -> Ints:
-        """Return each row's group at every level. A known group brings its own ancestors."""
-        keys, statistics = [self._columns.group, *self._columns.nested_in], self.statistics
-        paths: list[Ints] = []
-        for key, labels in zip(
-            keys, [statistics.labels, *(up.labels for up in statistics.levels)], strict=True
-        ):
-            groups, fresh = locate(labels, rows, key), -1 - np.arange(len(rows))
-            labelled = is_labelled(rows, key)
-            if (
-                unseen := labelled & (groups < 0)
-            ).any():  # rows with the same unseen label share one new group
-                fresh[unseen] = -1 - len(rows) - factorize(row_labels(rows, key)[unseen])[0]
+    def _paths(self, rows: Rows, levels: Sequence[bool]) -> Ints:
+        """Return each row's group at every level, negative if new. A known group brings its own ancestors."""
+        statistics, paths = self.statistics, list[Ints]()
+        outcomes = statistics.outcome_columns
+        for key, labels, kept in zip(self._columns.keys, statistics.all_labels, levels, strict=True):
+            if not any(levels) or not (kept or key_columns(key)):
+                paths.append(-1 - np.arange(len(rows)))
+                continue
+            groups, new = assign_groups(labels, rows, key, statistics.kept, outcomes)
+            groups[new] = len(labels) - 1 - groups[new]
             if paths:
-                parents = np.append(self._tree.parents[len(paths) - 1], -1)[np.maximum(paths[-1], -1)]
+                below, labelled = paths[-1], is_labelled(rows, key)
+                parents = np.append(self._tree.parents[len(paths) - 1], -1)[np.maximum(below, -1)]
                 problem = "disagrees with the fitted data about where a known group lies"
                 rows.refuse(labelled & (parents >= 0) & (groups != parents), key_columns(key)[0], problem)
-                inherited = np.where(paths[-1] < 0, 2 * paths[-1], -1 - 2 * paths[-1]) - 2 * len(rows)
-                groups, fresh = np.where(parents >= 0, parents, groups), np.where(labelled, fresh, inherited)
-            paths.append(np.where(groups >= 0, groups, fresh))
+                # Without a label, the rows of one group still share a parent.
+                unlabelled = np.where(below < 0, 2 * below, -1 - 2 * below) - len(rows)
+                groups = np.where(parents >= 0, parents, np.where(labelled, groups, unlabelled))
+            paths.append(groups)
         return np.array(paths)
 
-    def _predicted(self, new: Any, outcomes: bool) -> Table:
-        encoder = self.statistics.encoder
+    def _predicted(self, new: Any, effects: Effects, outcomes: bool) -> Table:
+        encoder, names = self.statistics.encoder, list(map(term_name, self._columns.keys))
         assert encoder is not None
-        frame = as_frame(new)
-        rows = Rows(frame, [*encoder.columns, *(self._columns.error_columns if outcomes else [])])
-        design, paths = encoder.design(rows), self._paths(rows)
-        covariates = np.vstack(
-            [design.matrix.T, np.zeros(len(rows)) if design.offset is None else design.offset]
-        )
-        noise = self._columns.variances(rows, infinite=False) if outcomes else None
-        return self._table(Targets(covariates, paths, noise), rows.index, {"new_group": paths[0] < 0})
+        levels = [name in kept_terms(effects, names) for name in names]
+
+        def answer(rows: Rows) -> Table:
+            design, paths = encoder.design(rows), self._paths(rows, levels)
+            offset = np.zeros(len(rows)) if design.offset is None else design.offset
+            noise = self._columns.variances(rows, infinite=False) if outcomes else None
+            targets = Targets(
+                np.vstack([design.matrix.T, offset]), paths, noise, None if all(levels) else levels
+            )
+            return self._table(
+                targets, rows.index, {"new_group": paths[levels.index(True)] < 0} if any(levels) else {}
+            )
+
+        return self.for_each_row(new, [*encoder.columns, *self._columns.error_columns * outcomes], answer)
 
     @public
-    def get_prediction(self, new: Any) -> Table:
-        return self._predicted(new, outcomes=False)
+    def get_prediction(self, new: Any, effects: Effects = True) -> Table:
+        return self._predicted(new, effects, outcomes=False)
 
     @public
     def predictive(self, new: Any) -> Table:
-        return self._predicted(new, outcomes=True)
+        return self._predicted(new, True, outcomes=True)
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
@@ -195,15 +196,17 @@ class NormalResults(Results, ABC):
         """Return the summary's counts of groups."""
         facts = {"No. Groups": f"{len(self.statistics.labels):,}"}
         return facts | {
-            f"No. {level_name(up.labels.names)}": f"{len(up.labels):,}" for up in self.statistics.levels
+            f"No. {term_name(up.labels.names)}": f"{len(up.labels):,}" for up in self.statistics.levels
         }
 
     def _data_notes(self) -> list[str]:
-        """Return the summary's notes on rows whose standard errors are 0 or infinite."""
+        """Return the summary's notes on standard errors that are 0 or infinite, and on pooled estimates."""
         sums = self._tree.sums
         counts = {
             "an infinite standard error, and so no weight": self.nobs - int(sums.informative.sum()),
             "a standard error of 0, taken as exact": int(np.sum(sums.variance == 0)),
+            "a repeated label, pooled as measurements of one effect": self._columns.known_errors
+            * int(sums.size[sums.size > 1].sum()),
         }
         return [f"Rows with {kind}: {count:,}." for kind, count in counts.items() if count]
 
@@ -218,24 +221,53 @@ class NormalResults(Results, ABC):
             units.draw,
             units.given,
             log_probability=units.log_likelihood,
+            unit="group" if self.statistics.keyed else "row",
         )
 
-    def _held_out_given(self, log_integral: float) -> Series:
-        """Return exact leave-one-out densities, for a posterior with this log normalising constant."""
-        units, refit = self._units, partial(self._refit, log_integral)
+    def rows_within(self) -> Outcomes | str | None:
+        if not self._tree.within_df:
+            return None
+        if (kept := self.statistics.kept) is None:
+            return IN_BLOCKS
+        rows, groups = self._columns.row_by_row(self.statistics)
+        (noisy,) = np.nonzero((rows.variance > 0) & (rows.variance < np.inf))
+        width = self._tree.width
+
+        def given(points: Floats, units: Ints) -> Normal:
+            at = noisy[units]
+            # A row differs from its group's mean by its own covariates and offset.
+            apart = rows.covariates[:, at] - self._tree.sums.covariates[:, groups[at]]
+            mean = points[:, width + groups[at]].T + apart[:-1].T @ points[:, 1:width].T + apart[-1, :, None]
+            return Normal(mean, np.sqrt(rows.variance[at, None]) * points[:, 0])
+
+        remedies = {
+            "dispersion": "To let them differ, give HierNormal the group as nested_in=, not as group=.",
+            "lack of fit": "Add a term for the curve, or transform the outcome.",
+            "skewness": "Transform the outcome, as in log(y) ~ x.",
+        }
+        observed = pd.Series(rows.outcomes[noisy], kept.index[noisy])
+        return Outcomes(observed, self._draw_groups, given, unit="row", remedies=remedies)
+
+    def _draw_groups(self, size: int, rng: np.random.Generator) -> Floats:
+        """Draw sigma, the coefficients and every group's mean together."""
+        posterior, tree = self._posterior, self._tree
+        points, coefficients = posterior.draw(size, rng)
+        groups = Targets(tree.sums.covariates, tree.paths(0, np.arange(tree.sizes[0])))
+        means = posterior.draw_targets(groups, points, coefficients, rng)
+        return np.column_stack([posterior.model.at(points).sigma, coefficients, means])
+
+    def held_out(self) -> "Series | None":
+        if np.isfinite(self._posterior.rule.diagnostics.effective_draws):
+            return None
+        units, refit = self._units, self._refit
         values = held_out(self._posterior.rule, units.log_predictive, len(units.groups), refit)
         for unit in np.flatnonzero(np.isnan(values)).tolist():
             values[unit] = refit(unit)
         return pd.Series(values, self.statistics.labels[units.groups])
 
-    def _refit(self, log_integral: float, unit: int) -> float:
+    def _refit(self, unit: int) -> float:
         try:
-            return log_integral - self._units.log_evidence_without(unit)
+            return self._posterior.log_integral - self._units.log_evidence_without(unit)
         except ImproperError as error:
             label = self.statistics.labels[self._units.groups[[unit]]].tolist()[0]
             raise ImproperError(f"Group {label!r} cannot be left out. Without it: {error}") from None
-
-
-def level_name(key: Key) -> str:
-    """Return a level's name as it stands in ``tau[name]``; where each row is a group, that is ``row``."""
-    return ":".join(map(str, key_columns(key))) or "row"

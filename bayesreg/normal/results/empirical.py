@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.groups import Labels
 from bayesreg.distributions.clipped import BoundedEstimates
 from bayesreg.distributions.views import WithMoments
 from bayesreg.errors import ImproperError, public
@@ -14,7 +15,7 @@ from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out_of_maximum
 from bayesreg.inference.mode import Mode
 from bayesreg.normal.hierarchy.empirical import Estimates
-from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.base import NormalResults
 from bayesreg.priors import Normal, NormalMixture
@@ -25,10 +26,7 @@ from bayesreg_kernels.arrays import Floats, Ints
 
 #: With this many units or fewer, leave-one-out refits the prior without each.
 FEW_UNITS = 50
-PLUG_IN = (
-    "The groups' intervals allow for their sampling error, but not for the error in the fitted prior, "
-    "so they are too short when groups are few."
-)
+PLUG_IN = "The groups' intervals do not allow for the error in {}, so they are too short when groups are few."
 
 
 class EmpiricalBayesResults(NormalResults):
@@ -62,15 +60,9 @@ class EmpiricalBayesResults(NormalResults):
         """What the fitted prior is the distribution of."""
         return (
             "each group's deviation from the regression"
-            if has_slopes(self.statistics)
+            if self.statistics.has_slopes
             else "each group's mean"
         )
-
-
-def has_slopes(statistics: Measurements) -> bool:
-    """Tell whether the formula has any coefficient but the intercept."""
-    encoder = statistics.encoder
-    return encoder is not None and len(encoder.names) > encoder.intercept
 
 
 class NormalPriorResults(EmpiricalBayesResults):
@@ -83,13 +75,13 @@ class NormalPriorResults(EmpiricalBayesResults):
         statistics: Measurements,
         options: Options,
         estimates: Estimates,
-        adjusted: tuple[Posterior, float] | None,
+        adjusted: Posterior | None,
     ) -> None:
-        self._estimates, self._log_integral = estimates, adjusted and adjusted[1]
+        self._estimates, self._adjusted = estimates, adjusted is not None
         index = pd.Index([*estimates.model.coefficients, *estimates.model.unknown])
         method = options.method.upper() if estimates.model.unknown else "known tau"
         if adjusted:
-            posterior, point = adjusted[0], np.append(estimates.coefficients, estimates.tau)[: len(index)]
+            posterior, point = adjusted, np.append(estimates.coefficients, estimates.tau)[: len(index)]
             marginals, joint = posterior.parameters()
             params = Table(WithMoments(marginals, point, marginals.moments()[1]), joint, index)
             diagnostics = replace(posterior.rule.diagnostics, method=f"{method}, adjusted")
@@ -99,13 +91,18 @@ class NormalPriorResults(EmpiricalBayesResults):
             params = Table(wald.marginals(), wald, index)
             collapsed = estimates.tau == 0 and estimates.model.unknown
             shortfall = (
-                "tau is estimated as 0, so the plug-in gives every group the pooled estimate and an interval "
-                "of no width. Leave out adjust=False, for intervals that allow for tau being estimated."
+                "tau is estimated as 0, so the plug-in gives every group the pooled estimate and interval. "
+                "Leave out adjust=False, for intervals that allow for tau being estimated."
             )
             diagnostics = Diagnostics(
                 method=f"{method}, plug-in", plug_in=True, shortfall=shortfall if collapsed else None
             )
         super().__init__(model, columns, statistics, options, posterior, params, diagnostics)
+
+    def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
+        if not (self._adjusted or self._estimates.model.unknown):  # with tau known, b is what is plugged in
+            targets = self._posterior.plugged_in(targets)
+        return super()._table(targets, index, extras)
 
     @property
     @public
@@ -115,7 +112,7 @@ class NormalPriorResults(EmpiricalBayesResults):
     @property
     @public
     def fitted_prior(self) -> Normal | NormalMixture:
-        mean = 0.0 if has_slopes(self.statistics) else float(self._estimates.coefficients[0])
+        mean = 0.0 if self.statistics.has_slopes else float(self._estimates.coefficients[0])
         tau = self._estimates.tau
         return Normal(mean=mean, sd=tau) if tau else NormalMixture(weights=[1], means=[mean], sds=[0])
 
@@ -128,7 +125,7 @@ class NormalPriorResults(EmpiricalBayesResults):
     def widened(self, factor: float) -> Estimator[Any, Any]:
         tau = self._estimates.tau
         if not tau and "tau" in self.index:  # no multiple of 0 is any wider
-            tau = float(self.bse["tau"] if self._log_integral is None else self.quantile(0.5)["tau"])
+            tau = float(self.bse["tau"] if not self._adjusted else self.quantile(0.5)["tau"])
         model: Any = self.model
         widened: Estimator[Any, Any] = replace(model, tau=factor * tau)
         return widened
@@ -143,9 +140,9 @@ class NormalPriorResults(EmpiricalBayesResults):
             np.column_stack([np.ones(len(points)), tau, points[:, :count]]), units
         )
 
-    def held_out(self) -> Series:
-        if self._log_integral is not None:
-            return self._held_out_given(self._log_integral)
+    def held_out(self) -> "Series | None":
+        if self._adjusted:
+            return super().held_out()
         groups, normal = self._units.groups, self._estimates.normal
 
         def refit(unit: int) -> float:
@@ -162,8 +159,8 @@ class NormalPriorResults(EmpiricalBayesResults):
 
     def description(self) -> Description:
         known = not self._estimates.model.unknown
-        if self._log_integral is None:
-            notes = [PLUG_IN + " The parameters have large-sample (Wald) intervals."]
+        if not self._adjusted:
+            notes = [f"{PLUG_IN.format('the mean' if known else 'tau')} The parameters have Wald intervals."]
         elif known:
             notes = ["The groups' intervals allow for the prior's mean having been estimated."]
         else:

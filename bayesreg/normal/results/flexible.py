@@ -22,7 +22,7 @@ from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.mixtures import flexible_priors
 from bayesreg.normal.mixtures.errors import optimism, summaries
 from bayesreg.normal.mixtures.weights import Sample, tolerance
-from bayesreg.normal.results.empirical import FEW_UNITS, PLUG_IN, EmpiricalBayesResults, has_slopes
+from bayesreg.normal.results.empirical import FEW_UNITS, PLUG_IN, EmpiricalBayesResults
 from bayesreg.priors import NormalMixture
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.protocol import Description, Outcomes
@@ -43,8 +43,7 @@ _MEANINGS = {
     ),
     "npmle": (
         "tau is the prior's sd. This prior is a set of points, so intervals end on those and may have no "
-        "width. None of them need be 0, so if some effects are exactly 0 the false sign rates are too low. "
-        "The posterior means are the answers to rely on."
+        "width. The posterior means are the answers to rely on."
     ),
 }
 
@@ -64,7 +63,7 @@ class MixturePriorResults(EmpiricalBayesResults):
         regression: Estimates,
         family: str | NormalMixture,
     ) -> None:
-        sums, sloped = statistics.sums, has_slopes(statistics)
+        sums, sloped = statistics.sums, statistics.has_slopes
         self._family, self._coefficients = family, regression.coefficients if sloped else np.zeros(1)
         self._residuals = sums.means[-1] - self._coefficients @ sums.means[:-1] if sloped else sums.means[-1]
         self._noisy = np.flatnonzero((sums.variance > 0) & (sums.variance < np.inf))
@@ -126,7 +125,7 @@ class MixturePriorResults(EmpiricalBayesResults):
     @property
     def log_evidence(self) -> float:
         return (
-            super().log_evidence if isinstance(self._family, str) or has_slopes(self.statistics) else self.llf
+            super().log_evidence if isinstance(self._family, str) or self.statistics.has_slopes else self.llf
         )
 
     @property
@@ -135,19 +134,32 @@ class MixturePriorResults(EmpiricalBayesResults):
         return NormalMixture(weights=weights, means=means, sds=sds)
 
     def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
-        groups, units = targets.paths[0], np.zeros((4, len(index)))
+        prior, groups, units = self._fitted.prior, targets.paths[0], np.zeros((4, len(index)))
+        if targets.levels is not None:  # no effects are wanted
+            if self.statistics.has_slopes:
+                return super()._table(targets, index, extras)
+            prior, groups = floats([[1], [prior[0] @ prior[1]], [0]]), np.full(len(index), -1)
         estimate, se, centre, noise = units
         centre[:] = self._coefficients @ targets.covariates[:-1] + targets.covariates[-1]
         known = slice(None) if groups.min(initial=0) >= 0 else groups >= 0
         se[:] = np.inf
         estimate[known] = centre[known] + self._residuals[groups[known]]
         se[known] = np.sqrt(self._tree.sums.variance[groups[known]])
-        if targets.noise is not None:
-            noise[:] = np.sqrt(targets.noise)
-        means = Means(self._fitted.prior, units)
-        return Table(
-            means, means if (np.diff(groups) > 0).all() else _SameGroups(means, groups), index, extras
-        )
+        # The prior's centre was estimated. A new group bears all of that error, and a precise one none.
+        if self.statistics.has_slopes:
+            root = self._posterior.at(self._posterior.rule.points).root[0]
+            noise[:] = (np.linalg.norm(root.T @ targets.covariates[:-1], axis=0) ** -2 + se**-2) ** -0.5
+        elif "mu" in self.index:
+            noise[se == np.inf] = self.bse["mu"]
+        effects = Means(prior, units)
+        means = effects if targets.noise is None else effects.with_noise(np.sqrt(noise**2 + targets.noise))
+        joint = means if (np.diff(groups) > 0).all() else _SameGroups(effects, groups, targets.noise)
+        return Table(means, joint, index, extras)
+
+    def _draw_groups(self, size: int, rng: np.random.Generator) -> Floats:
+        means = self.groups.joint.sample(size, rng, np.arange(len(self.groups)))
+        slopes = np.resize(self._coefficients, self._tree.width - 1)
+        return np.column_stack([np.ones(size), np.tile(slopes, (size, 1)), means])
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
@@ -179,7 +191,11 @@ class MixturePriorResults(EmpiricalBayesResults):
 
     def outcomes(self) -> Outcomes:
         return Outcomes(
-            self._observed, Rule.at(np.empty(0)).sample, self._given, log_probability=self._log_likelihood
+            self._observed,
+            Rule.at(np.empty(0)).sample,
+            self._given,
+            log_probability=self._log_likelihood,
+            unit="group" if self.statistics.keyed else "row",
         )
 
     def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
@@ -196,7 +212,7 @@ class MixturePriorResults(EmpiricalBayesResults):
             excess = optimism(sample, self._fitted.prior, self._family)
             values -= excess
             worst = np.argsort(-excess)[: min(FEW_UNITS, _REFITTED_ROWS // size + 1)]
-            for unit in worst if size <= FEW_UNITS else worst[excess[worst] > 0.1][:_MOST_REFITS]:
+            for unit in worst if size <= FEW_UNITS else worst[excess[worst] > 0.05][:_MOST_REFITS]:
                 others = flexible_priors.fit(
                     sample.take(np.delete(np.arange(size), unit)), self._family
                 ).prior
@@ -209,14 +225,14 @@ class MixturePriorResults(EmpiricalBayesResults):
         notes = [_MEANINGS.get(str(self._family), "tau is the prior's sd.")]
         if isinstance(self._family, str):
             notes.append(
-                f"{PLUG_IN} Nor do they, or the false sign rates, allow for errors that are not normal and "
-                "independent with the given sds."
+                f"{PLUG_IN.format('the fitted prior')} Nor do they, or the false sign rates, allow for "
+                "errors that are not normal and independent with the given sds."
             )
             notes.append(
                 "The parameters have rough, large-sample (Wald) intervals. The search for the weights is "
                 f"within {max(self._fitted.gap, 1e-9):.0e} of its optimum, in log likelihood."
             )
-        if has_slopes(self.statistics):
+        if self.statistics.has_slopes:
             notes.append(
                 "The coefficients come from a first fit with a normal prior, and are then taken as known."
             )
@@ -246,14 +262,17 @@ def _check_sample(sample: Sample, family: str, labels: Labels, groups: Ints) -> 
 
 @dataclass(frozen=True)
 class _SameGroups(Joint):
-    """Rows that share a draw of their group's effect, and each add their own centre and noise."""
+    """Rows that share a draw of their group's effect, and add their own centre and sampling ``noise``."""
 
-    means: Means
+    effects: Means
     groups: Ints
+    noise: Floats | None
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         _, first, repeats = np.unique(self.groups[rows], return_index=True, return_inverse=True)
-        _, _, centre, noise = units = self.means.units[:, rows]
-        effects = Means(self.means.prior, units * [[1], [1], [1], [0]]).sample(size, rng, first)
-        shifted = effects[:, repeats] + (centre - centre[first][repeats])
-        return floats(shifted + noise * rng.standard_normal(shifted.shape))
+        _, _, centre, error = self.effects.units[:, rows]
+        draws = self.effects.with_noise(0.0).sample(size, rng, rows[first]) - centre[first]
+        draws = draws[:, repeats] + centre + error * rng.standard_normal(draws.shape)[:, repeats]
+        if self.noise is not None:
+            draws += np.sqrt(self.noise[rows]) * rng.standard_normal(draws.shape)
+        return floats(draws)

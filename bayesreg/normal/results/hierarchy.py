@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.data.groups import key_columns
-from bayesreg.errors import ImproperError
+from bayesreg.data.groups import Key, key_columns
+from bayesreg.errors import ImproperError, public
 from bayesreg.inference.influence import WIDENING, influence_notes
 from bayesreg.normal.hierarchy.model import Sd, is_proper
-from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.base import NormalResults
 from bayesreg.priors import Univariate
 from bayesreg.report.text import number
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.protocol import Description, Display
-from bayesreg.results.table import Series
+from bayesreg.results.table import Table
 
 _TAILS = np.array([[0.025, 0.5, 0.975]])
 
 
 class HierNormalResults(NormalResults):
-    """A fitted `HierNormal`. Beyond every `Results`, it has `level` for nested groups."""
+    """A fitted `HierNormal`. Beyond every `Results`, it has `level` and `effects`."""
 
     def __init__(
         self,
@@ -32,11 +32,34 @@ class HierNormalResults(NormalResults):
         statistics: Measurements,
         options: Options,
         posterior: Posterior,
-        log_integral: float,
         scaled: Sequence[str],
     ) -> None:
         super().__init__(model, columns, statistics, options, posterior)
-        self._log_integral, self._scaled = log_integral, scaled
+        self._scaled = scaled
+
+    @public
+    def effects(self, term: Key) -> Table:
+        """Return the table of a level's deviations: from the level above, or at the top from the regression.
+
+        Parameters
+        ----------
+        term : str or list
+            The model's ``group``, or one of its ``nested_in``; ``"row"`` where each row is a group.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> model = br.HierNormal("effect", se="se", group="school", tau=5)
+        >>> round(float(model.fit(br.datasets.eight_schools()).effects("school").params["A"]), 1)
+        2.0
+        """
+        level, tree = self._level_of(term), self._tree
+        groups = self.level(term)
+        paths = tree.paths(level, np.arange(len(groups)))
+        targets = Targets(
+            np.zeros((tree.width, len(groups))), paths, levels=[not at for at in range(len(paths))]
+        )
+        return self._table(targets, groups.index, {k: v for k, v in groups.extras.items() if k != "raw"})
 
     @property
     def _improper(self) -> list[str]:
@@ -53,20 +76,13 @@ class HierNormalResults(NormalResults):
                 "ones, such as prior=priors.Normal(mean=0, sd=...) for coefficients and "
                 "priors.HalfNormal(scale=...) for an sd, or compare the models with loo()."
             )
-        return self._log_integral
-
-    def held_out(self) -> "Series | None":
-        return (
-            None
-            if np.isfinite(self.diagnostics.effective_draws)
-            else self._held_out_given(self._log_integral)
-        )
+        return self._posterior.log_integral
 
     def widened(self, factor: float) -> Estimator[Any, Any]:
         def wider(sd: Sd) -> Sd:
             return sd.widened(factor) if isinstance(sd, Univariate) else sd
 
-        fitted, keys = self._posterior.model, [self._columns.group, *self._columns.nested_in]
+        fitted, keys = self._posterior.model, self._columns.keys
         model: Any = self.model
         widened: Estimator[Any, Any] = replace(
             model,

@@ -2,11 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 from scipy import special
 
+from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.draws import Draws
+from bayesreg.distributions.moments import mixed_moments
+from bayesreg.distributions.views import WithMoments
 from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
@@ -14,6 +19,7 @@ from bayesreg.inference.mode import Mode, find_modes
 from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.model import NormalModel, is_proper
+from bayesreg.normal.hierarchy.posterior import Posterior
 from bayesreg.normal.hierarchy.triangles import echelon
 from bayesreg.priors import StudentT
 from bayesreg_kernels.arrays import Floats, floats
@@ -98,8 +104,8 @@ def check_identified(model: NormalModel, point: Floats) -> None:
             else "no row has a finite standard error. Give"
         )
         raise ImproperError(
-            f"Under a flat prior the data do not determine {', '.join(lost[:8])}: {cause} a proper prior, "
-            "such as prior=priors.Normal(mean=0, sd=...)."
+            f"Under a flat prior the data do not determine {', '.join(lost[:8])}: {cause} HierNormal a "
+            "proper prior, such as prior=priors.Normal(mean=0, sd=...)."
         )
 
 
@@ -139,12 +145,13 @@ def _why_improper(model: NormalModel, names: list[str], growing: bool) -> str:
     if "sigma" not in names:
         return (
             f"{opening}, because rows with a standard error of 0 agree exactly. Give those rows their true "
-            "standard errors, or fix tau."
+            "standard errors, or give tau a positive number."
         )
-    cause = "the rows show no spread" if model.tree.within_df else "no group has two rows to show the spread"
+    if model.tree.within_df:
+        return f"{opening}, because the rows show no spread within groups. Give sigma a number."
     return (
-        f"{opening}, because {cause} within groups. Name the standard errors with se= or the groups with "
-        "group=, or give sigma a number."
+        f"{opening}, because no group has two rows to show the spread within groups. Name the standard "
+        "errors with se= or groups of several rows with group=, or give sigma a number."
     )
 
 
@@ -158,7 +165,7 @@ def _stretched(scores: Floats) -> tuple[Floats, Floats]:
     return log_cdf + softplus(scores), np.log(slope)
 
 
-def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) -> tuple[Rule, float]:
+def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) -> Posterior:
     """Sample the sds. A node far out in each upper tail then shows which moments do not exist."""
     from bayesreg.inference.importance import Sampled, importance_sample
 
@@ -185,21 +192,22 @@ def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) ->
         draws.log_integral,
     )
     rule.edge = np.arange(len(draws), len(rule))
-    return rule, rule.log_integral
+    return Posterior(model, rule, rule.log_integral, partial(_sampled_marginal, model, rule))
 
 
-def integrate_sds(
-    model: NormalModel, seed: int = SEED, effective_draws: int = EFFECTIVE_DRAWS
-) -> tuple[Rule, float]:
-    """Return a rule for the posterior of the unknown sds, and the log of its normalising constant.
+def _sampled_marginal(model: NormalModel, rule: Rule, coordinate: int) -> Marginals:
+    values = model.values(rule.points)[:, [coordinate]]
+    moments = mixed_moments(rule.weights, values.T, np.zeros_like(values.T), rule.edge)
+    return WithMoments(Draws(values, rule.weights, rule.diagnostics.effective_draws), *moments)
 
-    With none unknown it is one node, with one or two a grid, and with more a set of weighted draws.
-    """
+
+def integrate_sds(model: NormalModel, seed: int = SEED, effective_draws: int = EFFECTIVE_DRAWS) -> Posterior:
+    """Return the posterior: at one node if no sd is unknown, on a grid for one or two, and else sampled."""
     count = len(model.unknown)
     if not count:
         rule = Rule.at(np.empty(0))
         check_identified(model, rule.points[0])
-        return rule, float(model.log_density(rule.points)[0])
+        return Posterior(model, rule, float(model.log_density(rule.points)[0]))
     typical = _common_path(model)[-_BEYOND]
     check_identified(model, typical)
     _check_proper(model, typical)
@@ -209,4 +217,4 @@ def integrate_sds(
     last = list(model.scales.values())[-1]
     floor = min(model.rough.negligible, float(last.value(modes[0].point[-1])))
     grid = integrate(model.log_density, modes, model.scales, funnel=Funnel(floor, scale=last))
-    return grid, grid.log_integral
+    return Posterior(model, grid, grid.log_integral, grid.marginal)
