@@ -1,5 +1,7 @@
 """HierNormal's posteriors against brute force, regime by regime."""
 
+import warnings
+
 import mpmath
 import numpy as np
 import pandas as pd
@@ -313,6 +315,7 @@ def test_leaving_out_an_influential_group(count):
 @settings(max_examples=25)
 @given(st.integers(0, 10_000), st.integers(2, 40), st.sampled_from([0.0, 0.3, 30.0]), st.booleans())
 def test_known_sds_are_generalised_least_squares(seed, groups, tau, nested):
+    warnings.filterwarnings("ignore", ".*pooled as measurements")
     rng = np.random.default_rng(seed)
     data = raw_rows(rng.choice([1, 2, 15], groups), seed).eval("top = g // 3")
     data["se"], data["shift"] = rng.lognormal(size=(2, len(data)))
@@ -360,6 +363,7 @@ def precise_fit(y, X, covariance):
 
 @pytest.mark.parametrize("taus", [(1e-25, 0), (1e25, 0), (1e-9, 1e12), (1e9, 1e-3)], ids=str)
 @pytest.mark.parametrize("condensed", [False, True])
+@pytest.mark.usefixtures("exact_rows")
 def test_sds_that_differ_by_many_orders(taus, condensed, monkeypatch):
     monkeypatch.setattr("bayesreg.normal.hierarchy.tree._FEW_GROUPS", 0 if condensed else 32)
     data = nested_rows().assign(se=[0, 1e-7, *np.linspace(0.5, 2, 13)])

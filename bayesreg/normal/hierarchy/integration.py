@@ -2,16 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from functools import partial
 from itertools import combinations
 
 import numpy as np
 from scipy import special
 
-from bayesreg.distributions.base import Marginals
-from bayesreg.distributions.draws import Draws
-from bayesreg.distributions.moments import mixed_moments
-from bayesreg.distributions.views import WithMoments
 from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
@@ -165,7 +160,7 @@ def _stretched(scores: Floats) -> tuple[Floats, Floats]:
     return log_cdf + softplus(scores), np.log(slope)
 
 
-def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) -> Posterior:
+def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) -> Rule:
     """Sample the sds. A node far out in each upper tail then shows which moments do not exist."""
     from bayesreg.inference.importance import Sampled, importance_sample
 
@@ -192,29 +187,23 @@ def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) ->
         draws.log_integral,
     )
     rule.edge = np.arange(len(draws), len(rule))
-    return Posterior(model, rule, rule.log_integral, partial(_sampled_marginal, model, rule))
-
-
-def _sampled_marginal(model: NormalModel, rule: Rule, coordinate: int) -> Marginals:
-    values = model.values(rule.points)[:, [coordinate]]
-    moments = mixed_moments(rule.weights, values.T, np.zeros_like(values.T), rule.edge)
-    return WithMoments(Draws(values, rule.weights, rule.diagnostics.effective_draws), *moments)
+    return rule
 
 
 def integrate_sds(model: NormalModel, seed: int = SEED, effective_draws: int = EFFECTIVE_DRAWS) -> Posterior:
     """Return the posterior: at one node if no sd is unknown, on a grid for one or two, and else sampled."""
     count = len(model.unknown)
     if not count:
-        rule = Rule.at(np.empty(0))
-        check_identified(model, rule.points[0])
-        return Posterior(model, rule, float(model.log_density(rule.points)[0]))
+        point = np.empty((1, 0))
+        check_identified(model, point[0])
+        return Posterior(model, Rule(point, np.ones(1), log_integral=float(model.log_density(point)[0])))
     typical = _common_path(model)[-_BEYOND]
     check_identified(model, typical)
     _check_proper(model, typical)
     modes = find_modes(model.log_density, starting_points(model), np.full(count, 1.5), tolerance=1e-2)
     if count > 2:
-        return _sampled(model, modes[0], seed, effective_draws)
+        return Posterior(model, _sampled(model, modes[0], seed, effective_draws))
     last = list(model.scales.values())[-1]
     floor = min(model.rough.negligible, float(last.value(modes[0].point[-1])))
     grid = integrate(model.log_density, modes, model.scales, funnel=Funnel(floor, scale=last))
-    return Posterior(model, grid, grid.log_integral, grid.marginal)
+    return Posterior(model, grid)

@@ -4,7 +4,6 @@ Given the sds and coefficients, a group's effect is its parent's, pulled toward 
 mean, plus independent noise. So one pass down the levels gives any group's normal distribution.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -12,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.base import Contrast, Joint, Marginals, Source
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Components
+from bayesreg.distributions.moments import mixed_moments
 from bayesreg.distributions.variates import draw_in_blocks
-from bayesreg.distributions.views import Stacked
+from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.model import Given, NormalModel
@@ -75,22 +75,11 @@ class Linear(NamedTuple):
         return Normal(self.mean.T, np.sqrt(variance).T)
 
 
-class Posterior:
-    """A `NormalModel` whose unknown sds are distributed as ``rule``.
+class Posterior(Source):
+    """A `NormalModel` whose unknown sds are distributed as ``rule``."""
 
-    ``log_integral`` is the log of the normalising constant, and ``marginal`` gives an unknown sd's
-    distribution from its place among them.
-    """
-
-    def __init__(
-        self,
-        model: NormalModel,
-        rule: Rule,
-        log_integral: float = math.nan,
-        marginal: Callable[[int], Marginals] | None = None,
-    ) -> None:
-        self.model, self.rule, self.tree, self.log_integral = model, rule, model.tree, log_integral
-        self._marginal, self._whole = marginal, model.at(rule.points)
+    def __init__(self, model: NormalModel, rule: Rule) -> None:
+        self.model, self.rule, self.tree, self._whole = model, rule, model.tree, model.at(rule.points)
 
     def at(self, points: Floats) -> Given:
         """Return the model given these points; what is computed at the rule's own is kept."""
@@ -108,9 +97,15 @@ class Posterior:
 
     def parameters(self) -> tuple[Marginals, Joint]:
         """Return the coefficients, then the model's reported sds."""
-        coefficients = self.mixed(self._coefficients, len(self.model.coefficients))
-        sds = [*map(self._marginal, self.model.reported)] if self._marginal else []
-        return Stacked([coefficients, *sds]), _Parameters(self)
+        rule, model = self.rule, self.model
+        parts = [self.mixed(self._coefficients, len(model.coefficients))]
+        if model.reported:
+            sds = rule.marginals(model.values)
+            if not rule.quadrature:  # draws alone cannot show that a moment does not exist
+                values = model.values(rule.points).T
+                sds = WithMoments(sds, *mixed_moments(rule.weights, values, np.zeros_like(values), rule.edge))
+            parts.append(sds.take(np.array(model.reported)))
+        return Stacked(parts), _Parameters(self)
 
     def targets(self, targets: Targets) -> tuple[Marginals, Joint]:
         """Return the distribution of ``targets``."""
@@ -205,13 +200,12 @@ class Posterior:
 
     def locate(self, points: Floats) -> tuple[Given, Ints | slice]:
         """Return the model at points drawn from the rule, and each one's node in it."""
+        if self.rule.quadrature:
+            return self.model.at(points), slice(None)
         if len(self.rule) == 1:
             return self._whole, slice(None)
         first, order = self._lookup
-        nodes = order[np.searchsorted(first[:-1], points[:, 0])]
-        if np.array_equal(self.rule.points[nodes], points):
-            return self._whole, nodes
-        return self.model.at(points), slice(None)  # a grid draws between its nodes
+        return self._whole, order[np.searchsorted(first, points[:, 0])]
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Draw points of the rule, and coefficients to go with them."""
@@ -297,10 +291,6 @@ class _Parameters(Joint):
 
     posterior: Posterior
 
-    @property
-    def effective_draws(self) -> float:
-        return self.posterior.rule.diagnostics.effective_draws
-
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         model, (points, coefficients) = self.posterior.model, self.posterior.draw(size, rng)
         return np.hstack([coefficients, model.values(points)[:, model.reported]])[:, rows]
@@ -328,10 +318,6 @@ class _Together(Joint):
 
     posterior: Posterior
     targets: Targets
-
-    @property
-    def effective_draws(self) -> float:
-        return self.posterior.rule.diagnostics.effective_draws
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         return self.posterior.draw_targets(self.targets.take(rows), *self.posterior.draw(size, rng), rng)

@@ -127,7 +127,7 @@ class Units:
         """Return the log normalising constant of the posterior from all the other units."""
         model = self.posterior.model
         smaller = self.tree_without(unit, condensed=bool(model.unknown))
-        return integrate_sds(model.on(smaller)).log_integral
+        return integrate_sds(model.on(smaller)).rule.log_integral
 
     def tree_without(self, unit: int, condensed: bool) -> Tree:
         """Return the likelihood of all the other units. ``condensed`` is as in `Tree`."""

@@ -257,7 +257,7 @@ class NormalResults(Results, ABC):
         return np.column_stack([posterior.model.at(points).sigma, coefficients, means])
 
     def held_out(self) -> "Series | None":
-        if np.isfinite(self._posterior.rule.diagnostics.effective_draws):
+        if np.isfinite(self._posterior.effective_draws):
             return None
         units, refit = self._units, self._refit
         values = held_out(self._posterior.rule, units.log_predictive, len(units.groups), refit)
@@ -267,7 +267,7 @@ class NormalResults(Results, ABC):
 
     def _refit(self, unit: int) -> float:
         try:
-            return self._posterior.log_integral - self._units.log_evidence_without(unit)
+            return self._posterior.rule.log_integral - self._units.log_evidence_without(unit)
         except ImproperError as error:
             label = self.statistics.labels[self._units.groups[[unit]]].tolist()[0]
             raise ImproperError(f"Group {label!r} cannot be left out. Without it: {error}") from None

@@ -212,7 +212,11 @@ class MixturePriorResults(EmpiricalBayesResults):
             excess = optimism(sample, self._fitted.prior, self._family)
             values -= excess
             worst = np.argsort(-excess)[: min(FEW_UNITS, _REFITTED_ROWS // size + 1)]
-            for unit in worst if size <= FEW_UNITS else worst[excess[worst] > 0.05][:_MOST_REFITS]:
+            for unit in (
+                worst
+                if size <= FEW_UNITS
+                else worst[excess[worst] > 0.05][: max(_MOST_REFITS, FEW_UNITS**2 // size)]
+            ):
                 others = flexible_priors.fit(
                     sample.take(np.delete(np.arange(size), unit)), self._family
                 ).prior

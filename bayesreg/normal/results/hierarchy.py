@@ -76,7 +76,7 @@ class HierNormalResults(NormalResults):
                 "ones, such as prior=priors.Normal(mean=0, sd=...) for coefficients and "
                 "priors.HalfNormal(scale=...) for an sd, or compare the models with loo()."
             )
-        return self._posterior.log_integral
+        return self._posterior.rule.log_integral
 
     def widened(self, factor: float) -> Estimator[Any, Any]:
         def wider(sd: Sd) -> Sd:
