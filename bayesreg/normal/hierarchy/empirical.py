@@ -72,7 +72,10 @@ class Estimates:
             """In asinh(tau), the likelihood is even about 0, and far from 0 as smooth as in log tau."""
             return _SHARPNESS * self._height(np.maximum(unit * np.abs(np.sinh(points[:, 0])), taus[0]))
 
-        best = find_modes(height, np.arcsinh(taus / unit)[:, None], np.ones(1))[0].point[0]
+        mode = find_modes(height, np.arcsinh(taus / unit)[:, None], np.ones(1), tolerance=1e-2)[0]
+        # The last Newton step gains less than rounding shows, so no line search would take it.
+        below, above = height(mode.point + 0.01 * np.outer([-1, 1], mode.sd))
+        best = mode.point[0] + mode.sd[0] * (above - below) / 0.02
         return float(unit * np.sinh(abs(best)) if abs(best) > 1e-4 else taus[0])
 
     def at(self, tau: float) -> Posterior:

@@ -221,7 +221,6 @@ class NormalResults(Results, ABC):
             units.draw,
             units.given,
             log_probability=units.log_likelihood,
-            unit="group" if self.statistics.keyed else "row",
         )
 
     def rows_within(self) -> Outcomes | str | None:

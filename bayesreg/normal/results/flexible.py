@@ -195,7 +195,6 @@ class MixturePriorResults(EmpiricalBayesResults):
             Rule.at(np.empty(0)).sample,
             self._given,
             log_probability=self._log_likelihood,
-            unit="group" if self.statistics.keyed else "row",
         )
 
     def _log_likelihood(self, points: Floats, units: Ints) -> Floats:
