@@ -94,8 +94,7 @@ class Answers:
         return Answers(labels, categories, counts, respondents, squares, constant)
 
     def _counts(self, counts: Floats, log_constant: Floats | None, key: Hashable) -> Counts:
-        # With two categories, the coordinates are those of the beta-binomial.
-        pair = Multinomial(self.categories, 1 if len(counts) == 2 else int(np.argmax(counts.sum(axis=1))))
+        pair = Multinomial(self.categories, counts.sum(axis=1))
         facts = {"Respondents": f"{self.respondents.sum():,.0f}", "Categories": f"{len(counts):,}"}
         return Counts(pair, self.labels, counts, log_constant, facts, key=key)
 

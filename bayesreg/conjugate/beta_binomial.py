@@ -17,7 +17,7 @@ from bayesreg.distributions.scales import LOGIT
 from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.mode import LogDensity
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 
 class BetaBinomial(Pair):
@@ -69,9 +69,16 @@ class BetaBinomial(Pair):
         spread = (priors.HalfCauchy if len(counts) > 2 else priors.HalfNormal)(scale=1)
         return priors.MeanSpread(mean=self.default, spread=spread)
 
+    @property
+    def spread_among(self) -> Ints | slice:
+        """The categories whose log odds the hyperprior's spread describes."""
+        return slice(None)
+
     def log_hyperprior(self, prior: priors.MeanSpread, points: Floats) -> Floats:
         assert prior.spread is not None
-        return dirichlet.log_hyperprior(self.alpha(prior.mean), prior.spread, self.concentration(points))
+        return dirichlet.log_hyperprior(
+            self.alpha(prior.mean), prior.spread, self.concentration(points), self.spread_among
+        )
 
     def log_marginal(self, counts: Floats) -> LogDensity:
         return partial(self._log_marginal, dirichlet.Tallies(list(counts)))

@@ -10,7 +10,7 @@ from bayesreg.conjugate.pair import without_cancellation
 from bayesreg.distributions.counts import log_dirichlet_multinomial
 from bayesreg.inference.condense import tally
 from bayesreg.priors import Univariate
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.marginal import log_multichoose_sums
 
 
@@ -58,28 +58,31 @@ def spread(concentration: Floats) -> Floats:
     return floats(np.sqrt(2 * np.mean(1 / concentration, axis=0)))
 
 
-def log_hyperprior(mean_counts: Floats, spread_prior: Univariate, concentration: Floats) -> Floats:
+def log_hyperprior(
+    mean_counts: Floats, spread_prior: Univariate, concentration: Floats, among: Ints | slice
+) -> Floats:
     """Return the log density of the log concentrations.
 
-    The mean shares are Dirichlet(``mean_counts``), and independent of the `spread`.
+    The mean shares are Dirichlet(``mean_counts``), and independent of the `spread` ``among`` some categories.
     """
     constant = (
         special.gammaln(mean_counts.sum())
         - special.gammaln(mean_counts).sum()
         - spread_prior.log_positive_mass()
     )
-    s = spread(concentration)
+    s = spread(concentration[among])
     log_shares = np.log(concentration / concentration.sum(axis=0))
     return floats(mean_counts @ log_shares + spread_prior.log_density(s) + np.log(s / 2) + constant)
 
 
-def hyperprior_slope(mean_counts: Floats, spread_prior: Univariate, concentration: Floats) -> Floats:
+def hyperprior_slope(
+    mean_counts: Floats, spread_prior: Univariate, concentration: Floats, among: Ints | slice
+) -> Floats:
     """Return the gradient of `log_hyperprior` in the log concentrations."""
-    by_log_spread = 1 + _by_log(spread_prior.log_density, spread(concentration))
-    by_spread = -0.5 * by_log_spread / concentration / np.sum(1 / concentration, axis=0)
-    return floats(
-        mean_counts[:, None] - mean_counts.sum() * concentration / concentration.sum(axis=0) + by_spread
-    )
+    by_log_spread = 1 + _by_log(spread_prior.log_density, spread(concentration[among]))
+    slope = mean_counts[:, None] - mean_counts.sum() * concentration / concentration.sum(axis=0)
+    slope[among] -= 0.5 * by_log_spread / concentration[among] / np.sum(1 / concentration[among], axis=0)
+    return floats(slope)
 
 
 def _by_log(function: Callable[[Floats], Floats], x: Floats) -> Floats:

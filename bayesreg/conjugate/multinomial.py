@@ -1,6 +1,7 @@
 """Multinomial counts with Dirichlet shares: the beta-binomial, with a cell for each of many categories."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, cast
 
 import numpy as np
@@ -24,12 +25,12 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 class Multinomial(BetaBinomial):
     """counts ~ Multinomial(total, shares), with shares ~ Dirichlet(alpha).
 
-    The population's coordinates are the log ratios of the mean shares to that of the ``reference``
-    category, and then logit rho.
+    The population's coordinates are the log ratios of the mean shares to that of a reference category,
+    and then logit rho. The data's ``totals`` by category choose the reference.
     """
 
     categories: Labels
-    reference: int
+    totals: Floats
 
     parameter, spread = "set of shares", "spread of the log odds"
     population = "Dirichlet(mean * (1 / rho - 1))"
@@ -89,6 +90,16 @@ class Multinomial(BetaBinomial):
     @property
     def hyperparameters(self) -> Labels:
         return pd.Index([*self.categories, "rho"], dtype=object, tupleize_cols=False)
+
+    @cached_property
+    def reference(self) -> int:
+        """The commonest category; of two, the second, which gives the beta-binomial's coordinates."""
+        return 1 if self.width == 2 else int(np.argmax(self.totals))
+
+    @cached_property
+    def spread_among(self) -> Ints | slice:
+        """The share of a category that no one chose may be all but 0, and would take rho to 0 with it."""
+        return chosen if 2 <= len(chosen := np.flatnonzero(self.totals)) < self.width else slice(None)
 
     def concentration(self, points: Floats) -> Floats:
         logits = np.insert(points[:, :-1].T, self.reference, 0.0, axis=0)

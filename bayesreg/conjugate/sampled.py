@@ -15,6 +15,7 @@ from bayesreg.inference.importance import Sampled
 from bayesreg.inference.mode import Mode, find_mode
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.special import HALF_LOG_2PI
 
 # A population worth this many times all the answers adds no more than 0.002 sd to a group's share.
 _ALL_BUT_POOLED = 200
@@ -38,7 +39,9 @@ class SampledPopulation(Population):
         alpha = self.pair.concentration(points)
         value = self._tallies.log_marginal(alpha)
         if prior:
-            value += dirichlet.log_hyperprior(self.mean_counts, self.hyperprior.spread, alpha)
+            value += dirichlet.log_hyperprior(
+                self.mean_counts, self.hyperprior.spread, alpha, self.pair.spread_among
+            )
         return np.where((alpha.min(axis=0) > 1e-100) & (alpha.max(axis=0) < 1e100), value, -np.inf)
 
     def gradient(self, points: Floats, prior: bool = True) -> tuple[Floats, Floats]:
@@ -46,7 +49,9 @@ class SampledPopulation(Population):
         alpha = self.pair.concentration(points)
         slope = self._tallies.slope(alpha)
         if prior:
-            slope += dirichlet.hyperprior_slope(self.mean_counts, self.hyperprior.spread, alpha)
+            slope += dirichlet.hyperprior_slope(
+                self.mean_counts, self.hyperprior.spread, alpha, self.pair.spread_among
+            )
         total = slope.sum(axis=0)
         by_logit = np.delete(slope - alpha / alpha.sum(axis=0) * total, self.pair.reference, axis=0)
         return self.log_density(points, prior), np.vstack([by_logit, -total]).T
@@ -94,12 +99,17 @@ class _NonCentred:
     """The posterior in non-centred coordinates, which have no funnel.
 
     The less the groups spread, the more tightly they pin the mean shares. So each log ratio is
-    measured from its rough centre, in its rough sds, at the point's own rho.
+    measured from its rough centre, in its rough sds, at the point's own rho. That of a category which no
+    one chose has the long lower tail of a log gamma, which the log of the normal cdf straightens.
     """
 
     def __init__(self, population: SampledPopulation) -> None:
         self._population, size = population, population.counts.sum(axis=0)
         self._size, self._counts = condense(size[size > 0], population.counts[:, size > 0])
+        reference = population.pair.reference
+        (self._unchosen,) = np.nonzero(np.delete(population.counts.sum(axis=1), reference) == 0)
+        prior = np.delete(population.mean_counts, reference)[self._unchosen]
+        self._tail = np.sqrt(prior + 0.5) / prior
 
     def _standardisation(self, logit_rho: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the points-by-ratios centres and sds, and their derivatives in logit rho."""
@@ -118,21 +128,37 @@ class _NonCentred:
             sd_growth.T,
         )
 
+    def _unskewed(self, scores: Floats) -> tuple[Floats, Floats, Floats]:
+        """Return standardised log ratios, their slopes in the scores, and the slopes of the slopes' logs."""
+        offset, slope, growth = (
+            scores[:, :-1].copy(),
+            *np.multiply.outer([1.0, 0], np.ones_like(scores[:, :-1])),
+        )
+        z = offset[:, self._unchosen]
+        log_cdf = special.log_ndtr(z)
+        mills = np.exp(-0.5 * z**2 - HALF_LOG_2PI - log_cdf)
+        offset[:, self._unchosen] = 0.5 * z + self._tail * log_cdf
+        slope[:, self._unchosen] = 0.5 + self._tail * mills
+        growth[:, self._unchosen] = -self._tail * mills * (z + mills) / slope[:, self._unchosen]
+        return offset, slope, growth
+
     def points(self, scores: Floats) -> Floats:
         """Return the population's own coordinates."""
         centre, sd, _, _ = self._standardisation(scores[:, -1])
-        return np.column_stack([centre + sd * scores[:, :-1], scores[:, -1]])
+        return np.column_stack([centre + sd * self._unskewed(scores)[0], scores[:, -1]])
 
     def log_density(self, scores: Floats) -> Floats:
-        return floats(
-            self._population.log_density(self.points(scores))
-            + np.log(self._standardisation(scores[:, -1])[1]).sum(axis=1)
+        (centre, sd, _, _), (offset, stretch, _) = (
+            self._standardisation(scores[:, -1]),
+            self._unskewed(scores),
         )
+        points = np.column_stack([centre + sd * offset, scores[:, -1]])
+        return floats(self._population.log_density(points) + np.log(sd * stretch).sum(axis=1))
 
     def gradient(self, scores: Floats) -> tuple[Floats, Floats]:
         centre, sd, centre_slope, sd_growth = self._standardisation(scores[:, -1])
-        offset = sd * scores[:, :-1]
-        value, slope = self._population.gradient(np.column_stack([centre + offset, scores[:, -1]]))
-        slope[:, -1] += np.sum(slope[:, :-1] * (centre_slope + offset * sd_growth) + sd_growth, axis=1)
-        slope[:, :-1] *= sd
-        return value + np.log(sd).sum(axis=1), slope
+        offset, stretch, stretch_growth = self._unskewed(scores)
+        value, slope = self._population.gradient(np.column_stack([centre + sd * offset, scores[:, -1]]))
+        slope[:, -1] += np.sum(slope[:, :-1] * (centre_slope + sd * offset * sd_growth) + sd_growth, axis=1)
+        slope[:, :-1] = slope[:, :-1] * sd * stretch + stretch_growth
+        return value + np.log(sd * stretch).sum(axis=1), slope

@@ -157,3 +157,14 @@ def test_the_same_answers_are_the_same_data_in_any_order_of_categories():
     one, swapped = (br.DirichletMultinomial("a").fit({"a": list(answers)}) for answers in ("xxy", "xyy"))
     with pytest.raises(br.DataError, match="different data"):
         br.bayes_factor(one, swapped)
+
+
+def test_unchosen_categories_against_importance_sampling_from_the_prior():
+    counts, rng = np.array([[6, 2, 0, 0, 1], [3, 4, 0, 0, 0], [7, 1, 0, 0, 1]]), np.random.default_rng(0)
+    mean, spread = rng.dirichlet([10**-0.5] * 5, 400_000), np.abs(rng.standard_cauchy(400_000))
+    total = 2 * np.mean(1 / mean[:, [0, 1, 4]], axis=1) / spread**2
+    alpha = mean * np.minimum(total, 1e9)[:, None]  # SciPy's differences of log gammas cancel beyond that
+    weights, results = np.exp(log_likelihood(counts, alpha)), pooled(counts)
+    assert results.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.05)
+    expected = np.average(np.c_[mean, 1 / (total + 1)], axis=0, weights=weights)
+    assert (np.abs(results.params - expected) < 0.07 * results.bse).all()
