@@ -1,4 +1,4 @@
-"""The mode and curvature of a log density of a few coordinates."""
+"""The mode and curvature of a log density, by Newton's method; here, with derivatives by differences."""
 
 import functools
 import itertools
@@ -14,8 +14,10 @@ LogDensity = Callable[[Floats], Floats]
 #: Takes points by coordinates; returns the log density at each, and its gradient, points by coordinates.
 Gradient = Callable[[Floats], tuple[Floats, Floats]]
 
-_STEP_LENGTHS = 2.0 ** np.arange(2, -10, -1)
-_PROBE = 0.1  # finite differences span this many sds
+#: A log density at a point, its gradient, and the inverse of its negated Hessian, made positive definite.
+Quadratic = tuple[float, Floats, Floats]
+
+_SPACING = 0.1  # finite differences span this many sds
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,37 @@ class Mode:
     def sd(self) -> Floats:
         """The marginal sds of that normal."""
         return np.sqrt(np.diag(self.covariance))
+
+
+def maximise(
+    quadratic: Callable[[Floats], Quadratic], start: Floats, longest: Floats | float, tolerance: float
+) -> Mode:
+    """Take Newton steps until one is under ``tolerance`` sds. No coordinate moves more than ``longest``."""
+    point = start
+    height, gradient, covariance = quadratic(point)
+    for _ in range(200):
+        step = covariance @ gradient
+        if not (gain := float(step @ gradient)) >= tolerance**2:
+            return Mode(point + step if gain < 1e-4 else point, height, covariance)
+        step /= max(1.0, float(np.max(np.abs(step) / longest)))
+        # So near the mode, rounding may hide a rise, and then no shorter step would show one.
+        rounding = 1e-13 * abs(height)
+        for shrink in 0.25 ** np.arange(1 if gain < 1e-4 else 60):
+            found = quadratic(point + shrink * step)
+            if found[0] >= height - rounding and np.isfinite(found[2]).all():
+                break
+        else:
+            break
+        # At a kink or a bound, only ever shorter steps go up.
+        stalled = (
+            found[0] <= height and gain < rounding
+            if shrink == 1
+            else found[0] < height + 1e-6 * gain * shrink + rounding
+        )
+        point, (height, gradient, covariance) = point + shrink * step, found
+        if stalled:
+            break
+    return Mode(point, height, covariance)
 
 
 @functools.cache
@@ -56,22 +89,43 @@ def _stencil(size: int) -> tuple[Floats, Floats, Floats]:
     return floats(offsets), gradient, hessian
 
 
-def _derivatives(
-    log_density: LogDensity, gradient: Gradient | None, point: Floats, unit: Floats
-) -> tuple[float, Floats, Floats]:
-    """Return the height, slope and Hessian at ``point``, with each coordinate measured in its ``unit``."""
-    if gradient is None:
-        offsets, to_slope, to_hessian = _stencil(len(point))
-        values = log_density(point + _PROBE * unit * offsets)
-        return (
-            float(values[0]),
-            to_slope @ (values - values[0]) / _PROBE,
-            to_hessian @ (values - values[0]) / _PROBE**2,
-        )
-    steps = np.diag(_PROBE * unit)
-    values, slopes = gradient(point + np.vstack([np.zeros(len(point)), steps, -steps]))
-    (slope,), up, down = np.split(slopes * unit, [1, 1 + len(point)])
-    return float(values[0]), slope, (up - down + (up - down).T) / (4 * _PROBE)
+class _Differences:
+    """Gives a `Quadratic` by finite differences, whose ``unit`` follows the sds from point to point."""
+
+    def __init__(self, log_density: LogDensity, gradient: Gradient | None, width: Floats) -> None:
+        self._log_density, self._gradient, self._width, self._unit = log_density, gradient, width, width / 4
+
+    def _derivatives(self, point: Floats, unit: Floats) -> tuple[float, Floats, Floats]:
+        """Return the log density, gradient and Hessian, with each coordinate measured in its ``unit``."""
+        if self._gradient is None:
+            offsets, to_gradient, to_hessian = _stencil(len(point))
+            values = self._log_density(point + _SPACING * unit * offsets)
+            rises = (values - values[0]) / _SPACING
+            return float(values[0]), to_gradient @ rises, to_hessian @ rises / _SPACING
+        steps = np.diag(_SPACING * unit)
+        values, gradients = self._gradient(point + np.vstack([np.zeros(len(point)), steps, -steps]))
+        (gradient,), up, down = np.split(gradients * unit, [1, 1 + len(point)])
+        return float(values[0]), gradient, (up - down + (up - down).T) / (4 * _SPACING)
+
+    def __call__(self, point: Floats) -> Quadratic:
+        unit, found = self._unit, None
+        for _ in range(15):
+            height, gradient, hessian = self._derivatives(point, unit)
+            if not np.isfinite(hessian).all():  # beside a bound of the prior
+                if found or not np.isfinite(height) or (unit < 1e-9 * self._width).any():
+                    break
+                unit = unit / 4
+                continue
+            curvatures, directions = np.linalg.eigh(-hessian)
+            flattest = 1 / ((self._width / unit) @ np.abs(directions)) ** 2
+            inverse = (directions / np.maximum(np.abs(curvatures), flattest)) @ directions.T
+            found = height, gradient / unit, inverse * np.outer(unit, unit)
+            self._unit = np.minimum(unit / np.sqrt(np.abs(np.diag(hessian)) + 1e-300), self._width)
+            # A poor unit will do while the mode is sds away.
+            if gradient @ inverse @ gradient > 1 or (np.abs(np.log(self._unit / unit)) < 1.2).all():
+                break
+            unit = self._unit
+        return found or (height, np.zeros(len(point)), np.diag(unit**2))
 
 
 def find_mode(
@@ -82,42 +136,24 @@ def find_mode(
     tolerance: float = 1e-6,
     gradient: Gradient | None = None,
 ) -> Mode:
-    """Climb from ``start`` by Newton's method, until the step is below ``tolerance`` sds.
+    """Return the mode nearest ``start``, to within ``tolerance`` sds.
 
     ``width`` is the longest distance, along each coordinate, over which the density may be taken
     as smooth: 1 or 2 for a logarithm. It also caps the sds where the density is flat. With many
     coordinates a ``gradient`` saves much, since a Hessian from values alone costs their square.
     """
-    point, unit = floats(start), floats(width) / 4
-    for _ in range(100):
-        height, slope, hessian = _derivatives(log_density, gradient, point, unit)
-        if not np.isfinite(hessian).all():  # beside a bound of the prior
-            covariance, unit = np.diag(unit**2), unit / 4
-            if np.isfinite(height) and (unit > 1e-9 * width).all():
-                continue
-            break
-        curvatures, directions = np.linalg.eigh(-hessian)
-        flattest = 1 / ((width / unit) @ np.abs(directions)) ** 2
-        inverse = (directions / np.maximum(np.abs(curvatures), flattest)) @ directions.T
-        covariance, step = inverse * np.outer(unit, unit), inverse @ slope
-        better_unit = np.minimum(unit / np.sqrt(np.abs(np.diag(hessian)) + 1e-300), width)
-        well_scaled = bool((np.abs(np.log(better_unit / unit)) < 1.2).all())
-        if well_scaled and step @ slope < tolerance**2:
-            break
-        step = step * unit / max(1.0, np.abs(step * unit / width).max() / 2)
-        heights = np.nan_to_num(log_density(point + _STEP_LENGTHS[:, None] * step), nan=-np.inf)
-        if heights.max() > height:
-            point, height = point + _STEP_LENGTHS[np.argmax(heights)] * step, float(heights.max())
-        elif well_scaled:
-            break
-        unit = better_unit
-    return Mode(point, height, covariance)
+    return maximise(_Differences(log_density, gradient, floats(width)), floats(start), 4 * width, tolerance)
 
 
 def find_modes(
-    log_density: LogDensity, path: Floats, width: Floats, *, tolerance: float = 1e-6
+    log_density: LogDensity,
+    path: Floats,
+    width: Floats,
+    *,
+    tolerance: float = 1e-6,
+    gradient: Gradient | None = None,
 ) -> list[Mode]:
-    """Climb from each of the highest peaks along a ``path`` of points; return the best mode first."""
+    """Start `find_mode` from the highest peaks along a ``path`` of points; return the best mode first."""
     heights = np.nan_to_num(log_density(path), nan=-np.inf, neginf=-np.inf) if len(path) > 1 else np.zeros(1)
     padded = np.r_[-np.inf, heights, -np.inf]
     # A peak must stand clear of rounding, or every point of a plateau would be one.
@@ -125,5 +161,7 @@ def find_modes(
         (heights >= padded[:-2]) & (heights >= padded[2:]) & (2 * heights > padded[:-2] + padded[2:] + 1e-3)
     )
     starts = sorted({int(np.argmax(heights)), *peaks.tolist()}, key=lambda peak: -heights[peak])[:3]
-    modes = [find_mode(log_density, path[start], width, tolerance=tolerance) for start in starts]
+    modes = [
+        find_mode(log_density, path[start], width, tolerance=tolerance, gradient=gradient) for start in starts
+    ]
     return sorted(modes, key=lambda mode: -mode.height)

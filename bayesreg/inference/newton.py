@@ -10,7 +10,7 @@ from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.inference.diagnostics import Diagnostics
-from bayesreg.inference.mode import LogDensity, Mode
+from bayesreg.inference.mode import LogDensity, Mode, Quadratic, maximise
 from bayesreg.inference.rules import Rule, normalise
 from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.special import HALF_LOG_2PI
@@ -23,7 +23,7 @@ _PROBES = 32
 
 
 def _inverse(information: Floats) -> Floats:
-    """Invert at unit scale. A direction that curves the wrong way is turned round, so steps still climb."""
+    """Invert at unit scale. A direction that curves the wrong way is turned round, so steps still go up."""
     unit = 1 / np.sqrt(np.maximum(np.abs(information.diagonal()), 1e-280))
     values, vectors = np.linalg.eigh(information * np.outer(unit, unit))
     root = unit[:, None] * vectors / np.sqrt(np.maximum(np.abs(values), 2e-15 * len(unit)))
@@ -38,28 +38,13 @@ def newton(
     longest: Floats | float = math.inf,
     tolerance: float = 1e-7,
 ) -> Mode:
-    """Climb until a step is below ``tolerance`` sds. No step moves a coordinate more than ``longest``."""
-    point = start
-    height, slope, information = derivatives(point)
-    for _ in range(200):
-        covariance = _inverse(information)
-        step = covariance @ slope
-        if (gain := float(step @ slope)) < tolerance**2:
-            return Mode(point + step, height, covariance)
-        step /= max(1.0, float(np.max(np.abs(step) / longest)))
-        # So near the top, rounding may hide a rise, and then no shorter step would show one.
-        slack = 1e-13 * abs(height)
-        for shrink in 0.25 ** np.arange(1 if gain < 1e-4 else 60):
-            found = derivatives(point + shrink * step)
-            if found[0] >= height - slack and np.isfinite(found[2]).all():
-                break
-        else:
-            break
-        point, stalled = point + shrink * step, found[0] <= height and gain < slack
-        height, slope, information = found
-        if stalled:
-            break
-    return Mode(point, height, _inverse(information))
+    """Return the mode, to within ``tolerance`` sds. No step moves a coordinate more than ``longest``."""
+
+    def quadratic(point: Floats) -> Quadratic:
+        height, gradient, information = derivatives(point)
+        return height, gradient, _inverse(information) if np.isfinite(information).all() else information
+
+    return maximise(quadratic, start, longest, tolerance)
 
 
 class Laplace(Rule):
@@ -91,5 +76,5 @@ def laplace_error(log_density: LogDensity, mode: Mode, rng: np.random.Generator)
     scores = rng.standard_normal((_PROBES, len(mode.point)))
     scores = np.vstack([scores, -scores])
     heights = log_density(mode.point + scores @ np.linalg.cholesky(mode.covariance).T)
-    strays = heights - mode.height + np.sum(scores**2, axis=1) / 2
-    return abs(normalise(strays)[1] - math.log(len(strays))) + float(strays.std()) / 2
+    log_weights = heights - mode.height + np.sum(scores**2, axis=1) / 2
+    return abs(normalise(log_weights)[1] - math.log(len(log_weights))) + float(log_weights.std()) / 2
