@@ -2,6 +2,7 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 
 from benchmarks.routes import CALLS, ROUTES, arguments, main_routes
@@ -9,6 +10,35 @@ from benchmarks.routes import CALLS, ROUTES, arguments, main_routes
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.AccuracyWarning")
 
 _MIDDLING = 5  # times the small size
+
+
+def _ordered(frame):
+    return len(frame) > 0 and (frame["lower"] <= frame["upper"]).all()
+
+
+def _estimates(frame, rows):
+    inside = frame["median"].between(frame["lower"], frame["upper"])
+    return len(frame) >= rows and len(frame) % rows == 0 and inside.all()
+
+
+#: What each call's answer must be, given the fit and the new rows, so that none is quick by being wrong.
+_HOLDS = {
+    "summary": lambda text, fit, _: f"{fit.nobs:,}" in text and "nan" not in text,
+    "table": lambda frame, *_: _estimates(frame, 1),
+    "hpd": lambda frame, *_: _ordered(frame),
+    "sample": lambda draws, *_: len(draws) == 100 and (draws.std() > 0).mean() > 0.5,
+    "predict": lambda means, _, new: means.index.equals(new.index) and np.isfinite(means).all(axis=None),
+    "get_prediction": lambda frame, _, new: _estimates(frame, len(new)),
+    "predictive": lambda frame, _, new: _estimates(frame, len(new)),
+    "ranks": lambda ranks, *_: _ordered(ranks) and ranks["prob_top"].sum() > 0.999,
+    "discoveries": lambda flags, fit, _: flags.dtype == bool and len(flags) >= len(fit),
+    "loo": lambda loo, *_: np.isfinite(loo.elpd) and loo.elpd == pytest.approx(loo.pointwise.sum()),
+    "check": lambda check, *_: len(check.tests) > 0 and (check.tests["p_value"] > 1e-3).all(),
+    "sensitivity": lambda frame, fit, _: len(frame) == 3 * len(fit) and _ordered(frame),
+    "update": lambda updated, fit, new: updated.nobs == fit.nobs + len(new),
+    "plot": lambda ax, *_: ax.has_data(),
+    "to_datatree": lambda tree, *_: tree["posterior"].sizes["draw"] == 100,
+}
 
 
 @cache
@@ -28,4 +58,5 @@ def test_fit(benchmark, name, size):
 @pytest.mark.parametrize("name", main_routes())
 def test_call(benchmark, name, call):
     fresh = _arguments(name)
-    assert benchmark.pedantic(CALLS[call], setup=lambda: (fresh(), {}), rounds=4) is not None
+    answer = benchmark.pedantic(CALLS[call], setup=lambda: (fresh(), {}), rounds=4)
+    assert _HOLDS[call](answer, *fresh())

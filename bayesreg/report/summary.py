@@ -100,7 +100,7 @@ def estimates_section(
     columns = [[text.shortened(text.label(name)) for name in frame.index]]
     counts = _whole(frame[["lower", "median", "upper"]].to_numpy())
     for position, (name, values) in enumerate(frame.items()):
-        if values.dtype == bool:
+        if values.dtype.kind not in "iuf":
             columns.append([str(value) for value in values.tolist()])
         elif _whole(values.to_numpy()) if position >= 5 else counts and position >= 2:
             columns.append([f"{value + 0.0:.0f}" for value in values.tolist()])

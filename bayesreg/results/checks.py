@@ -269,22 +269,33 @@ def _in_words(
 
 def check(results: Fit, alpha: float) -> Check:
     """Return the answer of `Results.check`."""
-    outcomes, within = results.outcomes(), results.rows_within()
-    levels = [(outcomes, f"{outcomes.unit}s", results.held_out)]
+    within, levels, untested = results.rows_within(), {}, []
+    try:
+        levels[""] = results.outcomes()
+    except ImproperError:
+        if not isinstance(within, Outcomes):
+            raise
+        untested.append("The groups were not tested: their prior is improper, and so predicts nothing.")
     if isinstance(within, Outcomes):
-        levels.append((within, f"rows{_WITHIN}", lambda: None))
-    tests, tables = zip(
-        *(_examine(results, one, exact, alpha / len(levels)) for one, _, exact in levels), strict=True
-    )
-    every = pd.concat([tests[0], *(frame.add_suffix(_WITHIN, axis=0) for frame in tests[1:])])
-    tested, findings = [], []
-    for (one, subject, _), frame, table in zip(levels, tests, tables, strict=True):
-        sought, found = _in_words(one, subject, frame, table, alpha / len(every))
+        levels[_WITHIN] = within
+    elif within:
+        untested.append(f"The rows{_WITHIN} were not tested: {within}.")
+    tests, tables, tested, findings = {}, {}, [], []
+    for level, outcomes in levels.items():
+        held_out = results.held_out if level != _WITHIN else lambda: None
+        tests[level], tables[level] = _examine(results, outcomes, held_out, alpha / len(levels))
+    every = pd.concat([frame.add_suffix(level, axis=0) for level, frame in tests.items()])
+    for level, outcomes in levels.items():
+        subject = _plural(outcomes.unit) + level
+        sought, found = _in_words(outcomes, subject, tests[level], tables[level], alpha / len(every))
         tested.append(sought)
         findings += found
-    if isinstance(within, str):
-        tested.append(f"The rows{_WITHIN} were not tested: {within}.")
-    return Check(every, tables[0], tables[1] if tables[1:] else tables[0].head(0), alpha, tested, findings)
+    none = next(iter(tables.values())).head(0)
+    return Check(every, tables.get("", none), tables.get(_WITHIN, none), alpha, tested + untested, findings)
+
+
+def _plural(noun: str) -> str:
+    return f"{noun[:-1]}ies" if noun.endswith("y") else f"{noun}s"
 
 
 def ordered_residuals(outcomes: Outcomes) -> tuple[Floats, Floats]:

@@ -140,7 +140,7 @@ def _interpolated(counts: Mixture) -> Floats:
 
 def _dose_response(results: Fit, *, dose: Hashable | None = None) -> Drawing:
     if (along := results.display().curve) is None:
-        raise ValueError('A dose-response plot needs a BayesLogit with a numeric predictor. Try "forest".')
+        raise ValueError('A dose-response plot needs a regression with a numeric predictor. Try "forest".')
     curve, observed = along(dose)
     return partial(
         plots.dose_response, curve=curve, observed=observed, outcome=f"P({results.description().outcome})"

@@ -1,3 +1,4 @@
+import re
 import sys
 
 import matplotlib as mpl
@@ -32,18 +33,31 @@ def drawn(results, kind=None, render=False, **options):
     return ax
 
 
+NO_GROUPS = {"hyperposterior": "no population", "shrinkage": "needs groups"}
+#: Beside a dose-response curve, which only a logit has: the plots that each fit cannot have, and why.
+REFUSED = {
+    "pooled rate": NO_GROUPS | {"joint": "needs two parameters"},
+    "unpooled proportions": {"hyperposterior": "no population"},
+    "pooled shares": NO_GROUPS | {"funnel": "one estimate for each group"},
+    "shares": {"funnel": "one estimate for each group"},
+    "logit grid": NO_GROUPS | {"funnel": "needs groups"},
+    "logit sampled": NO_GROUPS | {"funnel": "needs groups"},
+    "point-normal": {"joint": "mass on single values"},
+}
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_each_kind_is_drawn_or_clearly_refused(name):
-    made = []
+def test_each_kind_is_drawn_or_refused_for_one_that_is(name):
+    refused = REFUSED.get(name, {}) | ({} if "logit" in name else {"dose-response": "numeric predictor"})
     for kind in [None, *KINDS]:
-        try:
+        if kind not in refused:
             assert drawn(fit(name), kind).has_data()
-            made.append(kind)
-        except ValueError as refusal:
-            if "Try" not in str(refusal) and "For one" not in str(refusal):
-                raise
-    assert {None, "forest", "caterpillar", "check"} <= set(made)
-    assert ("dose-response" in made) == name.startswith("logit")
+            continue
+        with pytest.raises(ValueError, match=refused[kind]) as refusal:
+            drawn(fit(name), kind)
+        (offered,) = re.findall(r'"([a-z-]+)"', str(refusal.value))
+        assert offered in KINDS
+        assert offered not in refused
 
 
 def test_the_curves_are_the_prior_the_posterior_and_the_normal():

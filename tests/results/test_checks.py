@@ -127,3 +127,51 @@ def test_every_estimator_reports(name):
     )
     assert "Findings" in repr(check)
     assert "<table" in check._repr_html_()
+
+
+def visits(rng, groups=30, rows=6):
+    """Simulated counts and measurements, which the hierarchies fit."""
+    g = np.arange(groups).repeat(rows)
+    effect = rng.normal(0, 0.4, groups)[g]
+    chance = 1 / (1 + np.exp(1 - effect))
+    return pd.DataFrame(
+        {
+            "g": g,
+            "n": 60,
+            "k": rng.binomial(60, chance),
+            "y": rng.normal(effect, 1),
+            "c": rng.poisson(20 * np.exp(effect)),
+        }
+    )
+
+
+WITH_ROWS = {
+    "rates": (br.PoissonGamma("c", group="g", pooling="partial"), "c", 70),
+    "unpooled rates": (br.PoissonGamma("c", group="g"), "c", 70),
+    "proportions": (br.HierBetaBinomial("k", trials="n", group="g"), "k", 50),
+    "measurements": (br.HierNormal("y", group="g"), "y", 8),
+}
+
+
+@pytest.mark.parametrize(("model", "column", "stray"), WITH_ROWS.values(), ids=WITH_ROWS)
+def test_a_stray_row_is_found_within_its_group(model, column, stray):
+    table = visits(np.random.default_rng(0))
+    assert model.fit(table).check().passed
+    table.loc[40, column] = stray
+    check = model.fit(table).check()
+    assert not check.passed
+    assert check.outlying_rows.index[0] == 40
+    assert "Outlying rows within groups" in " ".join(check.findings)
+
+
+def test_rows_that_came_in_blocks_are_said_to_be_untested():
+    table = visits(np.random.default_rng(0))
+    check = WITH_ROWS["proportions"][0].fit(iter([table[:90], table[90:]])).check()
+    assert "rows within groups were not tested" in check.tested[-1]
+    assert check.rows.empty
+
+
+def test_skewed_rows_fail():
+    rng = np.random.default_rng(1)
+    table = visits(rng, 50, 10).assign(y=rng.gamma(4, size=500))
+    assert "skewness within groups" in WITH_ROWS["measurements"][0].fit(table).check().failed

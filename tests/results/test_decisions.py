@@ -19,6 +19,7 @@ from bayesreg.distributions.families import Beta, Gamma, Normal
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.inference.joints import Independent
 from bayesreg.inference.rules import Rule
+from tests.support.fits import fit
 
 
 def _at_every_point(family, points):
@@ -265,3 +266,22 @@ def test_a_misspelt_column_of_draws_gets_the_nearest_match():
 def test_a_contrast_of_pooled_groups_is_a_point_mass():
     contrast = br.PoissonGamma("y").fit({"y": [1, 2]}).groups.contrast(0, 1)
     assert contrast.pdf([0, 1]).to_numpy().tolist() == [[np.inf, 0.0]]
+
+
+def test_groups_without_data_are_not_ranked():
+    arms = pd.DataFrame({"arm": pd.Categorical(["a", "b"], list("abc")), "y": [100, 130], "n": 2000})
+    model = br.HierBetaBinomial("y", trials="n", group="arm", pooling="none", prior=br.priors.Beta(a=1, b=1))
+    results, a, b = model.fit(arms), stats.beta(101, 1901), stats.beta(131, 1871)
+    best = b.expect(a.cdf, lb=0.02, ub=0.12)
+    assert results.ranks()["prob_top"].to_dict() == pytest.approx({"a": 1 - best, "b": best}, abs=1e-5)
+    least = results.groups.transform(np.negative).ranks()["prob_top"]
+    assert least.to_dict() == pytest.approx({"a": best, "b": 1 - best}, abs=0.003)
+
+
+@pytest.mark.parametrize("name", ["proportions", "shares", "logit grid", "estimates"])
+def test_unlike_parameters_are_ranked_only_when_chosen(name):
+    results = fit(name)
+    for unlike in (results, results.transform(np.negative)):
+        with pytest.raises(ValueError, match=r"not alike.*groups"):
+            unlike.ranks()
+    assert results.select(*results.index[:2]).ranks()["prob_top"].sum() == pytest.approx(1)

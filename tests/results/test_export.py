@@ -74,6 +74,14 @@ def test_arviz_takes_every_fit(name):
     assert in_sample - 30 < az.loo(tree).elpd < in_sample + 1e-6
 
 
+def test_arviz_takes_the_prior_alone():
+    az = pytest.importorskip("arviz", minversion="1.0")
+    results = MODELS["pooled rate"]().prior_only()
+    assert az.summary(results.to_datatree(), group="prior", round_to="none")["mean"].item() == pytest.approx(
+        0.5, abs=0.03
+    )
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("package", "write"), [("h5netcdf", "to_netcdf"), ("zarr", "to_zarr")])
 @pytest.mark.parametrize("name", ["proportions", "shares", "rows"])
