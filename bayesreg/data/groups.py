@@ -111,6 +111,8 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
         return pd.MultiIndex.from_arrays(levels, names=first.names)
     if len({part.dtype for part in parts}) > 1:
         _check_types(parts)
+        if any(isinstance(part, pd.DatetimeIndex) for part in parts):
+            first, *_ = parts = [pd.DatetimeIndex(p) if p.inferred_type == "date" else p for p in parts]
     joined = first.append(list(parts[1:]))
     declared = [part for part in parts if isinstance(part, pd.CategoricalIndex)]
     if not declared or (isinstance(joined, pd.CategoricalIndex) and len(declared) == len(parts)):

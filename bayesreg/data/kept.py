@@ -68,6 +68,6 @@ class KeptRows:
 
 
 def _join(parts: Sequence["pd.Series[Any]"]) -> "pd.Series[Any]":
-    if any(isinstance(part.dtype, pd.CategoricalDtype) for part in parts):
-        return pd.Series(concatenate([pd.Index(part.array) for part in parts]))
+    if any(isinstance(part.dtype, pd.CategoricalDtype) or part.dtype.kind == "M" for part in parts):
+        return pd.Series(concatenate([pd.Index(part.array, name=part.name) for part in parts]))
     return pd.concat(parts, ignore_index=True)

@@ -138,7 +138,6 @@ TWINS = {
     "text of floats": ([7, 8], ["7.0", "8.0"]),
     "declared": (pd.Categorical(["07", "08"]), pd.Categorical([7, 8])),
     "decimals": (["1.10", "1.20"], [1.1, 1.2]),
-    "precision": ([0.1, 0.2], np.float32([0.1, 0.2])),
     "dates": (pd.to_datetime(["2020-01-01", "2020-01-02"]), ["2020-01-01", "2020-01-02"]),
     "days": (pd.to_datetime(["2020-01-01", "2020-01-02"]), [datetime.date(2020, 1, day) for day in (1, 2)]),
     "flags": ([False, True], ["False", "True"]),
@@ -150,7 +149,7 @@ TWINS = {
 @pytest.mark.parametrize(("fitted", "given"), TWINS.values(), ids=TWINS)
 @pytest.mark.parametrize("name", ["proportions", "normal", "logit"])
 def test_a_label_of_another_type_is_never_a_new_group(name, fitted, given):
-    model, table = BY_GROUP[name], pd.DataFrame({"k": [3, 20, 5, 22], "n": 30, "x": [0.0, 0, 1, 1]})
+    model, table = BY_GROUP[name], pd.DataFrame({"k": [3, 20, 5, 25], "n": 30, "x": [0.0, 0, 1, 1]})
     old, new = (table.assign(g=pd.Series(labels).array[[0, 1, 0, 1]]) for labels in (fitted, given))
     results = model.fit(old)
     calls = [lambda: not any(are_new(results, new)), lambda: len(results.update(new).groups) == 2]
@@ -173,3 +172,10 @@ def test_declared_labels_are_used_as_declared(model):
     with pytest.raises(br.DataError, match="declare both in a categorical"):
         results.predict({"g": ["aA"], "x": 0.0})
     assert are_new(results, {"g": pd.Categorical(["aA"], ["AA", "Aa", "aa", "aA"]), "x": 0.0}) == [True]
+
+
+def test_a_label_in_single_precision_is_refused():
+    results = BY_GROUP["proportions"].fit({"g": [0.1, 0.2], "k": [3, 20], "n": 30})
+    for call in (results.predict, results.update):
+        with pytest.raises(br.DataError, match="'g' has labels that differ"):
+            call({"g": np.float32([0.1, 0.2]), "k": [3, 20], "n": 30})
