@@ -54,8 +54,12 @@ class _Padded(Joint):
         return _Undefined(1) if min(first, second) < 0 else self.base.contrast(first, second, kind)
 
 
-def with_gaps(marginals: Marginals, joint: Joint, present: Bools) -> tuple[Marginals, Joint]:
+def marginals_with_gaps(marginals: Marginals, present: Bools) -> Marginals:
     """Spread the rows over the places that are ``present``, with NaN in the others."""
     at, gaps = np.flatnonzero(present), np.flatnonzero(~present)
-    codes = np.where(present, np.cumsum(present) - 1, -1)
-    return Stacked([marginals, _Undefined(len(gaps))], [at, gaps]), _Padded(joint, codes)
+    return Stacked([marginals, _Undefined(len(gaps))], [at, gaps])
+
+
+def joint_with_gaps(joint: Joint, present: Bools) -> Joint:
+    """Do the same for their joint draws."""
+    return _Padded(joint, np.where(present, np.cumsum(present) - 1, -1))

@@ -11,6 +11,7 @@ from scipy import special
 
 from bayesreg.distributions.atoms import Atoms
 from bayesreg.distributions.base import Joint, Marginals
+from bayesreg.distributions.gaps import marginals_with_gaps
 from bayesreg.distributions.views import Repeated
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
@@ -58,6 +59,9 @@ class Transformed(Marginals):
         if isinstance(base, Repeated):
             return Repeated(Transformed.of(base.distinct, function, effective_draws), base.codes)
         knots = _at_scores(base, _CHECKED, effective_draws)
+        if not (present := ~np.isnan(knots).all(axis=1)).all():
+            rest = base.take(np.flatnonzero(present))
+            return marginals_with_gaps(Transformed.of(rest, function, effective_draws), present)
         between = np.stack([np.interp(np.linspace(0, 3, 49), range(4), unit) for unit in np.eye(4)])
         rising = np.empty(len(base), dtype=bool)
         for rows in blocks(len(base), _ROWS_AT_ONCE):

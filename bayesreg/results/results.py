@@ -13,7 +13,7 @@ from bayesreg.data.groups import Labels
 from bayesreg.data.new_rows import Effects, read_new
 from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing, Rows
-from bayesreg.distributions.gaps import with_gaps
+from bayesreg.distributions.gaps import joint_with_gaps, marginals_with_gaps
 from bayesreg.distributions.transformed import Elementwise
 from bayesreg.errors import ImproperError, check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
@@ -124,7 +124,11 @@ class Results(Table, Fit):
         for name, values in table.extras.items():
             extras[name] = np.full(len(index), False if values.dtype == bool else np.nan)
             extras[name][present] = values
-        return Table(*with_gaps(table.marginals, table.joint, present), index, extras, present)
+        marginals, joint = (
+            marginals_with_gaps(table.marginals, present),
+            joint_with_gaps(table.joint, present),
+        )
+        return Table(marginals, joint, index, extras, present)
 
     @abstractmethod
     def predictive(self, new: Any) -> Table:

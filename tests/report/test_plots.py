@@ -110,7 +110,7 @@ def test_no_setting_changes_and_a_refused_plot_opens_no_figure():
     settings, results = dict(mpl.rcParams), fit("pooled rate")
     for kind, options, message in [
         ("forrest", {}, "Did you mean 'forest'"),
-        ("dose-response", {}, "needs a BayesLogit"),
+        ("dose-response", {}, "needs a regression"),
         ("hyperposterior", {}, "no hyperparameters"),
         ("check", {"rows": "rate"}, "no use for rows"),
         ("posterior", {"rows": "rat"}, "Did you mean 'rate'"),
