@@ -24,6 +24,7 @@ from bayesreg_kernels.threads import blocks, in_threads
 _CELLS_AT_ONCE = 2**17
 _BINS = 10
 _OUTLIERS_SHOWN = 10
+_ROWS_TESTED = 25_000  # of more rows within groups, the tests take a sample; outliers are sought in all
 #: What each test looks for, and what it means to fail.
 _TESTS = {
     "dispersion": ("overdispersion", "vary more than the model allows"),
@@ -150,7 +151,7 @@ class Expectations:
         return bins
 
 
-def _tests(outcomes: Outcomes, expected: Expectations, rng: np.random.Generator) -> pd.DataFrame:
+def _tests(outcomes: Outcomes, expected: Expectations, rng: np.random.Generator, stride: int) -> pd.DataFrame:
     """Compare each statistic of the data with that of a replicate, at each draw of the shared parameters."""
     observed, bins = floats(outcomes.observed), expected.bins(_BINS)
     points = outcomes.draw(_draws(len(observed), 2_000_000, 200, 4_000), rng)
@@ -169,7 +170,7 @@ def _tests(outcomes: Outcomes, expected: Expectations, rng: np.random.Generator)
         terms = residuals * weight, weight**2, residuals**2, varies * 1.0, zeros_or_cubes
         return np.stack([member @ term for term in terms])
 
-    parts = outcomes.blocks(_CELLS_AT_ONCE // len(points))
+    parts = outcomes.blocks(_CELLS_AT_ONCE // len(points))[::stride]
     jobs = list(zip(parts, rng.spawn(len(parts)), strict=True))
     total, spread, squares, count, zeros_or_cubes = sum(
         (np.sum(in_threads(sums, jobs[batch]), axis=0) for batch in blocks(len(jobs), 16)), np.zeros(1)
@@ -236,7 +237,7 @@ def _surprises(
 
 
 def _examine(
-    results: Fit, outcomes: Outcomes, held_out: Callable[[], "Series | None"], alpha: float
+    results: Fit, outcomes: Outcomes, held_out: Callable[[], "Series | None"], alpha: float, stride: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the tests of some outcomes, and their table with the outliers at this level flagged."""
     rng = np.random.default_rng(SEED)
@@ -246,7 +247,7 @@ def _examine(
     cutoff = ordered[ordered <= alpha * np.arange(1, len(ordered) + 1) / len(ordered)].max(initial=-1)
     columns = {"observed": floats(outcomes.observed), "expected": expected.mean, "sd": expected.sd}
     columns |= {"p_value": p_values, "outlier": p_values <= cutoff}
-    return _tests(outcomes, expected, rng), pd.DataFrame(columns, index=outcomes.observed.index)
+    return _tests(outcomes, expected, rng, stride), pd.DataFrame(columns, index=outcomes.observed.index)
 
 
 def _in_words(
@@ -283,7 +284,10 @@ def check(results: Fit, alpha: float) -> Check:
     tests, tables, tested, findings = {}, {}, [], []
     for level, outcomes in levels.items():
         held_out = results.held_out if level != _WITHIN else lambda: None
-        tests[level], tables[level] = _examine(results, outcomes, held_out, alpha / len(levels))
+        stride = max(len(outcomes.observed) // _ROWS_TESTED, 1) if level == _WITHIN else 1
+        tests[level], tables[level] = _examine(results, outcomes, held_out, alpha / len(levels), stride)
+        if stride > 1:
+            untested.append(f"The tests took one in {stride:,} of the rows; outliers were sought among all.")
     every = pd.concat([frame.add_suffix(level, axis=0) for level, frame in tests.items()])
     for level, outcomes in levels.items():
         subject = _plural(outcomes.unit) + level

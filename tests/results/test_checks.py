@@ -175,3 +175,11 @@ def test_skewed_rows_fail():
     rng = np.random.default_rng(1)
     table = visits(rng, 50, 10).assign(y=rng.gamma(4, size=500))
     assert "skewness within groups" in WITH_ROWS["measurements"][0].fit(table).check().failed
+
+
+def test_a_long_table_is_sampled_for_the_tests_and_searched_whole_for_outliers():
+    table = visits(np.random.default_rng(0), 30, 2_000)
+    table.loc[1_000, "c"] = 150
+    check = WITH_ROWS["rates"][0].fit(table).check()
+    assert "one in 2 of the rows" in check.tested[-1]
+    assert check.outlying_rows.index.tolist() == [1_000]
