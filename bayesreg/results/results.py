@@ -157,7 +157,7 @@ class Results(Table, Fit):
     @public
     def predict(self, new: Any, effects: Effects = True) -> Any:
         """Return the posterior means of `get_prediction`, on the index of ``new``."""
-        return (self.get_prediction(new) if effects is True else self.get_prediction(new, effects)).params
+        return self.get_prediction(new, effects).params
 
     @public
     def update(self, more: Any, *, missing: Missing | None = None) -> Self:
