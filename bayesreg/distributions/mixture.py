@@ -10,17 +10,15 @@ from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.counts import Count
 from bayesreg.distributions.families import Beta, Continuous, Family, Gamma, Normal
 from bayesreg.distributions.moments import mixed_moments
-from bayesreg.distributions.roots import continuous_quantile, count_quantile
+from bayesreg.distributions.roots import continuous_quantile, count_quantile, normal_quantiles
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.mixtures import mixture_quantiles
-from bayesreg_kernels.normal_mixtures import normal_mixture_quantiles
 from bayesreg_kernels.threads import blocks, in_threads
 
 #: Given row numbers, returns their rows-by-nodes components.
 Components = Callable[[Ints], Family]
 
 _CELLS_PER_BLOCK = 2**15
-_FAR_SCORE = 5.0  # beyond it, normal tails are needed to relative accuracy
 
 
 @dataclass(frozen=True)
@@ -107,24 +105,9 @@ class Mixture(Marginals):
                 found[rows, columns] = continuous_quantile(self.weights, family[rows], q[rows, columns])
             return found
         if isinstance(family, Normal):
-            return self._normal_quantile(family, np.broadcast_to(q, (size, q.shape[1])), special.ndtri(q))
+            mean, sd = (values.T for values in family.parameters)
+            return normal_quantiles(self.weights[:, None], mean, sd, q, self.tolerance)
         return np.stack([continuous_quantile(self.weights, family, level) for level in q.T]).T
-
-    def _normal_quantile(self, family: Normal, q: Floats, scores: Floats) -> Floats:
-        mean, sd = (values.T for values in family.parameters)
-        precision = 1 / sd
-        # The narrow components set the start, so that a heavy tail cannot throw it far out.
-        width = 1 / (self.weights @ precision)
-        centre = self.weights @ (mean * precision) * width
-        offsets, precision = (mean - centre) / width, precision * width
-        found = np.empty(q.shape[::-1])
-        for out, level, score in zip(found, q.T, np.broadcast_to(scores, q.shape).T, strict=True):
-            out[:] = normal_mixture_quantiles(self.weights, offsets, precision, level, score, self.tolerance)
-        found = (centre + width * found).T
-        rows, columns = np.nonzero(np.isnan(found) | (np.abs(scores) > _FAR_SCORE))
-        if len(rows):
-            found[rows, columns] = continuous_quantile(self.weights, family[rows], q[rows, columns])
-        return found
 
     def _count_quantile(self, family: Count, q: Floats) -> Floats:
         mean, variance = family[:, np.argmax(self.weights)].moments()

@@ -10,12 +10,65 @@ import numpy as np
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.families import Continuous, Normal
 from bayesreg.distributions.mixture import Mixture
+from bayesreg.distributions.roots import normal_quantiles
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg_kernels import normal_means as kernels
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_PER_BLOCK = 2**17
+_GOLDEN = (5**0.5 - 1) / 2
+_NUDGE = 1e-12  # a probability this far inside a point mass has that point as its quantile
+
+
+class _Posteriors:
+    """Some units' mixtures, split into their point masses and their normals."""
+
+    def __init__(self, prior: Floats, units: Floats) -> None:
+        self.mixtures = kernels.posterior_components(prior, units)
+        self.below = kernels.point_mass_tails(self.mixtures)
+
+    def quantile(self, q: Floats) -> Floats:
+        found, levels = kernels.quantiles_on_point_masses(self.mixtures, self.below, q)
+        if len(rows := np.flatnonzero(np.isnan(found).any(axis=1))):
+            weights, mean, variance = self.mixtures[rows].transpose(1, 2, 0)
+            weights, mean, variance = (values[variance.any(axis=1)] for values in (weights, mean, variance))
+            weights *= variance > 0
+            sd = np.sqrt(np.where(variance > 0, variance, variance.max(axis=0)))
+            between = normal_quantiles(weights / weights.sum(axis=0), mean, sd, levels[rows], 1e-9)
+            found[rows] = np.where(np.isnan(found[rows]), between, found[rows])
+        return found
+
+    def shortest(self, alpha: float) -> Floats:
+        """Search over the lower tail's probability. An interval may also start or end on a point mass."""
+        rows = np.arange(len(self.below))
+        best = np.tile([-np.inf, np.inf], (len(rows), 1))
+
+        def widths(tails: Floats) -> Floats:
+            lower, upper = np.hsplit(
+                self.quantile(np.hstack([tails + _NUDGE, 1 - (alpha - tails) - _NUDGE])), 2
+            )
+            least = np.argmin(upper - lower, axis=1)
+            ends = np.column_stack([lower[rows, least], upper[rows, least]])
+            np.copyto(best, ends, where=np.diff(ends) < np.diff(best))
+            return floats(upper - lower)
+
+        tails = np.hstack([self.below, alpha - (1 - self.below - self.mixtures[:, 0])])
+        possible = (tails >= 0) & (tails <= alpha) & np.tile(self.mixtures[:, 0] > _NUDGE, 2)
+        widths(np.sort(np.where(possible, tails, alpha), axis=1)[:, : possible.sum(axis=1).max() + 1])
+        if not np.isnan(self.below).any():
+            return best
+        step = alpha / 8
+        tried = widths(np.tile((np.arange(8) + 0.5) * step, (len(rows), 1)))
+        middle, least = (tried.argmin(axis=1) + 0.5) * step, tried.min(axis=1)
+        low, high = np.maximum(middle - step, 0), np.minimum(middle + step, alpha)
+        for _ in range(24):  # golden-section search, which keeps its best point in the middle
+            tail = middle + (1 - _GOLDEN) * (np.where(high - middle > middle - low, high, low) - middle)
+            width = widths(tail[:, None])[:, 0]
+            tail, middle = np.where(width < least, [middle, tail], [tail, middle])
+            least = np.minimum(width, least)
+            low, high = np.where(tail > middle, [low, tail], [tail, high])
+        return best
 
 
 @dataclass(frozen=True)
@@ -61,12 +114,10 @@ class Means(Marginals, Joint):
 
     def quantile(self, q: Floats) -> Floats:
         q = np.broadcast_to(q, (len(self), q.shape[1]))
-        return self._by_block(
-            lambda units, at: kernels.posterior_quantiles(self.prior, units, q[at]), q.shape[1]
-        )
+        return self._by_block(lambda units, at: _Posteriors(self.prior, units).quantile(q[at]), q.shape[1])
 
     def shortest(self, alpha: float) -> Floats:
-        return self._by_block(lambda units, _: kernels.shortest_intervals(self.prior, units, float(alpha)), 2)
+        return self._by_block(lambda units, _: _Posteriors(self.prior, units).shortest(alpha), 2)
 
     def _from_tails(self, x: Floats, answer: Callable[[Floats, Floats, Floats, Floats], Floats]) -> Floats:
         """Return a function of the probabilities below, at and above ``x``, and of the density there."""

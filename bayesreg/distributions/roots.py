@@ -6,13 +6,20 @@ from scipy import special
 from bayesreg.distributions.counts import Count
 from bayesreg.distributions.families import Continuous
 from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.normal_mixtures import normal_mixture_quantiles
 
 _TINY = 1e-300
 _SECANT_STEPS = 10  # after these, a search for a count only bisects
 
 
+def normal_quantiles(weights: Floats, mean: Floats, sd: Floats, q: Floats, tolerance: float) -> Floats:
+    """Return the rows-by-m quantiles of normal mixtures, whose components run along the first axis."""
+    levels = (np.broadcast_to(values.T, (q.shape[1], mean.shape[1])) for values in (q, special.ndtri(q)))
+    return normal_mixture_quantiles(np.broadcast_to(weights, mean.shape), mean, sd, *levels, tolerance).T
+
+
 def continuous_quantile(weights: Floats, components: Continuous, q: Floats) -> Floats:
-    """Solve each row's mixture for its own ``q`` (one number, or one a row), by bracketed Newton steps."""
+    """Solve each row's mixture of any family for its own ``q``, by bracketed Newton steps."""
     # A mixture's quantile lies among those of its components.
     each = components.quantile(q[:, None])
     low, high = each.min(axis=1), each.max(axis=1)

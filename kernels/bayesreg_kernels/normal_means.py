@@ -16,8 +16,6 @@ from bayesreg_kernels.special import HALF_LOG_2PI, exp
 _TILE = 128
 _LEAST_EXPONENT = -120.0  # keeps ratios of densities, and their squares, clear of underflow
 _SQRT_HALF = math.sqrt(0.5)
-_GOLDEN = (math.sqrt(5) - 1) / 2
-_NUDGE = 1e-12  # a probability this far inside a point mass has that point as its quantile
 
 
 @kernel
@@ -130,107 +128,53 @@ def posterior_tails(prior: Floats, units: Floats, x: Floats) -> Floats:
     return result
 
 
-@subroutine
-def _excess(mixture: Floats, x: float, q: float) -> tuple[float, float, float]:
-    """Return P(X <= x) - q, taken from the nearer tail; the mass at ``x``; and the density."""
-    below, at, above, density = _around(mixture, x)
-    tail = min(q, 1 - q)  # apart from the sums, so that the compiler cannot add a small term to 1
-    return below + at - tail if q < 0.5 else tail - above, at, density
-
-
-@subroutine
-def _quantile(mixture: Floats, q: float) -> float:
-    """Return the least x with P(X <= x) >= q."""
-    count, widest, running = mixture.shape[1], 0.0, 0.0
-    for k in range(count):
-        widest = max(widest, mixture[2, k])
-    if widest == 0:
-        for k in range(count):
-            running += mixture[0, k]
-            if running >= q:
-                return float(mixture[1, k])
-        return float(mixture[1, count - 1])
-    if q == 0 or q == 1:
-        return np.inf if q else -np.inf
-    # Each normal is counted at a rough quantile of its own; the mixture's lies among them.
-    tail = min(q, 1 - q)
-    reach, score = math.sqrt(-2 * math.log(tail)), 4.91 * (q**0.14 - (1 - q) ** 0.14)
-    low, high, x, smooth = np.inf, -np.inf, 0.0, 0.0
-    for k in range(count):
-        sd = math.sqrt(mixture[2, k])
-        low, high = min(low, mixture[1, k] - reach * sd), max(high, mixture[1, k] + reach * sd)
-        if sd > 0:
-            smooth += mixture[0, k]
-            x += mixture[0, k] * (mixture[1, k] + score * sd)
-    x = x / smooth if smooth > 0 else low
-    for k in range(count):  # the point masses either hold the quantile or narrow its bracket
-        point = mixture[1, k]
-        if mixture[2, k] == 0 and low <= point <= high and mixture[0, k] > 1e-14 * tail:
-            excess, at, _ = _excess(mixture, point, q)
-            if 0 <= excess < at:
-                return float(point)
-            low, high = (point, high) if excess < 0 else (low, point)
-    for step in range(200):
-        x = x if low < x < high and (step < 12 or step % 2) else 0.5 * (low + high)
-        excess, _, density = _excess(mixture, x, q)
-        if abs(excess) < 1e-7 * tail and density > 0:
-            return float(min(max(x - excess / density, low), high))
-        if not low < x < high:
-            break
-        low, high = (x, high) if excess < 0 else (low, x)
-        x -= excess / density
-    return float(high)
-
-
 @kernel
-def posterior_quantiles(prior: Floats, units: Floats, q: Floats) -> Floats:
-    """Return the quantiles at the units-by-m probabilities ``q``."""
-    result, mixture = np.empty(q.shape), np.empty(prior.shape)
-    for row in range(len(q)):
-        _posterior(prior, units, row, mixture)
-        for j in range(q.shape[1]):
-            result[row, j] = _quantile(mixture, q[row, j])
-    return result
-
-
-@subroutine
-def _try_tail(mixture: Floats, tail: float, alpha: float, best: Floats) -> float:
-    """Return the width of the interval above this lower tail, and keep its ends in ``best`` if shorter."""
-    lower, upper = _quantile(mixture, tail + _NUDGE), _quantile(mixture, 1 - (alpha - tail) - _NUDGE)
-    if upper - lower < best[1] - best[0]:
-        best[0], best[1] = lower, upper
-    return upper - lower
-
-
-@kernel
-def shortest_intervals(prior: Floats, units: Floats, alpha: float) -> Floats:
-    """Return the shortest intervals that leave out at most ``alpha``, by searching over the lower tail."""
-    result, mixture = np.empty((units.shape[1], 2)), np.empty(prior.shape)
+def point_mass_tails(mixtures: Floats) -> Floats:
+    """Return the rows-by-components probabilities below each point mass, and NaN for a normal."""
+    result = np.empty((len(mixtures), mixtures.shape[2]))
     for row in range(len(result)):
-        _posterior(prior, units, row, mixture)
-        best, smooth = result[row], False
-        best[0], best[1] = -np.inf, np.inf
-        for k in range(prior.shape[1]):  # an interval may start or end on a point mass
+        mixture, before, smooth = mixtures[row], 0.0, False
+        for k in range(mixture.shape[1]):
             smooth = smooth or mixture[2, k] > 0
-            if mixture[2, k] == 0 and mixture[0, k] > _NUDGE:
-                below, _, above, _ = _around(mixture, mixture[1, k])
-                for tail in (below, alpha - above):
-                    if 0 <= tail <= alpha:
-                        _try_tail(mixture, tail, alpha, best)
-        if not smooth:
-            continue
-        step, middle, least = alpha / 8, 0.0, np.inf
-        for j in range(8):
-            width = _try_tail(mixture, (j + 0.5) * step, alpha, best)
-            middle, least = ((j + 0.5) * step, width) if width < least else (middle, least)
-        low, high = max(middle - step, 0.0), min(middle + step, alpha)
-        for _ in range(24):  # golden-section search, which keeps its best point in the middle
-            tail = middle + (1 - _GOLDEN) * ((high if high - middle > middle - low else low) - middle)
-            width = _try_tail(mixture, tail, alpha, best)
-            if width < least:
-                tail, middle, least = middle, tail, width
-            low, high = (low, tail) if tail > middle else (tail, high)
+        for k in range(mixture.shape[1]):
+            if mixture[2, k] > 0:
+                result[row, k] = np.nan
+            else:
+                result[row, k] = _around(mixture, mixture[1, k])[0] if smooth else before
+                before += mixture[0, k]
     return result
+
+
+@kernel
+def quantiles_on_point_masses(mixtures: Floats, below: Floats, q: Floats) -> tuple[Floats, Floats]:
+    """Return the quantiles that are point masses, or NaN; and for the rest, their level among the normals."""
+    points, levels = np.empty(q.shape), np.empty(q.shape)
+    for row in range(len(q)):
+        mixture, smooth = mixtures[row], 0.0
+        for k in range(mixture.shape[1]):
+            smooth += mixture[0, k] if mixture[2, k] > 0 else 0.0
+        for j in range(q.shape[1]):
+            level, point, passed = q[row, j], np.nan, 0.0
+            for k in range(mixture.shape[1]):
+                if mixture[2, k] > 0:
+                    continue
+                if smooth and level <= below[row, k]:
+                    break
+                holds = level <= below[row, k] + mixture[0, k] and (level < 1 or not smooth)
+                if holds or not smooth:
+                    point = mixture[1, k]
+                if holds:
+                    break
+                passed += mixture[0, k]
+            points[row, j] = point
+            levels[row, j] = (
+                0.0
+                if point == point
+                else 1.0
+                if level == 1
+                else min(max((level - passed) / smooth, 0.0), 1 - 1e-16)
+            )
+    return points, levels
 
 
 @kernel

@@ -8,7 +8,6 @@ from scipy import special
 
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Mixture
-from bayesreg_kernels.normal_mixtures import normal_mixture_quantiles
 
 LEVELS = np.array([[1e-9, 1e-5, 0.025, 0.3, 0.5, 0.975, 0.9999]])
 
@@ -29,10 +28,15 @@ def test_quantiles_invert_the_distribution_function(seed, count, variety, unit):
     assert (np.abs(reached.T - LEVELS) < 3e-6 * np.minimum(LEVELS, 1 - LEVELS)).all()
 
 
-def test_the_kernel_settles_on_a_smooth_mixture():
-    scores = np.linspace(-4.5, 4.5, 301)
-    ones = np.ones((2, len(scores)))
-    found = normal_mixture_quantiles(
-        np.full(2, 0.5), 0 * ones, ones, special.ndtr(scores), 0.9 * scores, 1e-12
+def test_far_tails_gaps_and_ends():
+    mean, sd = np.array([[-40.0, 40, 0], [3, 3, 3]]), np.array([[1, 1e-6, 1e9], [0, 0, 0]])
+    weights, levels = (
+        np.array([0.5, 0.5 - 1e-8, 1e-8]),
+        np.array([[0, 1e-100, 1e-8, 0.49, 0.51, 1 - 1e-9, 1]]),
     )
-    assert found == pytest.approx(scores, abs=1e-9)
+    with np.errstate(all="ignore"):
+        found, exact = Mixture(weights, Normal(mean, sd).__getitem__, np.arange(2)).quantile(levels)
+    z = (found[:, None] - mean[0]) / sd[0]
+    assert special.ndtr(z) @ weights == pytest.approx(levels[0], rel=1e-4, abs=0)
+    assert special.ndtr(-z) @ weights == pytest.approx(1 - levels[0], rel=1e-4, abs=0)
+    assert (exact == 3).all()
