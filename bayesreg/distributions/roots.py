@@ -14,8 +14,8 @@ _SECANT_STEPS = 10  # after these, a search for a count only bisects
 
 def normal_quantiles(weights: Floats, mean: Floats, sd: Floats, q: Floats, tolerance: float) -> Floats:
     """Return the rows-by-m quantiles of normal mixtures, whose components run along the first axis."""
-    levels = (np.broadcast_to(values.T, (q.shape[1], mean.shape[1])) for values in (q, special.ndtri(q)))
-    return normal_mixture_quantiles(np.broadcast_to(weights, mean.shape), mean, sd, *levels, tolerance).T
+    q, scores = (np.broadcast_to(values.T, (q.shape[1], mean.shape[1])) for values in (q, special.ndtri(q)))
+    return normal_mixture_quantiles(np.broadcast_to(weights, mean.shape), mean, sd, q, scores, tolerance).T
 
 
 def continuous_quantile(weights: Floats, components: Continuous, q: Floats) -> Floats:

@@ -245,8 +245,9 @@ class Columns:
                 "one, or drop those rows.",
                 DataWarning,
             )
-        repeated = sums.size > 1
-        if self.known_errors and 0 < np.count_nonzero(repeated) < np.count_nonzero(sums.size == 1):
+        if not (self.known_errors and statistics.keyed):
+            return
+        if 0 < np.count_nonzero(repeated := sums.size > 1) < np.count_nonzero(sums.size == 1):
             warn(
                 f"Column {_name(labels)} repeats {listed(labels[repeated])}, whose rows are pooled as "
                 "measurements of one effect. If they are different studies, give them different labels or "

@@ -91,6 +91,11 @@ def test_a_stray_row_within_a_group_fails_the_check(model):
     assert "were not tested" in str(model.fit(iter([data[:200], data[200:]])).check())
 
 
+def test_skewed_rows_fail_the_check():
+    skewed = pupils(3, lambda rng, size: rng.beta(1.5, 4, size) * 5)
+    assert "skewness within groups" in br.HierNormal("y ~ x", group="g").fit(skewed).check().failed
+
+
 def test_the_checks_remedies_work():
     skewed = pupils(1).eval("y = exp(y / 2)")
     assert not br.HierNormal("y ~ x", group="g").fit(skewed).check().passed

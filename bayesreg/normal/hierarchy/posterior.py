@@ -160,11 +160,12 @@ class Posterior(Source):
         if levels is None:
             return effects, noises
         # A level's deviation is the sum down to it, less the sum down to the level above.
-        signs, steps = np.diff(floats(levels), prepend=0), steps[::-1]
-        return sum(sign * step[0] for sign, step in zip(signs, steps, strict=True)), [
-            sum(signs[at] * steps[at][1][level - at] for at in range(level + 1))
-            for level in range(len(paths))
-        ]
+        effects, noises = np.zeros_like(effects), [np.zeros_like(noise) for noise in noises]
+        for at, sign in enumerate(np.diff(floats(levels), prepend=0)):
+            summed, multiples = steps[-1 - at]
+            effects += sign * summed
+            noises[at:] = [noise + sign * more for noise, more in zip(noises[at:], multiples, strict=True)]
+        return effects, noises
 
     def plugged_in(self, targets: Targets) -> Targets:
         """Return targets in which the groups with data take the coefficients' means for the truth.

@@ -28,12 +28,12 @@ class RoughSds:
 
     @cached_property
     def _variance(self) -> Floats:
-        return self.within**2 * self.tree.sums.variance[self.tree.informed[0]]
+        return self.tree.variance if self.within == 1 else self.within**2 * self.tree.variance
 
     @cached_property
     def between(self) -> float:
         """The weighted spread of the lowest groups' means; 0 if there is none."""
-        means = self.tree.sums.means[-1, self.tree.informed[0]]
+        means = self.tree.means[-1]
         if len(means) < 2:
             return math.sqrt(self._variance.sum())
         return _weighted_spread(lambda _: means, self._variance)
@@ -47,9 +47,9 @@ class RoughSds:
     def unexplained(self, columns: Sequence[int], level: int) -> float:
         """Return the weighted spread of a level's groups about the regression on these columns."""
         tree = self.tree
-        if not level and np.all(tree.sums.means[columns] == 1):
+        if not level and all(np.all(tree.sums.means[column] == 1) for column in columns):
             return self.between
-        means, variance = tree.sums.means.take(tree.informed[0], axis=1), self._variance
+        means, variance = tree.means, self._variance
         for below in range(level):
             weights = 1 / (variance + self.unexplained(columns, below) ** 2)
             parents = tree.slots[below + 1][tree.parents[below][tree.informed[below]]]
@@ -74,12 +74,16 @@ def _weighted_spread(values_at: Callable[[float], Floats], variance: Floats) -> 
     error and then the first answer. Under plain precisions, a worthless study would still add its chi-square.
     """
     total = float(np.partition(variance, 1)[1] or variance.max() or 1.0)
+    weights, scratch = np.empty(
+        (2, len(variance))
+    )  # of a million groups, new arrays cost more than their use
     for _ in range(2):
-        values, weights = values_at(math.sqrt(total)), np.square(total / (variance + total))
+        values = values_at(math.sqrt(total))
+        np.square(np.divide(total, np.add(variance, total, out=weights), out=weights), out=weights)
         weights /= weights.sum()
-        paired = weights * (1 - weights)
-        deviations = values - values[np.argmax(weights)]
-        deviations -= weights @ deviations
-        if not (total := float((weights @ deviations**2 + paired @ variance) / paired.sum())) > 0:
+        spread = weights @ np.square(np.subtract(values, weights @ values, out=scratch), out=scratch)
+        squares = np.square(weights, out=scratch)
+        total = float((spread + weights @ variance - squares @ variance) / (1 - squares.sum()))
+        if not total > 0:
             return 0.0
     return math.sqrt(total)

@@ -89,6 +89,8 @@ class Tree:
     ----------
     informed : list of ndarray
         For each level, the groups that have any information.
+    means, variance : ndarray
+        Those of the lowest informed groups. With an intercept, the means are less the most precise group's.
     within : ndarray
         The triangular factor of the deviations within the lowest groups.
     """
@@ -99,19 +101,19 @@ class Tree:
         self.within = echelon(sums.deviations.T) if len(sums.owner) else np.zeros((self.width, self.width))
         self.within_df = float(sums.informative.sum()) - len(self.informed[0])
         self._constant = -float(sums.informative.sum() * HALF_LOG_2PI + sums.log_volume.sum() / 2)
-        self._variance = sums.variance[self.informed[0]]
-        self._means = sums.means.take(self.informed[0], axis=1)
+        self.variance = sums.variance[self.informed[0]]
+        self.means = sums.means.take(self.informed[0], axis=1)
         # With an intercept, variables are measured from the most precise group, so no offset costs digits.
         self._origin = np.zeros(self.width)
-        if len(self._variance) and (self._means[0] == 1).all() and not self.within[:, 0].any():
-            self._origin[1:] = self._means[1:, np.argmin(self._variance)]
-            self._means -= self._origin[:, None]
-        many = condensed and not parents and len(self._variance) > _FEW_GROUPS
-        self._between = Between(self._means, self._variance) if many else None
+        if len(self.variance) and (self.means[0] == 1).all() and not self.within[:, 0].any():
+            self._origin[1:] = self.means[1:, np.argmin(self.variance)]
+            self.means -= self._origin[:, None]
+        many = condensed and not parents and len(self.variance) > _FEW_GROUPS
+        self._between = Between(self.means, self.variance) if many else None
         self._siblings = [] if many else self._sort()
 
     def _sort(self) -> list[_Siblings]:
-        levels, best = [], self._variance
+        levels, best = [], self.variance
         for parent in self.parents:
             above = parent[self.informed[-1]]
             order = np.lexsort([best, above])
@@ -129,7 +131,7 @@ class Tree:
             factor, log_determinant = _in_blocks(lambda at: between.at(sigma[at], tau[at]), len(tau), cells)
             return _Step(factor, log_determinant, factor[..., :0], factor[:, 0, :0])
         siblings = levels[0]
-        means, variance = self._means.take(siblings.order, axis=1)[None], self._variance[siblings.order]
+        means, variance = self.means.take(siblings.order, axis=1)[None], self.variance[siblings.order]
 
         def climb(at: slice) -> _Step:
             return siblings.pooled(means, sigma[at, None] ** 2 * variance + tau[at, None] ** 2)

@@ -22,6 +22,7 @@ MOST_ATOMS, MOST_SCALES = 600, 100
 #: The imagined nulls of a scale mixture, as in ashr, and of the NPMLE, whose means more would bias.
 SCALE_NULLS, NPMLE_NULLS = 9.0, 3.0
 _FEW_NULLS = 0.02  # a share of null effects that would add little to any false sign rate
+_CLEAR_GAIN = 5.4  # in log likelihood: a likelihood-ratio test at 0.001
 _FIRST_ATOMS = 100
 _FINEST = 4  # at best, 2**4 lattice points to a standard error
 _AFFORDABLE_CELLS = 250_000_000
@@ -157,24 +158,30 @@ def _profile(sample: Sample, sd: float) -> tuple[float, Derivatives]:
     return share, (height, floats([share * slope]), floats([[-share * curvature]]))
 
 
+def _best_sd(sample: Sample, start: float) -> float:
+    mode = newton(
+        lambda at: _profile(sample, math.exp(at[0]))[1], np.log([start]), longest=0.5, tolerance=1e-4
+    )
+    return math.exp(mode.point[0])
+
+
 def point_normal(sample: Sample) -> Fitted:
     """Fit a point mass at 0 and one zero-mean normal, by profiling over the normal's sd."""
     sds = _scales(sample)
     heights = floats([_profile(sample.binned, sd)[1][0] for sd in sds])
     padded = np.r_[-np.inf, heights, -np.inf]
     (peaks,) = np.nonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
-    best = fit(sample, floats([[1], [0], [0]]))
+    best = null = fit(sample, floats([[1], [0], [0]]))
     for peak in sorted(peaks, key=lambda peak: -heights[peak])[:3]:
-        log_sd = np.log(sds[[peak]])
-        for rows in [sample.binned] + [sample] * (sample.binned is not sample):
-            log_sd = newton(
-                lambda at, rows=rows: _profile(rows, math.exp(at[0]))[1], log_sd, longest=0.5, tolerance=1e-4
-            ).point
-        share = _profile(sample, sd := math.exp(log_sd[0]))[0]
+        sd = _best_sd(sample.binned, sds[peak])
+        sd = sd if sample.binned is sample else _best_sd(sample, sd)
+        share = _profile(sample, sd)[0]
         prior = np.array([[1 - share, share], [0, 0], [0, sd]])
         found = evaluate(sample, *prior)
         if found.log_likelihood > best.log_likelihood + tolerance(sample.size):
             best = Fitted(prior[:, prior[0] > 0], found.log_likelihood, found.gap(sample.size))
+    if 0 < best.log_likelihood - null.log_likelihood < _CLEAR_GAIN:  # noise alone could have made this slab
+        return _with_best_weights(sample, np.zeros(1), best.prior[2, -1:], SCALE_NULLS)
     return best
 
 

@@ -65,6 +65,7 @@ class MixturePriorResults(EmpiricalBayesResults):
     ) -> None:
         sums, sloped = statistics.sums, statistics.has_slopes
         self._family, self._coefficients = family, regression.coefficients if sloped else np.zeros(1)
+        self._estimated = isinstance(family, str)
         self._residuals = sums.means[-1] - self._coefficients @ sums.means[:-1] if sloped else sums.means[-1]
         self._noisy = np.flatnonzero((sums.variance > 0) & (sums.variance < np.inf))
         used = self._noisy if len(self._noisy) < len(sums) else slice(None)  # a slice copies nothing
@@ -88,8 +89,8 @@ class MixturePriorResults(EmpiricalBayesResults):
         )
         params = Table(self._wald.marginals(), self._wald, pd.Index(names))
         diagnostics = Diagnostics(
-            method="ML, plug-in" if isinstance(family, str) else "given prior",
-            plug_in=isinstance(family, str),
+            method="ML, plug-in" if self._estimated else "given prior",
+            plug_in=self._estimated,
             shortfall=self._shortfall(),
         )
         posterior = regression.plug_in if sloped else regression.at(1.0)
@@ -99,7 +100,7 @@ class MixturePriorResults(EmpiricalBayesResults):
         prior, _, gap = self._fitted
         if not gap <= 1e3 * tolerance(self._sample.size):
             return f"The search for the prior stopped early: its log likelihood may be {gap:.2g} too low."
-        if isinstance(self._family, str) and prior.shape[1] == 1 and not prior[2, 0]:
+        if self._estimated and prior.shape[1] == 1 and not prior[2, 0]:
             return (
                 "The fitted prior is a single point, so every group gets that value and an interval of no "
                 'width. The default, prior="normal", allows for a spread that the data are too few to show.'
@@ -124,9 +125,7 @@ class MixturePriorResults(EmpiricalBayesResults):
 
     @property
     def log_evidence(self) -> float:
-        return (
-            super().log_evidence if isinstance(self._family, str) or self.statistics.has_slopes else self.llf
-        )
+        return super().log_evidence if self._estimated or self.statistics.has_slopes else self.llf
 
     @property
     def fitted_prior(self) -> NormalMixture:
@@ -226,7 +225,7 @@ class MixturePriorResults(EmpiricalBayesResults):
 
     def description(self) -> Description:
         notes = [_MEANINGS.get(str(self._family), "tau is the prior's sd.")]
-        if isinstance(self._family, str):
+        if self._estimated:
             notes.append(
                 f"{PLUG_IN.format('the fitted prior')} Nor do they, or the false sign rates, allow for "
                 "errors that are not normal and independent with the given sds."
@@ -241,7 +240,7 @@ class MixturePriorResults(EmpiricalBayesResults):
             )
         if (self._tree.sums.variance == 0).any():
             notes.append("Exact groups are left out of the likelihood, and so do not inform the prior.")
-        origin = f"{self._family}, estimated" if isinstance(self._family, str) else "given"
+        origin = f"{self._family}, estimated" if self._estimated else "given"
         prior = f"{self._subject} ~ {self.fitted_prior} ({origin})"
         return Description(self.statistics.outcome, self._facts(), [prior], [*notes, *self._data_notes()])
 
