@@ -102,20 +102,21 @@ def _check_tokens(tokens: Sequence[str]) -> None:
         raise ValueError("An offset cannot be subtracted; write + offset(-x).")
 
 
-def _check_products(node: Any, quoted: Mapping[str, Hashable]) -> set[str]:
+def _check_products(node: Any, quoted: Mapping[str, Hashable]) -> dict[Hashable, str]:
     """Return the factors below a node of the syntax tree. Refuse x*x, which the algebra takes for x."""
     if isinstance(node, str):
-        return set() if node.isdigit() else {_label(node, quoted)}
+        return {} if node.isdigit() else {quoted.get(node, node): _label(node, quoted)}
     operator, *sides = node
     factors = [_check_products(side, quoted) for side in sides]
     if operator in ("**", "^") and len(factors[0]) == 1:
         factors = [factors[0]] * 2
-    if operator in ("*", ":", "/", "**", "^") and (twice := factors[0] & factors[1]):
-        raise ValueError(
-            f"In a formula, {min(twice)} times itself is only {min(twice)}. For its square, write "
-            f"I({min(twice)}**2); otherwise name it on one side of the {operator} only."
-        )
-    return set().union(*factors)
+    if operator in ("*", ":", "/", "**", "^"):
+        for x in (label for name, label in factors[0].items() if name in factors[1]):
+            raise ValueError(
+                f"In a formula, {x} times itself is only {x}. For its square, write I({x}**2); "
+                f"otherwise name it on one side of the {operator} only."
+            )
+    return {name: label for side in factors for name, label in side.items()}
 
 
 def _label(source: str, quoted: Mapping[str, Hashable]) -> str:

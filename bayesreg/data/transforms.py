@@ -126,6 +126,8 @@ class Caller:
             return function(self.memory[number], x, *args[1:], **options)
         if number in self.memory:
             return self.memory[number]
+        if isinstance(function, np.ufunc) and function.nin == 1:
+            args = tuple(map(in_days, args))  # as in log(end - start)
         value = function(*args, **options)
         if not isinstance(value, Marked) and np.shape(value)[:1] != (self.length,):
             self.memory[number] = value  # a summary of the rows, such as x.mean()

@@ -162,7 +162,7 @@ def test_an_instant_is_the_same_in_any_time_zone():
 @pytest.mark.parametrize("dtype", ["timedelta64[s]", "timedelta64[ns]", "duration[ms][pyarrow]", object])
 def test_durations_are_counted_in_days(dtype):
     frame = DATA.assign(t=pd.to_timedelta(12 * DATA["k"], unit="h").astype(dtype))
-    assert_allclose(design("y ~ t + center(t)", frame).matrix[:, 1], DATA["k"] / 2)
+    assert_allclose(design("y ~ t + log(t)", frame).matrix[:, 1:].T, [DATA["k"] / 2, np.log(DATA["k"] / 2)])
 
 
 @pytest.mark.parametrize("right", ["g", "C(g)", "C(g, Treatment('aa')) * x"])
@@ -223,6 +223,7 @@ def test_outcomes_and_offsets():
         ("y ~ x * x", r"I\(x\*\*2\)"),
         ("y ~ x + x:z:x", r"I\(x\*\*2\)"),
         ("y ~ (x + z) * x", r"I\(x\*\*2\)"),
+        ("y ~ x:`x`", r"I\(x\*\*2\)"),
         ("y ~ (x)**2", r"I\(x\*\*2\)"),
         ("y ~ log(x):log(x)", r"I\(log\(x\)\*\*2\)"),
         ("y ~ `odd name` * `odd name`", r"I\(`odd name`\*\*2\)"),
