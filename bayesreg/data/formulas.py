@@ -29,7 +29,7 @@ from bayesreg.data.design import Design, Encoder
 from bayesreg.data.expressions import Factor
 from bayesreg.data.factors import Learnt, Values, check_finite, evaluate, learn, one_for_each_row
 from bayesreg.data.frames import has_column
-from bayesreg.data.partitions import is_dask, reduce_table
+from bayesreg.data.partitions import header, is_dask, reduce_table
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.data.syntax import Sides, split
 from bayesreg.data.transforms import Memory, in_days
@@ -185,9 +185,8 @@ def parse(formula: Hashable, table: Any = None) -> Formula:
     table : pandas or Dask DataFrame, optional
         Text with a ``~`` is a column's name if this table has such a column.
     """
-    table = table._meta if is_dask(table) else table
     is_text = isinstance(formula, str) and "~" in formula
-    return _parse(formula, is_text and not (table is not None and has_column(table, formula)))
+    return _parse(formula, is_text and not (table is not None and has_column(header(table), formula)))
 
 
 @lru_cache(maxsize=256, typed=True)

@@ -58,10 +58,15 @@ def reduce_table(data: Any, columns: Sequence[Hashable], summarise: Callable[[pd
     return summarise(as_frame(data))
 
 
+def header(data: Any) -> Any:
+    """Return a Dask DataFrame's columns and index with no rows; and any other table as it is."""
+    return sys.modules["dask.dataframe"].utils.make_meta(data) if is_dask(data) else data
+
+
 def select(data: Any, columns: Sequence[Hashable]) -> Any:
     """Return a Dask DataFrame with only these columns, so that no others are read."""
     for name in columns:
-        column(data._meta, name)
+        column(header(data), name)
     return data[[name for name in dict.fromkeys(columns) if name in data.columns]]
 
 
