@@ -98,6 +98,7 @@ def assert_sound(answer):
 def exercise(model, data, refusals=(br.DataError, br.ImproperError)):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", br.AccuracyWarning)
+        warnings.simplefilter("ignore", br.DataWarning)
         try:
             results = model.fit(data)
         except refusals:

@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import warnings
 from decimal import Decimal
 from fractions import Fraction
 
@@ -177,6 +178,7 @@ KEYS = {
 @each_estimator
 @pytest.mark.parametrize("kind", KEYS)
 def test_labels_keep_their_type_and_order(name, kind):
+    warnings.filterwarnings("ignore", ".*pooled as measurements")  # the first rows repeat few labels
     labels = KEYS[kind].rename("ward")
     data = table().assign(ward=labels[np.arange(15) % 5])
     results = MODELS[name].fit(data.iloc[[4, 3, 8, 1, 2]]).update(data.drop([4, 3, 8, 1, 2]))
@@ -190,6 +192,7 @@ def test_labels_keep_their_type_and_order(name, kind):
 @each_estimator
 @pytest.mark.parametrize("key", [["site", "year"], ("site", "year")])
 def test_groups_keyed_by_several_columns(name, key):
+    warnings.filterwarnings("ignore", ".*pooled as measurements")  # the first rows repeat few labels
     sites = pd.Categorical(["west", "west", "east", "east", "north"], ["west", "south", "east", "north"])
     years = pd.to_datetime(["2019", "2020", "2019", "2020", "2019"])
     labels = pd.MultiIndex.from_arrays([sites, years], names=key)
@@ -332,7 +335,8 @@ def test_rows_without_information_change_nothing(name):
 def test_a_zero_standard_error_fixes_its_group(name):
     data = table()
     data.loc[0, "se"] = 0
-    row = MODELS[name].fit(data).groups.summary_frame().loc["ash"]
+    with pytest.warns(br.DataWarning, match="taken as exact"):
+        row = MODELS[name].fit(data).groups.summary_frame().loc["ash"]
     assert row[["mean", "sd", "lower", "upper"]].tolist() == pytest.approx([data.y[0], 0, *[data.y[0]] * 2])
 
 
