@@ -82,12 +82,12 @@ class Marginals(ABC):
         rows = np.arange(len(self))
         interval = np.column_stack([lower[rows, best], upper[rows, best]])
         # The width is least where the density is equal at both ends: next to the best tail tried.
-        gap = self._density_gap(interval)
+        gap = _density_gap(self, interval)
         other = np.clip(np.where(gap < 0, best + 1, best - 1), 0, len(tails) - 1)
-        other_gap = self._density_gap(np.column_stack([lower[rows, other], upper[rows, other]]))
+        other_gap = _density_gap(self, np.column_stack([lower[rows, other], upper[rows, other]]))
         (rows,) = np.nonzero(gap * other_gap < 0)
         bracket = np.stack([tails[best], gap, tails[other], other_gap])[:, rows]
-        found = self.take(rows)._equal_densities(alpha, bracket)
+        found = _equal_densities(self.take(rows), alpha, bracket)
         shorter = np.diff(found)[:, 0] <= np.diff(interval[rows])[:, 0] * (1 + 1e-5)
         interval[rows[shorter]] = found[shorter]
         return interval
@@ -118,26 +118,30 @@ class Marginals(ABC):
             rows, start, left, right = rows[kept], start[kept], left[kept], right[kept]
         return best
 
-    def _density_gap(self, interval: Floats) -> Floats:
-        """Return the density at the lower end less that at the upper, scaled to lie in [-1, 1]."""
-        return floats(np.tanh(0.5 * (np.log(self.pdf(interval[:, 0])) - np.log(self.pdf(interval[:, 1])))))
 
-    def _equal_densities(self, alpha: float, bracket: Floats) -> Floats:
-        """Find the intervals with no density gap by regula falsi (Anderson and Bjorck's form)."""
-        interval, rows = np.empty((len(self), 2)), np.arange(len(self))
-        for _ in range(40):
-            if not len(rows):
-                break
-            new, new_gap, old, old_gap = bracket
-            tail = new - new_gap * (new - old) / (new_gap - old_gap)
-            active = self.take(rows)
-            interval[rows] = active.quantile(np.column_stack([tail, 1 - (alpha - tail)]))
-            gap = active._density_gap(interval[rows])
-            crossed, damping = gap * new_gap < 0, 1 - gap / new_gap
-            old_gap = np.where(crossed, new_gap, old_gap * np.where(damping > 0, damping, 0.5))
-            going = (np.abs(gap) > self.resolution) & (np.abs(tail - new) > 1e-10 * alpha)
-            rows, bracket = rows[going], np.stack([tail, gap, np.where(crossed, new, old), old_gap])[:, going]
-        return interval
+def _density_gap(marginals: Marginals, interval: Floats) -> Floats:
+    """Return the density at the lower end less that at the upper, scaled to lie in [-1, 1]."""
+    return floats(
+        np.tanh(0.5 * (np.log(marginals.pdf(interval[:, 0])) - np.log(marginals.pdf(interval[:, 1]))))
+    )
+
+
+def _equal_densities(marginals: Marginals, alpha: float, bracket: Floats) -> Floats:
+    """Find the intervals with no density gap by regula falsi (Anderson and Bjorck's form)."""
+    interval, rows = np.empty((len(marginals), 2)), np.arange(len(marginals))
+    for _ in range(40):
+        if not len(rows):
+            break
+        new, new_gap, old, old_gap = bracket
+        tail = new - new_gap * (new - old) / (new_gap - old_gap)
+        active = marginals.take(rows)
+        interval[rows] = active.quantile(np.column_stack([tail, 1 - (alpha - tail)]))
+        gap = _density_gap(active, interval[rows])
+        crossed, damping = gap * new_gap < 0, 1 - gap / new_gap
+        old_gap = np.where(crossed, new_gap, old_gap * np.where(damping > 0, damping, 0.5))
+        going = (np.abs(gap) > marginals.resolution) & (np.abs(tail - new) > 1e-10 * alpha)
+        rows, bracket = rows[going], np.stack([tail, gap, np.where(crossed, new, old), old_gap])[:, going]
+    return interval
 
 
 class Source:

@@ -33,7 +33,7 @@ class Count(Family):
         """Return log P(Y = k), for whole numbers from 0 to ``most``."""
 
     @abstractmethod
-    def _tail(self, k: Floats, upper: bool) -> Floats:
+    def inner_tail(self, k: Floats, upper: bool) -> Floats:
         """Return P(Y > k) or P(Y <= k), for flat arrays with 0 <= k < most."""
 
     def log_pdf(self, x: Floats) -> Floats:
@@ -44,7 +44,9 @@ class Count(Family):
         k, most, *parameters = np.broadcast_arrays(np.floor(x), self.most, *self.parameters)
         inside = (k >= 0) & (k < most)
         probability = np.where(np.isnan(k), np.nan, (k < 0) == upper)
-        probability[inside] = type(self)(*(values[inside] for values in parameters))._tail(k[inside], upper)
+        probability[inside] = type(self)(*(values[inside] for values in parameters)).inner_tail(
+            k[inside], upper
+        )
         return probability
 
     def cdf(self, x: Floats) -> Floats:
@@ -75,7 +77,7 @@ class Binomial(Count):
     def log_pmf(self, k: Floats) -> Floats:
         return log_split(k, self.trials - k, self.p, 1 - self.p)
 
-    def _tail(self, k: Floats, upper: bool) -> Floats:
+    def inner_tail(self, k: Floats, upper: bool) -> Floats:
         return _beta_tail(k + 1, self.trials - k, self.p, below=upper)
 
     def sample(self, rng: np.random.Generator) -> Floats:
@@ -98,7 +100,7 @@ class Poisson(Count):
     def log_pmf(self, k: Floats) -> Floats:
         return floats(log_poisson(k, self.mean))
 
-    def _tail(self, k: Floats, upper: bool) -> Floats:
+    def inner_tail(self, k: Floats, upper: bool) -> Floats:
         return gamma_tail(k + 1, self.mean, upper=not upper)
 
     def sample(self, rng: np.random.Generator) -> Floats:
@@ -126,7 +128,7 @@ class NegativeBinomial(Count):
         total = self.rate + self.exposure
         return log_split(k, self.shape, self.exposure / total, self.rate / total) - np.log1p(k / self.shape)
 
-    def _tail(self, k: Floats, upper: bool) -> Floats:
+    def inner_tail(self, k: Floats, upper: bool) -> Floats:
         # Of p and 1 - p, only the smaller is held to full precision.
         scarce = self.exposure < self.rate
         p = np.minimum(self.exposure, self.rate) / (self.exposure + self.rate)
@@ -159,7 +161,7 @@ class BetaBinomial(Count):
     def log_pmf(self, k: Floats) -> Floats:
         return log_dirichlet_multinomial([k, self.trials - k], [self.a, self.b])
 
-    def _tail(self, k: Floats, upper: bool) -> Floats:
+    def inner_tail(self, k: Floats, upper: bool) -> Floats:
         n, a, b = self.trials, self.a, self.b
         # Work out the tail on the far side of k from the mean, as the lower tail of a mirror image.
         mean, variance = self.moments()

@@ -59,7 +59,7 @@ class Transformed(Marginals):
         if isinstance(base, Repeated):
             return Repeated(Transformed.of(base.distinct, function, effective_draws), base.codes)
         knots = _at_scores(base, _CHECKED, effective_draws)
-        if not (present := ~np.isnan(knots).all(axis=1)).all():
+        if not (present := np.asarray(~np.isnan(knots).all(axis=1))).all():
             rest = base.take(np.flatnonzero(present))
             return marginals_with_gaps(Transformed.of(rest, function, effective_draws), present)
         between = np.stack([np.interp(np.linspace(0, 3, 49), range(4), unit) for unit in np.eye(4)])

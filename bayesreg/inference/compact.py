@@ -1,6 +1,6 @@
 """Rules of a few nodes that serve a hierarchy's groups as well as its whole grid does.
 
-Groups are many, so each node is dear. Gauss rules made for the posterior itself need the fewest.
+Groups are many, so each node is costly. Gauss rules made for the posterior itself need the fewest.
 """
 
 import math

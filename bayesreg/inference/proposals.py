@@ -102,7 +102,7 @@ class Proposal:
             [part.sample(n, rng) for (part, _), n in zip(self._mixture, counts, strict=True)]
         )
 
-    def _terms(self, points: Floats) -> tuple[Floats, Floats]:
+    def relative_densities(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the parts-by-points densities relative to the greatest, and the log of that."""
         logs = floats([math.log(share) + part.log_density(points) for part, share in self._mixture])
         peak = logs.max(axis=0)
@@ -110,11 +110,12 @@ class Proposal:
 
     def log_density(self, points: Floats) -> Floats:
         """Return the normalised log density."""
-        terms, peak = self._terms(points)
+        terms, peak = self.relative_densities(points)
         return floats(peak + np.log(terms.sum(axis=0)))
 
-    def _portions(self, points: Floats, weights: Floats) -> Floats:
-        terms, _ = Proposal(self.parts, self.shares)._terms(points)
+    def responsibilities(self, points: Floats, weights: Floats) -> Floats:
+        """Share each point's weight among the parts, as the E step of EM does."""
+        terms, _ = Proposal(self.parts, self.shares).relative_densities(points)
         return floats(terms * (weights / terms.sum(axis=0)))
 
     def refitted(self, points: Floats, log_weights: Floats, *, split: bool) -> "Proposal":
@@ -123,12 +124,14 @@ class Proposal:
         weights = _tempered(log_weights, min(enough, len(points) / 4))
         whole = (self.guard or self.parts[0]).refitted(points, weights)
         pairs = []
-        for part, portion in zip(self.parts, self._portions(points, weights), strict=True):
+        for part, portion in zip(self.parts, self.responsibilities(points, weights), strict=True):
             divide = split and kish_size(portion) > 2 * enough
             pairs += [(part, half) for half in (part.halves(points, portion) if divide else [portion])]
         fitted = _maximised(pairs, points)
         for _ in range(_EM_STEPS if len(pairs) > 1 else 0):
-            fitted = _maximised(zip(fitted.parts, fitted._portions(points, weights), strict=True), points)
+            fitted = _maximised(
+                zip(fitted.parts, fitted.responsibilities(points, weights), strict=True), points
+            )
         return Proposal(fitted.parts, fitted.shares, Ellipse(whole.centre, whole.root, _DEFENSIVE_DF))
 
 

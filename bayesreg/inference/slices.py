@@ -19,7 +19,7 @@ _NORMAL_WIDTHS = 2.0
 
 
 def wall_distance(log_density: LogDensity) -> float | None:
-    """Return how near the origin a density in standard coordinates plunges, if within three sds."""
+    """Return how near the origin a density in standard coordinates falls to almost 0, if within three sds."""
     angles, radii = np.arange(12) * np.pi / 6, 3 * 0.5 ** np.arange(30)
     around = np.column_stack([np.cos(angles), np.sin(angles)])
     heights = log_density(np.vstack([np.zeros(2), 3 * around]))

@@ -23,7 +23,8 @@ class Section:
     rows: Sequence[Sequence[str]]
     header: Sequence[str] | None = None
 
-    def _table(self, escape: Callable[[str], str], **formats: Any) -> Any:
+    def simple_table(self, escape: Callable[[str], str], **formats: Any) -> Any:
+        """Return the table as statsmodels holds it, with every cell escaped."""
         from statsmodels.iolib.table import SimpleTable
 
         rows = [[escape(cell) for cell in row] for row in self.rows]
@@ -65,16 +66,16 @@ class Section:
             for row in (self.header or (), *self.rows)
         )
         formats = {"colsep": "  ", "colwidths": 0, "table_dec_below": None}
-        return str(Section(rows, header or None)._table(str, txt_fmt=formats).as_text())
+        return str(Section(rows, header or None).simple_table(str, txt_fmt=formats).as_text())
 
     def as_html(self) -> str:
         """Return the table as HTML."""
-        return str(self._table(text.for_html).as_html())
+        return str(self.simple_table(text.for_html).as_html())
 
     def as_latex(self) -> str:
         """Return the table as a LaTeX tabular, which needs the booktabs package."""
         formats: dict[str, Any] = {"replacements": {}, "data_aligns": self._aligns, "header_align": "r"}
-        return str(self._table(text.for_latex, ltx_fmt=formats).as_latex_tabular())
+        return str(self.simple_table(text.for_latex, ltx_fmt=formats).as_latex_tabular())
 
     __str__ = as_text
     _repr_html_ = as_html
