@@ -27,6 +27,7 @@ centres, precisions = rng.normal(0, 0.2, (NODES, ROWS)), rng.uniform(0.8, 1.2, (
 
 prior = np.array([weights, np.zeros(NODES), np.linspace(0, 4, NODES)])
 units = np.array([rng.normal(0, 2, ROWS), rng.uniform(0.5, 1.5, ROWS), 0 * ones, 0 * ones])
+atoms = np.tile([weights, np.linspace(-2, 2, NODES), np.zeros(NODES)], (ROWS, 1, 1))
 uniform, normal = rng.random((ROWS, 50)), rng.standard_normal((ROWS, 50))
 
 #: Each kernel's arguments, by ``module.kernel`` and then any variant.
@@ -52,15 +53,15 @@ CASES = {
     "normal_means.posterior_components": (prior, units),
     "normal_means.posterior_moments": (prior, units),
     "normal_means.posterior_tails": (prior, units, 0 * ones),
-    "normal_means.posterior_quantiles": (prior, units, levels),
-    "normal_means.shortest_intervals": (prior, units[:, :100], 0.05),
+    "normal_means.point_mass_tails": (atoms,),
+    "normal_means.quantiles_on_point_masses": (atoms, np.cumsum(atoms[:, 0], axis=1) - atoms[:, 0], levels),
     "normal_means.posterior_draws": (prior, units, uniform, normal),
     "normal_mixtures.normal_mixture_quantiles": (
-        weights,
+        np.full(centres.shape, 1 / NODES),
         centres,
-        precisions,
-        0.975 * ones,
-        1.96 * ones,
+        1 / precisions,
+        0.975 * ones[None],
+        1.96 * ones[None],
         1e-5,
     ),
     "panels.chebyshev_moments": (20 * uniform.ravel(), normal.reshape(1, -1), 20),

@@ -93,6 +93,7 @@ def test_a_transform_of_a_spike_and_slab_is_exact():
 @pytest.mark.parametrize("name", SEVERAL_ROWS)
 def test_ranks_and_discoveries(name):
     table = main_table(name)
+    table = table.select(*table.index) if table.unlike else table
     draws, found = table.sample(DRAWS, 2).to_numpy(), table.ranks()
     assert found["mean"].to_numpy() == pytest.approx(
         stats.rankdata(-draws, axis=1).mean(axis=0), abs=len(table) / 150
