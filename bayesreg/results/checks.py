@@ -93,7 +93,8 @@ class Check:
         for title, outliers in (("outlier", self.outliers), ("outlying row", self.outlying_rows)):
             if len(outliers):
                 tables.append(_section(outliers.head(_OUTLIERS_SHOWN), title))
-        findings = self.findings or ["No sign of any of these."]
+        sought = dict.fromkeys(_TESTS[name.removesuffix(_WITHIN)][0] for name in self.tests.index)
+        findings = self.findings or [f"No sign of {', '.join(sought)} or outliers."]
         return Summary("Posterior predictive checks", tables, {"Tested": self.tested, "Findings": findings})
 
     def __repr__(self) -> str:
