@@ -164,7 +164,8 @@ class DirichletMultinomial(CountModel[CountResults]):
                 f"{len(answers.categories):,}. Merge the rare ones, or use "
                 f"{self.instead('none', options.method)}."
             )
-        check_replicates(self, answers.respondents, options)
+        if self.pooling == "partial":
+            check_replicates(self, answers.respondents, options)
         if self.weights is None and self.design_effect is None:
             return answers.unweighted()
         return answers.effective(self.design_effect, pooled=self.pooling == "complete")

@@ -109,7 +109,8 @@ class HierBetaBinomial(CountModel[CountResults]):
 
     def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
         check_two_labels(self.successes, statistics.outcome_labels, self.success)
-        check_replicates(self, statistics.sums[0] + statistics.sums[1], options)
+        if self.pooling == "partial":
+            check_replicates(self, statistics.sums[0] + statistics.sums[1], options)
         facts = {"Trials": "one a row" if self.trials is None else str(self.trials)}
         return Counts.of_events(
             _PAIR, statistics, facts | ({} if self.success is None else {"Success": str(self.success)})

@@ -43,7 +43,7 @@ def infer(model: CountModel[Any], sums: GroupSums, options: Options) -> CountRes
 
 def check_replicates(model: CountModel[Any], trials: Floats, options: Options) -> None:
     """Refuse partial pooling of groups whose single trials say nothing of the spread between them."""
-    if model.pooling == "partial" and len(trials) and trials.max() <= 1:
+    if len(trials) and trials.max() <= 1:
         raise DataError(
             f"No group has two trials in column {(model.size_columns or model.outcome_columns)[0]!r}, so the "
             "data say nothing of how groups differ. Name a group= that several rows share, or use "

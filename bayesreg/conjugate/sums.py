@@ -81,7 +81,7 @@ def _summed(labels: Labels, columns: Sequence[Floats], keyed: bool) -> tuple[Lab
 
 @dataclass(frozen=True)
 class Counts:
-    """The sums, arranged for a conjugate ``pair``: ``values`` has a column of counts for each group.
+    """The sums, arranged for a conjugate ``pair``: each of ``columns`` has one count for each group.
 
     Attributes
     ----------
@@ -95,7 +95,7 @@ class Counts:
 
     pair: Pair
     labels: Labels
-    values: Floats
+    columns: Sequence[Floats] | Floats
     log_constant: Floats | None
     facts: Mapping[str, str]
     notes: Sequence[str] = field(default_factory=list)
@@ -108,19 +108,24 @@ class Counts:
             check_spelling(statistics.labels)
         events, rest, constant = statistics.sums
         facts = {"Total events": f"{events.sum():,.0f}", **facts}
-        return Counts(pair, statistics.labels, np.stack([events, rest]), constant, facts)
+        return Counts(pair, statistics.labels, [events, rest], constant, facts)
+
+    @cached_property
+    def values(self) -> Floats:
+        """The counts, with a column for each group. Complete pooling is spared this copy."""
+        return floats(self.columns)
 
     @cached_property
     def totals(self) -> Floats:
         """The counts of all groups together, as one column."""
-        return floats(self.values.sum(axis=1, keepdims=True))
+        return floats([[column.sum()] for column in self.columns])
 
     @cached_property
     def allocation(self) -> Floats:
         """The log probability of each group's rows, given its counts."""
         if self.log_constant is None:
             return np.zeros(len(self.labels))
-        return self.log_constant - self.pair.log_constant(self.values)
+        return self.log_constant - self.pair.log_constant(list(self.columns))
 
     def distinct(self) -> tuple[Ints, Ints]:
         """Return a code for each group, equal where the counts are, and one group that bears each code."""
