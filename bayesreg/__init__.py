@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from bayesreg.conjugate.poisson_gamma import PoissonGamma
     from bayesreg.normal.empirical_bayes_normal import EmpiricalBayesNormal
     from bayesreg.normal.hier_normal import HierNormal
+    from bayesreg.regression.bayes_glm import BayesGLM
     from bayesreg.regression.bayes_logit import BayesLogit
 else:
     _ESTIMATORS = {
+        "BayesGLM": "regression.bayes_glm",
         "BayesLogit": "regression.bayes_logit",
         "DirichletMultinomial": "conjugate.dirichlet_multinomial",
         "EmpiricalBayesNormal": "normal.empirical_bayes_normal",
@@ -40,6 +42,7 @@ else:
 
 __all__ = [
     "AccuracyWarning",
+    "BayesGLM",
     "BayesLogit",
     "DataError",
     "DataWarning",

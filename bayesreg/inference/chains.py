@@ -4,6 +4,8 @@ import numpy as np
 
 from bayesreg_kernels.arrays import Floats, floats
 
+MOST_R_HAT = 1.01
+
 
 def mixing(draws: Floats) -> tuple[Floats, Floats]:
     """Return each parameter's effective draws and split R-hat (Gelman et al. 2014, section 11.5).
@@ -30,3 +32,10 @@ def mixing(draws: Floats) -> tuple[Floats, Floats]:
         if not (pair > 0).any():
             break
     return np.where(stuck, 0.0, count / np.maximum(time, 1)), np.where(stuck, np.inf, np.sqrt(total / within))
+
+
+def least_mixed(values: Floats, spreads: bool = True) -> tuple[float, float]:
+    """Return the least effective draws and the greatest R-hat, over locations and, if asked, spreads."""
+    both = np.concatenate([values, np.abs(values - values.mean(axis=(0, 1)))], axis=2) if spreads else values
+    effective, r_hat = mixing(both)
+    return float(effective.min(initial=np.inf)), float(r_hat.max(initial=1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesreg.inference.bridge import bridge
-from bayesreg.inference.chains import mixing
+from bayesreg.inference.chains import MOST_R_HAT, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.importance import MOST_VALUES, Parameters, Sampled, importance_sample
 from bayesreg.inference.mode import Gradient, LogDensity, Mode
@@ -22,7 +22,6 @@ _MOST_LEAPFROGS = 200
 _MOST_GRADIENTS = 200_000  # batches of them, for the default number of draws
 _MOST_WINDOWS = 12
 _MOST_RESTARTS = 2
-_MOST_R_HAT = 1.01
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
 _MOST_BRIDGE_ERROR = 0.07  # past this error, annealing costs less than more draws do
 _PILOT_STEPS = 100
@@ -81,8 +80,8 @@ def hmc_sample(
                 continue
             points = draws.reshape(-1, size)
             values = points if parameters is None else parameters(points)
-            effective, r_hat = _least_mixed(values.reshape(length, _CHAINS, -1))
-            shortage = max(effective_draws / max(effective, 1), (r_hat - 1) / (_MOST_R_HAT - 1))
+            effective, r_hat = least_mixed(values.reshape(length, _CHAINS, -1))
+            shortage = max(effective_draws / max(effective, 1), (r_hat - 1) / (MOST_R_HAT - 1))
             if evidence and (shortage <= 1 or length >= most):
                 third = length // 3
                 proposal = _matched(chains.shape, draws[:third], gradients[:third])
@@ -116,15 +115,9 @@ def hmc_sample(
     return Sampled(points, np.full(len(points), 1 / len(points)), diagnostics, log_integral)
 
 
-def _least_mixed(values: Floats) -> tuple[float, float]:
-    """Return the least effective draws and the greatest R-hat, over locations and spreads."""
-    effective, r_hat = np.hstack([mixing(values), mixing(np.abs(values - values.mean(axis=(0, 1))))])
-    return float(effective.min()), float(r_hat.max())
-
-
 def _shortfall(found: Diagnostics, target: int) -> str | None:
     remedy = "The posterior is far from normal; more informative priors help."
-    if found.effective_draws < target or (found.r_hat or 0) > _MOST_R_HAT:
+    if found.effective_draws < target or (found.r_hat or 0) > MOST_R_HAT:
         return (
             f"The chains did not mix: {found.effective_draws:,.0f} effective draws of the {target:,} wanted, "
             f"with R-hat {found.r_hat:.3f}. {remedy}"

@@ -32,7 +32,7 @@ class Sampled(Rule):
     """Weighted draws from a posterior."""
 
     def __init__(
-        self, points: Floats, weights: Floats, diagnostics: Diagnostics, log_integral: float
+        self, points: Floats, weights: Floats, diagnostics: Diagnostics, log_integral: float = math.nan
     ) -> None:
         super().__init__(points, weights, diagnostics, log_integral=log_integral)
 

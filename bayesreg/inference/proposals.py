@@ -102,6 +102,22 @@ class Proposal:
             [part.sample(n, rng) for (part, _), n in zip(self._mixture, counts, strict=True)]
         )
 
+    def near(self, points: Floats, innovation: float, rng: np.random.Generator) -> Floats:
+        """Draw a point near each of these, by a move that is reversible with respect to the mixture.
+
+        Given its part and its t's scale a point is normal, and this share of its variance is drawn afresh.
+        """
+        log_shares, moved = np.log(self.relative_densities(points)[0]), points.copy()
+        chosen = (log_shares + rng.gumbel(size=log_shares.shape)).argmax(axis=0)
+        for at, (part, _) in enumerate(self._mixture):
+            scores = part.scores(points[chosen == at])
+            variance = (part.df + np.vecdot(scores, scores)) / rng.chisquare(
+                part.df + points.shape[1], len(scores)
+            )
+            noise = np.sqrt(innovation * variance[:, None]) * rng.standard_normal(scores.shape)
+            moved[chosen == at] = part.at(math.sqrt(1 - innovation) * scores + noise)
+        return moved
+
     def relative_densities(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the parts-by-points densities relative to the greatest, and the log of that."""
         logs = floats([math.log(share) + part.log_density(points) for part, share in self._mixture])

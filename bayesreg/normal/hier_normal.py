@@ -11,7 +11,7 @@ from bayesreg.data.new_rows import term_name
 from bayesreg.data.rows import MOST_MAGNITUDE, Missing
 from bayesreg.errors import ImproperError, suggestion
 from bayesreg.normal.hierarchy.integration import integrate_sds
-from bayesreg.normal.hierarchy.model import CoefficientPrior, NormalModel, Reciprocal, Sd, is_proper
+from bayesreg.normal.hierarchy.model import CoefficientPrior, NormalModel, Reciprocal, Sd
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.hierarchy import HierNormalResults
 from bayesreg.priors import Flat, Normal, StudentT, Univariate
@@ -162,7 +162,9 @@ def _check_sd(name: str, sd: object, least: float) -> None:
 
 
 def _check_prior_only(priors: Mapping[str, Sd | None]) -> None:
-    if names := [name for name, prior in priors.items() if prior is None or not is_proper(prior)]:
+    if names := [
+        name for name, prior in priors.items() if prior is None or not getattr(prior, "proper", True)
+    ]:
         raise ImproperError(
             f"Without data, {', '.join(names)} must have a proper prior that is not scaled by the data. Give "
             "prior=priors.Normal(...) for coefficients, and a number or priors.HalfNormal(...) for an sd."

@@ -24,6 +24,8 @@ class Prior(KeywordChecked, ABC):
 class Univariate(Prior):
     """The base class of priors on one number. Subclasses are dataclasses of numbers."""
 
+    #: Whether the density integrates to 1.
+    proper: ClassVar[bool] = True
     #: The parameters that may be zero or negative.
     _signed: ClassVar[tuple[str, ...]] = ()
 

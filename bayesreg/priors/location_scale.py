@@ -25,6 +25,8 @@ class Flat(Univariate):
     Flat()
     """
 
+    proper = False
+
     @property
     def support(self) -> tuple[float, float]:
         return _LINE
@@ -206,3 +208,22 @@ class Uniform(Univariate):
 
     def to_scipy(self) -> Any:
         return frozen("uniform", self.lower, self.upper - self.lower)
+
+
+@dataclass(frozen=True)
+class Reciprocal(Univariate):
+    """The improper density 1 / x, which is flat in log x and so has no unit."""
+
+    proper = False
+
+    def log_density(self, x: Floats) -> Floats:
+        return -np.log(x)
+
+    def widened(self, factor: float) -> Self:
+        return self
+
+    def to_scipy(self) -> Any:
+        raise ImproperError("The prior 1 / sigma is not a distribution.")
+
+    def __str__(self) -> str:
+        return "1 / sigma"

@@ -1,21 +1,24 @@
-"""The coordinates in which a logit is fitted, and the prior on them.
+"""The coordinates in which a regression is fitted, and the prior on them.
 
 The coordinates are the coefficients, except that the intercept is taken at the average covariates.
 That keeps the arithmetic accurate for a covariate, such as a date, that is far from zero.
 """
 
-from collections.abc import Hashable, Sequence
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from bayesreg.data.formulas import Encoder
 from bayesreg.errors import DataError
 from bayesreg.inference.newton import Derivatives
 from bayesreg.priors import Flat, Normal, StudentT, UnitFree
+from bayesreg.regression.blocks import Block, Blocks, Treated
+from bayesreg.regression.families import Family
 from bayesreg.regression.scaling import robust_scaling
-from bayesreg.regression.trials import Blocks, Trials
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
@@ -24,7 +27,7 @@ CoefficientPrior: TypeAlias = Resolved | UnitFree
 
 
 class _Totals(NamedTuple):
-    """What one pass over some rows tells; ``sums`` are over trials, of 1, successes, offset and columns."""
+    """What one pass over some rows tells; ``sums`` are by size, of 1, outcomes, offset and columns."""
 
     rows: int
     has_offset: bool
@@ -34,11 +37,11 @@ class _Totals(NamedTuple):
     adds_to_one: Bools
 
 
-def _totals(terms: Bools, block: Trials) -> list[_Totals]:
+def _totals(terms: Bools, block: Block) -> list[_Totals]:
     def of(rows: slice) -> _Totals:
         part = block.take(rows)
-        offset = part.offset @ part.trials if len(part.offset) else 0.0
-        sums = np.concatenate([[part.trials.sum(), part.successes.sum(), offset], part.columns @ part.trials])
+        offset = part.offset @ part.size if len(part.offset) else 0.0
+        sums = np.concatenate([[part.size.sum(), part.outcome.sum(), offset], part.columns @ part.size])
         least, most = part.columns.min(axis=1, initial=np.inf), part.columns.max(axis=1, initial=-np.inf)
         ones = [np.abs(part.columns[term].sum(axis=0) - 1).max(initial=0) < 1e-14 for term in terms]
         return _Totals(len(part), bool(len(part.offset)), sums, least, most, np.array(ones, dtype=bool))
@@ -47,7 +50,7 @@ def _totals(terms: Bools, block: Trials) -> list[_Totals]:
 
 
 class Covariates:
-    """The design's columns, summarised over all the trials.
+    """The design's columns, summarised over the trials, exposure or rows, without any controls.
 
     Attributes
     ----------
@@ -60,10 +63,10 @@ class Covariates:
         The matrix that takes a point to the coefficients.
     """
 
-    def __init__(
-        self, data: Blocks, names: Sequence[str], terms: Sequence[str], sources: Sequence[frozenset[Hashable]]
-    ) -> None:
-        self._data, self.names, self.terms, self._sources = data, names, np.array(terms), sources
+    def __init__(self, data: Blocks, family: Family, encoder: Encoder) -> None:
+        names, terms, sources = encoder.names, encoder.terms, encoder.sources
+        self._data = data = Treated.of(data, family) if family.has_controls else data
+        self._family, self.names, self.terms, self._sources = family, names, np.array(terms), sources
         candidates = self.terms == np.array(list(dict.fromkeys(terms)))[:, None]
         candidates = candidates[candidates.sum(axis=1) > 1] if sources[0] else candidates[:1]
         parts = [part for block in data.map(partial(_totals, candidates)) for part in block]
@@ -72,8 +75,8 @@ class Covariates:
         self.rows, self.least, self.most = int(rows.sum()), least.min(axis=0), most.max(axis=0)
         for j in np.flatnonzero((self.least < self.most) & (self.most - self.least < 1e-100)).tolist():
             raise DataError(f"The term {names[j]} varies by less than 1e-100. Change its unit.")
-        self.trials, self.successes = sums[:, :2].sum(axis=0)
-        means = sums[:, 2:].sum(axis=0) / max(self.trials, 1)
+        self.size, self.outcome = sums[:, :2].sum(axis=0)
+        means = sums[:, 2:].sum(axis=0) / (self.size or 1)
         self.offset, self.mean = means[0], np.where(self.least == self.most, self.least, means[1:])
         self.constant = candidates[adds_to_one.all(axis=0)][:1].any(axis=0)
         self.centre = np.where(self.constant | ~self.constant.any(), 0.0, self.mean)
@@ -82,7 +85,7 @@ class Covariates:
     @cached_property
     def squares(self) -> Floats:
         """The mean squares and products of the centred columns."""
-        return floats(sum(self._data.map(partial(Trials.squares, centre=self.centre))) / max(self.trials, 1))
+        return floats(sum(self._data.map(partial(Block.squares, centre=self.centre))) / (self.size or 1))
 
     @cached_property
     def spread(self) -> Floats:
@@ -92,8 +95,28 @@ class Covariates:
 
     def start(self) -> Floats:
         """Return the point that gives every row about the overall rate."""
-        log_odds = np.log((self.successes + 0.5) / (self.trials - self.successes + 0.5))
-        return floats(self.constant * (log_odds - self.offset))
+        return floats(self.constant * (self.overall - self.offset))
+
+    @property
+    def overall(self) -> float:
+        """The linear predictor that about suits the outcomes' total."""
+        return float(self._family.overall(floats(self.outcome), floats(self.size))) if self.size else 0.0
+
+    @property
+    def intercept_centre(self) -> float:
+        """The default prior's mean for the linear predictor."""
+        return self._family.prior_centre(self.overall)
+
+    def treated(self, family: Family) -> Blocks:
+        """Return the rows that are not controls, as if of another ``family``."""
+        return Treated.of(self._data, family)
+
+    def on(self, data: Blocks) -> "Covariates":
+        """Return the same coordinates for other rows, which may tell fewer coefficients apart."""
+        other = copy.copy(self)
+        vars(other).update(_data=data)
+        vars(other).pop("squares", None)
+        return other
 
     def standardised(self) -> tuple[Floats, Floats, float]:
         """Return the matrix that takes a point to effects at the medians, their units and the offset."""
@@ -113,8 +136,8 @@ class LinearPrior:
     shift: Floats | float = 0.0
 
     @staticmethod
-    def of(priors: Sequence[CoefficientPrior], covariates: Covariates) -> "LinearPrior":
-        """Put each prior on its coefficient as written, or scale it if it is `UnitFree`."""
+    def of(priors: Sequence[CoefficientPrior], covariates: Covariates, scale: float) -> "LinearPrior":
+        """Put each prior on its coefficient as written, or if it is `UnitFree` in the predictor's ``scale``."""
         given = [prior for prior in priors if not isinstance(prior, UnitFree)]
         if len(given) == len(priors):
             return LinearPrior(covariates.to_coefficients, given)
@@ -125,9 +148,11 @@ class LinearPrior:
                 matrix[j] = covariates.to_coefficients[j]
                 resolved.append(prior)
             elif covariates.constant[j]:
-                resolved.append(Normal(mean=0.0 - offset, sd=prior.intercept_sd))
+                resolved.append(
+                    Normal(mean=covariates.intercept_centre - offset, sd=scale * prior.intercept_sd)
+                )
             else:
-                resolved.append(Normal(sd=prior.sd / unit[j]))
+                resolved.append(Normal(sd=scale * prior.sd / unit[j]))
         return LinearPrior(matrix, resolved)
 
     @cached_property
@@ -136,8 +161,8 @@ class LinearPrior:
         return np.array([isinstance(prior, Flat) for prior in self.priors])
 
     @cached_property
-    def _shape(self) -> tuple[Floats, Floats, Floats, float]:
-        """Each prior's mean, 1 / scale^2 and 1 / df, and the log density where all are at their means."""
+    def student_t(self) -> Floats:
+        """Each prior's mean, 1 / scale^2 and 1 / df."""
         rows = [
             (p.mean, p.scale**-2, 1 / p.df)
             if isinstance(p, StudentT)
@@ -146,13 +171,18 @@ class LinearPrior:
             else (0.0, 0.0, 0.0)
             for p in self.priors
         ]
-        mean, precision, inverse_df = floats(rows).T
-        peak = sum(float(prior.log_density(at)) for prior, at in zip(self.priors, mean, strict=True))
-        return mean, precision, inverse_df, peak
+        return floats(rows).T
+
+    @cached_property
+    def log_peak(self) -> float:
+        """The log density where all the combinations are at their means."""
+        return sum(
+            float(prior.log_density(at)) for prior, at in zip(self.priors, self.student_t[0], strict=True)
+        )
 
     def _terms(self, points: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the log density, and each combination's first derivative and negated second."""
-        mean, precision, inverse_df, peak = self._shape
+        (mean, precision, inverse_df), peak = self.student_t, self.log_peak
         distance = points @ self.matrix.T + (self.shift - mean)
         score = precision * distance
         if not inverse_df.any():

@@ -1,36 +1,47 @@
-"""A logit's posterior density: the likelihood, the priors, and the mode."""
+"""A regression's posterior density: the likelihood, the priors, and the mode."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
-from bayesreg.distributions.scales import Scale
 from bayesreg.errors import ImproperError
+from bayesreg.inference.condense import on_panels
 from bayesreg.inference.mode import Mode
 from bayesreg.inference.newton import Derivatives, newton
-from bayesreg.priors import Flat, Univariate
+from bayesreg.priors import Flat
+from bayesreg.regression.blocks import Block, Blocks, summed
 from bayesreg.regression.coefficients import Covariates, LinearPrior
-from bayesreg.regression.intercepts import Intercepts
+from bayesreg.regression.families import Family
+from bayesreg.regression.hypers import Hypers
 from bayesreg.regression.separation import fewest_terms, separating, singular
-from bayesreg.regression.trials import Blocks, Trials, summed
+from bayesreg.regression.terms.base import Term
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.panels import ORDER
 
-_SUSPECT_SD = 30.0  # in log odds: no row that the model fits imperfectly leaves a coefficient so free
-_DIFFERENCE = 0.01  # in log odds
+_SUSPECT_SD = 30.0  # on the link's scale: no row that the model fits imperfectly leaves a coefficient so free
+_DIFFERENCE = 1e-3  # in a hyperparameter's coordinate
 _THINNING = 16
-_REMEDY = "use the default prior or a proper one such as priors.Normal(mean=0, sd=2.5)."
+_REMEDY = "use a proper one, such as priors.UnitFree() or priors.Normal(mean=0, sd=2.5)."
 
 
 @dataclass(frozen=True)
-class Logit:
-    """The posterior of a logit's coefficients, as a density on the coordinates of `Covariates`."""
+class Density:
+    """The posterior of the coefficients, in the coordinates of `Covariates`, and then of the ``hypers``.
+
+    Those are the ``terms``' hyperparameters, and last the family's own. The likelihood here is that
+    without the terms, whose effects are for the solvers to integrate out.
+    """
 
     data: Blocks
+    family: Family
     covariates: Covariates
     prior: LinearPrior
+    hypers: Hypers
+    terms: Sequence[Term] = ()
 
     @property
     def size(self) -> int:
@@ -38,67 +49,181 @@ class Logit:
         return len(self.covariates.names)
 
     @property
+    def names(self) -> list[str]:
+        """The names of the parameters."""
+        return [*self.covariates.names, *self.hypers.scales]
+
+    @property
     def proper(self) -> bool:
         """Whether all the priors are proper."""
-        return not self.prior.flat.any()
+        return not self.prior.flat.any() and self.hypers.proper
+
+    @property
+    def rows(self) -> Block:
+        """The rows, which must be in memory."""
+        assert self.data.whole is not None
+        return self.data.whole
+
+    def by_term(self, values: Floats) -> list[Floats]:
+        """Split the values of the hyperparameters among the terms."""
+        return np.split(values, np.cumsum([len(term.hypers) for term in self.terms], dtype=int), axis=1)[:-1]
+
+    @cached_property
+    def _own(self) -> Hypers:
+        return Hypers(self.hypers.every[sum(len(term.hypers) for term in self.terms) :], self.hypers.flat)
+
+    @property
+    def has_own(self) -> bool:
+        """Whether the last hyperparameter is the family's own."""
+        return bool(self._own.every)
+
+    @property
+    def has_one_factor(self) -> bool:
+        """Whether the only term is a plain intercept."""
+        return len(self.terms) == 1 and self.terms[0].plain
+
+    def hyper_values(self, points: Floats) -> Floats:
+        """Return the values of all the hyperparameters at each point. Further coordinates are ignored."""
+        return self.hypers.values(points[:, self.size : self.size + len(self.hypers)])
+
+    def own(self, values: Floats) -> Floats:
+        """Return the family's own parameter from those values; 0 if it has none."""
+        return values[:, -1] if self._own.every else np.zeros(len(values))
+
+    def nuisance(self, values: Floats) -> Floats:
+        """Return that parameter as the kernels take it."""
+        return self.family.nuisance(self.own(values))
 
     def parameters(self, points: Floats) -> Floats:
-        """Return the coefficients at each point, followed by any further coordinates as they are."""
+        """Return the coefficients at each point, followed by the hyperparameters' coordinates."""
         coefficients = points[:, : self.size] @ self.covariates.to_coefficients.T
-        return np.hstack([coefficients, points[:, self.size :]])
+        return np.hstack([coefficients, points[:, self.size : self.size + len(self.hypers)]])
+
+    def values(self, points: Floats) -> Floats:
+        """Return the parameters at each point, as the summary shows them."""
+        values, hypers = self.parameters(points), self.hyper_values(points)
+        for term, own in zip(self.terms, self.by_term(hypers), strict=True):
+            own[:] = term.reported(own)
+        values[:, self.size :] = hypers[:, list(self.hypers.priors)]
+        return values
+
+    @cached_property
+    def _tally(self) -> tuple[Floats, Floats]:
+        outcomes, times = map(np.concatenate, zip(*self.data.map(_tally), strict=True))
+        return outcomes, times
+
+    def log_normaliser(self, nuisance: Floats) -> Floats:
+        """Return the sum over the rows of `Family.log_normaliser`."""
+        if not self._own.every:
+            return np.zeros(len(nuisance))
+        outcomes, times = self._tally
+        terms = self.family.log_normaliser(outcomes, nuisance[:, None])
+        return floats(np.broadcast_to(terms, (len(nuisance), len(times))) @ times)
+
+    def _log_rest(self, coordinates: Floats) -> tuple[Floats, Floats]:
+        """Return the hyperparameters' values, and the terms of the log density that have only those in them."""
+        values = self.hypers.values(coordinates)
+        return values, self.hypers.log_prior(coordinates) + self.log_normaliser(self.nuisance(values))
+
+    def likelihood(self, points: Floats, values: Floats, with_gradient: bool) -> tuple[Floats, Floats]:
+        """Return the log likelihood without its normaliser, and if asked its gradient in the coefficients."""
+        options = {"points": points, "nuisance": self.nuisance(values), "with_gradient": with_gradient}
+        parts = self.data.map(partial(Block.log_likelihood, centre=self.covariates.centre, **options))
+        totals, gradients = zip(*parts, strict=True)
+        return floats(sum(totals)), floats(sum(gradients) if with_gradient else ())
 
     def log_density(self, points: Floats) -> Floats:
         """Return the log of likelihood times prior, with all constants."""
-        parts = self.data.map(partial(Trials.log_likelihood, centre=self.covariates.centre, points=points))
-        return sum((values for values, _ in parts), self.prior.log_density(points))
+        coefficients, (values, rest) = points[:, : self.size], self._log_rest(points[:, self.size :])
+        return self.likelihood(coefficients, values, False)[0] + self.prior.log_density(coefficients) + rest
 
     def gradient(self, points: Floats) -> tuple[Floats, Floats]:
-        """Return the log density and its gradient."""
-        values, slopes = self.prior.gradient(points)
-        work = partial(Trials.log_likelihood, centre=self.covariates.centre, points=points, with_slopes=True)
-        for value, slope in self.data.map(work):
-            values, slopes = values + value, slopes + slope
-        return values, slopes
+        """Return the log density and its gradient; that in the hyperparameters is by differences."""
+        coefficients, (values, rest) = points[:, : self.size], self._log_rest(points[:, self.size :])
+        (total, gradient), prior = (
+            self.likelihood(coefficients, values, True),
+            self.prior.gradient(coefficients),
+        )
+        steps = _DIFFERENCE * np.eye(points.shape[1])[self.size :]
+        rises = [self.log_density(points + step) - self.log_density(points - step) for step in steps]
+        return total + prior[0] + rest, np.column_stack(
+            [gradient + prior[1], *(x / (2 * _DIFFERENCE) for x in rises)]
+        )
+
+    def derivatives_at(self, coefficients: Floats, coordinates: Floats) -> list[Derivatives]:
+        """Return the derivatives in the coefficients, at each of the hyperparameters' ``coordinates``."""
+        values, rest = self._log_rest(coordinates)
+        work = partial(_derivatives, self.covariates.centre, coefficients, self.nuisance(values).tolist())
+        value, gradient, information = self.prior.derivatives(coefficients)
+        parts = zip(rest, zip(*self.data.map(work), strict=True), strict=True)
+        return [summed([(value + constant, gradient, information), *blocks]) for constant, blocks in parts]
 
     def derivatives(self, point: Floats) -> Derivatives:
         """Return the log density at a point, its gradient and its negated Hessian."""
-        parts = self.data.map(partial(Trials.derivatives, centre=self.covariates.centre, point=point))
-        return summed([self.prior.derivatives(point), *parts])
+        size = self.size
+        if not len(self.hypers):
+            return self.derivatives_at(point, np.empty((1, 0)))[0]
+        middle, up, down = self.derivatives_at(
+            point[:size], point[size:] + _DIFFERENCE * floats([[0], [1], [-1]])
+        )
+        information = np.empty((size + 1, size + 1))
+        information[:size, :size] = middle[2]
+        information[size, :size] = information[:size, size] = (down[1] - up[1]) / (2 * _DIFFERENCE)
+        information[size, size] = (2 * middle[0] - up[0] - down[0]) / _DIFFERENCE**2
+        return middle[0], np.append(middle[1], (up[0] - down[0]) / (2 * _DIFFERENCE)), information
 
-    def without_prior(self) -> "Logit":
+    def without_prior(self) -> Self:
         """Return the likelihood alone."""
-        return replace(self, prior=LinearPrior(self.covariates.to_coefficients, [Flat()] * self.size))
+        flat = LinearPrior(self.covariates.to_coefficients, [Flat()] * self.size)
+        return replace(self, prior=flat, hypers=replace(self.hypers, flat=True))
+
+    def without_terms(self) -> "Density":
+        """Return the posterior of the same rows without the random terms."""
+        return Density(self.data, self.family, self.covariates, self.prior, self._own)
 
     @property
-    def thinned(self) -> "Logit":
+    def thinned(self) -> "Density":
         """A likeness of this posterior from a sample of the rows, where they are many; else itself."""
         return self._sample or self  # to cache self would make a cycle, and keep the design in memory
 
     @cached_property
-    def _sample(self) -> "Logit | None":
-        if not isinstance(self.data, Trials) or len(self.data) < _THINNING * max(4_000, 100 * self.size):
+    def _sample(self) -> "Density | None":
+        rows = self.data.whole
+        if (
+            self.terms
+            or not self.family.additive
+            or rows is None
+            or len(rows) < _THINNING * max(4_000, 100 * self.size)
+        ):
             return None
-        return replace(self, data=self.data.thinned(len(self.data) // _THINNING))
+        some = rows.take(
+            np.sort(np.random.default_rng(0).choice(len(rows), len(rows) // _THINNING, replace=False))
+        )
+        weight = len(rows) / len(some)
+        return replace(self, data=replace(some, outcome=some.outcome * weight, size=some.size * weight))
 
     @cached_property
-    def summit(self) -> Mode:
-        """Where Newton's method stops, whether or not there is a mode."""
-        start = self.covariates.start()
+    def rough_mode(self) -> Mode:
+        """Where Newton's method stops with the hyperparameters at typical values, at a mode or not."""
+        start, span = self.covariates.start(), self.covariates.most - self.covariates.least
         if self.thinned is not self:
-            rough = self.thinned.summit
+            rough = self.thinned.rough_mode
             # A rare level may be separated in the sample, and would be a poor place to start.
-            if (np.abs(rough.point - start) * (self.covariates.most - self.covariates.least) < 100).all():
-                start = np.where(
-                    rough.sd * (self.covariates.most - self.covariates.least) < 2, rough.point, start
-                )
-        return newton(self.derivatives, start)
+            if (np.abs(rough.point - start) * span < 100).all():
+                start = np.where(rough.sd * span < 2, rough.point, start)
+        typical = self.hypers.start()[None]
+        return newton(
+            lambda point: self.derivatives_at(point, typical)[0],
+            start,
+            tolerance=1e-3 if len(self.hypers) else 1e-7,
+        )
 
     @cached_property
-    def mode(self) -> Mode:
-        """The mode. Raises ImproperError, naming the terms, if flat priors leave none."""
-        if self.proper:
-            return self.summit
+    def coefficients(self) -> Mode:
+        """The coefficients' mode at typical hyperparameters. Raises ImproperError if flat priors leave none."""
         flat = self.prior.flat
+        if not flat.any():
+            return self.rough_mode
         directions, involved = floats(np.linalg.inv(self.prior.matrix)[:, flat]), flat.copy()
         involved[flat] = singular(directions, self.covariates)
         if involved.any():
@@ -107,131 +232,74 @@ class Logit:
                 f"likelihood is level along a direction with a flat prior. Drop a term, or {_REMEDY}"
             )
         to_coefficients, spread = self.covariates.to_coefficients, self.covariates.spread
-        if (self.summit.sd * spread < _SUSPECT_SD).all():
-            return self.summit
+        if self.family.gaussian or (self.rough_mode.sd * spread < _SUSPECT_SD).all():
+            return self.rough_mode
         if (direction := separating(directions, self.covariates, self.data)) is None:
-            return self.summit
+            return self.rough_mode
         # Newton's method runs off along every term that takes part. If that is all, the fewest will do.
-        sd = np.sqrt(np.sum(to_coefficients @ self.summit.covariance * to_coefficients, axis=1))
+        sd = np.sqrt(np.sum(to_coefficients @ self.rough_mode.covariance * to_coefficients, axis=1))
         involved = flat & ~(sd * spread < _SUSPECT_SD**2)
         if involved[flat].all() or not involved.any():
             involved = fewest_terms(direction, flat, self.covariates, self.data)
         raise ImproperError(
             f"The posterior is improper: the outcomes are separated by {self.named(involved)}, so the "
-            f"likelihood rises for ever along a direction with a flat prior. To fit it, {_REMEDY}"
+            "likelihood rises for ever along a direction with a flat prior. A level with no events does that. "
+            f"To fit it, {_REMEDY}"
         )
+
+    @cached_property
+    def mode(self) -> Mode:
+        """The joint mode."""
+        if not len(self.hypers):
+            return self.coefficients
+        longest = np.append(np.full(self.size, np.inf), 1.0)
+        start = np.append(self.coefficients.point, self.hypers.start())
+        return newton(self.derivatives, start, longest=longest, tolerance=1e-4)
 
     def named(self, chosen: Bools) -> str:
         """List some of the coefficients."""
         names = np.array(self.covariates.names)[chosen].tolist()
         return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
-    def condensed(self, mode: Mode) -> "Logit":
+    def condensed(self) -> "Density":
         """Return the same posterior from few rows, where there are an intercept and one covariate."""
-        covariates = self.covariates
-        if covariates.constant.tolist() != [True, False] or covariates.has_offset or covariates.rows < 200:
+        covariates, plain = self.covariates, self.family.additive and not self.hypers.every
+        if (
+            not plain
+            or covariates.constant.tolist() != [True, False]
+            or covariates.has_offset
+            or covariates.rows < 200
+        ):
             return self
         # A posterior that the data hold is spent long before this slope.
-        width = 2 / float(abs(mode.point[1]) + 30 * mode.sd[1])
+        width = 2 / float(abs(self.mode.point[1]) + 30 * self.mode.sd[1])
         panels = (covariates.most[1] - covariates.least[1]) / width + 1
         if not panels < min(covariates.rows / (4 * ORDER), 2**14):
             return self
-        work = partial(Trials.condensed, least=covariates.least[1], width=width, panels=math.floor(panels))
-        return replace(self, data=Trials.pooled(self.data.map(work)))
-
-
-@dataclass(frozen=True)
-class MixedLogit(Logit):
-    """A logit with a random intercept. An unknown ``tau`` has a last coordinate, on its `scale`."""
-
-    intercepts: Intercepts
-    tau: Univariate | float
-
-    @property
-    def proper(self) -> bool:
-        return super().proper and not isinstance(self.tau, Flat)
-
-    @cached_property
-    def scale(self) -> Scale | None:
-        """The map from the last coordinate to tau; None where tau is known."""
-        if not isinstance(self.tau, Univariate):
-            return None
-        return Scale(max(self.tau.support[0], 0.0), self.tau.support[1])
-
-    def tau_at(self, points: Floats) -> Floats:
-        """Return tau at each point."""
-        if self.scale is None:
-            return np.full(len(points), self.tau)
-        return np.clip(self.scale.value(points[:, -1]), 1e-100, 1e100)
-
-    def log_tau_prior(self, points: Floats) -> Floats:
-        """Return the log prior density of the last coordinate."""
-        if self.scale is None or not isinstance(self.tau, Univariate):
-            return np.zeros(len(points))
-        log_density = self.tau.log_density(self.tau_at(points)) - self.tau.log_positive_mass()
-        return log_density + self.scale.log_slope(points[:, -1])
-
-    def log_density(self, points: Floats) -> Floats:
-        values = self.intercepts.log_likelihood(points, self.tau_at(points))[0]
-        return values + self.prior.log_density(points[:, : self.size]) + self.log_tau_prior(points)
-
-    def gradient(self, points: Floats) -> tuple[Floats, Floats]:
-        tau = self.tau_at(points)
-        values, slopes = self.intercepts.log_likelihood(points, tau, with_slopes=True)
-        prior_values, prior_slopes = self.prior.gradient(points[:, : self.size])
-        slopes[:, :-1] += prior_slopes
-        if self.scale is not None:
-            slopes[:, -1] *= np.exp(self.scale.log_slope(points[:, -1])) / tau
-            slopes[:, -1] += (self.log_tau_prior(points + 1e-5) - self.log_tau_prior(points - 1e-5)) / 2e-5
-        return values + prior_values + self.log_tau_prior(points), slopes[:, : points.shape[1]]
-
-    def derivatives(self, point: Floats) -> Derivatives:
-        steps = _DIFFERENCE / np.append(self.covariates.spread, 1.0)[: len(point)]
-        values, slopes = self.gradient(
-            point + np.vstack([np.zeros(len(point)), np.diag(steps), -np.diag(steps)])
+        parts = self.data.map(partial(_on_panels, covariates.least[1], width, math.floor(panels)))
+        position, outcome, size = np.hstack([sums for sums, _ in parts])
+        position, row = np.unique(position, return_inverse=True)
+        columns, none = (
+            np.stack([np.ones(len(position)), covariates.least[1] + width * position]),
+            np.empty(0),
         )
-        information = (slopes[1 + len(point) :] - slopes[1 : 1 + len(point)]) / (2 * steps)
-        return float(values[0]), slopes[0], (information + information.T) / 2
-
-    def without_prior(self) -> "MixedLogit":
-        prior = super().without_prior().prior
-        return replace(self, prior=prior, tau=self.tau if self.scale is None else _FlatInLogs())
-
-    @property
-    def thinned(self) -> Logit:
-        return self
-
-    @cached_property
-    def mode(self) -> Mode:
-        return self.summit
-
-    @cached_property
-    def summit(self) -> Mode:
-        start = Logit(self.data, self.covariates, self.prior).mode.point
-        if self.scale is None:
-            return newton(self.derivatives, start, tolerance=1e-3)
-        if isinstance(self.tau, Flat):
-            self._check_flat_tau()
-        span = min(self.scale.upper - self.scale.lower, 1.0)
-        start = np.append(start, self.scale.coordinate(floats(self.scale.lower + span / 2)))
-        return newton(
-            self.derivatives, start, longest=np.append(np.full(self.size, np.inf), 1), tolerance=1e-3
+        outcome, size = (floats(np.bincount(row, values)) for values in (outcome, size))
+        return replace(
+            self, data=Block(self.family, columns, none, outcome, size, none, None, sum(c for _, c in parts))
         )
 
-    def _check_flat_tau(self) -> None:
-        """Far out, each group with both outcomes gives a factor 1 / tau; a flat coefficient, up to tau."""
-        successes, trials = self.intercepts.totals()
-        mixed, needed = np.count_nonzero((successes > 0) & (successes < trials)), self.prior.flat.sum() + 2
-        if mixed < needed:
-            raise ImproperError(
-                f"Under a flat prior on tau, {needed} groups with both outcomes ensure a proper "
-                f"posterior, and there are {mixed}. Use a proper prior, such as priors.HalfNormal(scale=1)."
-            )
+
+def _tally(block: Block) -> tuple[Floats, Floats]:
+    return block.family.tally(block.outcome)
 
 
-@dataclass(frozen=True)
-class _FlatInLogs(Flat):
-    """The density that leaves the likelihood of log tau as it is."""
+def _derivatives(
+    centre: Floats, point: Floats, nuisances: Sequence[float], block: Block
+) -> list[Derivatives]:
+    return [block.derivatives(centre, point, nuisance) for nuisance in nuisances]
 
-    def log_density(self, x: Floats) -> Floats:
-        return -np.log(x)
+
+def _on_panels(least: float, width: float, panels: int, block: Block) -> tuple[Floats, float]:
+    """Move the outcomes and sizes to a few positions, which keeps the likelihood for slopes to 2 / ``width``."""
+    counts = np.stack([block.outcome, block.size])
+    return np.vstack(on_panels((block.columns[1] - least) / width, counts, panels)), block.constant

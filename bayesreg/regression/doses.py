@@ -16,15 +16,13 @@ from bayesreg.distributions.scales import LINEAR, Scale
 from bayesreg.distributions.views import OnScale, Stacked, WithMoments
 from bayesreg.inference.planar import Plane, RatioScale
 from bayesreg.inference.rules import Rule
-from bayesreg.regression.routes import Posterior
+from bayesreg.regression.posterior import Posterior
 from bayesreg.regression.variables import CaseBlocks, Cases, along, encode
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 _PROBES = 9
-_MOST_DOSES = 24
 _MOST_LEVELS = 512
-_DOSES_DRAWN = 101
 #: Names to which tables give a meaning of their own.
 _OTHER_COLUMNS = ("mean", "sd", "lower", "median", "upper", "raw", "size", "n", "se")
 
@@ -45,24 +43,6 @@ def _ranges(dose: Hashable, by: Hashable | None, cases: Cases) -> list[tuple[Any
         raise ValueError(f"by={by!r} has over {_MOST_LEVELS} values. Hold it at one of them with at=.")
     ends = pd.Series(cases.numbers(dose)).groupby(codes).agg(["min", "max"])
     return list(zip(levels.tolist(), ends.to_numpy(), strict=True))
-
-
-def doses_to_draw(doses: Floats) -> Floats:
-    """Return doses that lie close on a linear axis, on a logarithmic one, and where the data crowd."""
-    least, most = doses.min(), doses.max()
-    among_data = np.quantile(np.unique(doses), np.linspace(0, 1, 2 * _DOSES_DRAWN))
-    spaced = np.geomspace(least, most, _DOSES_DRAWN) if least > 0 else among_data
-    return floats(np.union1d(np.linspace(least, most, _DOSES_DRAWN), spaced))
-
-
-def observed_rates(dose: Hashable, doses: Floats, successes: Floats, trials: Floats) -> pd.DataFrame:
-    """Return the ``raw`` rate and the ``size`` at each dose, or where they are many, in bins of like size."""
-    distinct, bins = np.unique(doses, return_inverse=True)
-    if len(distinct) > _MOST_DOSES:
-        bins = np.searchsorted(np.quantile(doses, np.linspace(0, 1, _MOST_DOSES // 2 + 1)[1:-1]), doses)
-    sums = floats([np.bincount(bins, values) for values in (trials, successes, trials * doses)])
-    size, events, total = sums[:, sums[0] > 0]
-    return pd.DataFrame({"raw": events / size, "size": size}, index=pd.Index(total / size, name=dose))
 
 
 @dataclass(frozen=True)

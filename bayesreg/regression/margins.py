@@ -1,20 +1,22 @@
 """Marginal effects: how the mean outcome moves with each variable, through every term that holds it."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.formulas import Encoder
+from bayesreg.data.rows import Rows
 from bayesreg.distributions.draws import Draws
 from bayesreg.errors import check_choice
-from bayesreg.regression.links import Link
-from bayesreg.regression.reading import as_trials
-from bayesreg.regression.routes import Posterior
-from bayesreg.regression.trials import Trials
+from bayesreg.regression.blocks import Block
+from bayesreg.regression.encoding import Encoding
+from bayesreg.regression.families.base import Observed
+from bayesreg.regression.posterior import Posterior, Predictor
+from bayesreg.regression.terms.base import Sparse, diagonal
 from bayesreg.regression.variables import (
     Amount,
     CaseBlocks,
@@ -30,9 +32,6 @@ from bayesreg.regression.variables import (
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
-
-#: Takes encoded rows to their rows-by-draws linear predictors.
-Predictor: TypeAlias = Callable[[Trials], Floats]
 
 _CELLS_PER_BLOCK = 2**16
 _CELLS_ENCODED = 2**19
@@ -64,8 +63,7 @@ class _Slope(NamedTuple):
 
 def marginal_effects(
     posterior: Posterior,
-    link: Link,
-    encoder: Encoder,
+    encoding: Encoding,
     cases: CaseBlocks,
     variables: Variables,
     at: str,
@@ -78,9 +76,12 @@ def marginal_effects(
     check_choice("method", method, ["dydx", "eyex", "dyex", "eydx"])
     if dummy and method.endswith("ex"):
         raise ValueError(f"dummy=True has no meaning with method={method!r}. Leave out one of them.")
-    covariates, draws = posterior.density.covariates, posterior.draws
+    covariates, draws, encoder = posterior.density.covariates, posterior.draws, encoding.encoder
     span = covariates.most - covariates.least
     effects = dict(_effects(encoder, cases, variables, span, dummy))
+    for label, effect in effects.items():
+        if isinstance(effect, _Slope) and effect.name in encoding.needed_by_terms:
+            effects[label] = effect._replace(column=None)
     if not effects:
         raise ValueError("The formula has no covariates that vary, so there are no marginal effects.")
     held = _held(encoder, cases, variables, at) | checked_setting("atexog", atexog, encoder.columns)
@@ -88,8 +89,8 @@ def marginal_effects(
         if isinstance(effect, _Slope) and effect.name not in held and not method.endswith("ex"):
             _check_finite_slope(encoder, effect, variables)
     if at != "overall":
-        cases = _distinct(cases, [name for name in variables if name not in held])
-    sums = _Sums(encoder, link, list(effects.values()), span, method, held, at == "mean")
+        cases = _distinct(cases, [name for name in (*variables, *encoding.term_columns) if name not in held])
+    sums = _Sums(encoding, list(effects.values()), span, method, held, at == "mean")
     rows = covariates.rows if not isinstance(cases, Cases) else len(cases)
     values = _averages(posterior, cases, sums, rows * (at == "overall"))
     table = Draws(values, draws.weights, draws.diagnostics.effective_draws)
@@ -195,7 +196,7 @@ def _zero(encoder: Encoder, name: Hashable, variable: Amount | Category, typical
 def _distinct(cases: CaseBlocks, names: list[Hashable]) -> Cases:
     """Gather, for each block, the trials in each group at each combination of these categories."""
     parts = cases.map(partial(_tallied, names))
-    trials = np.concatenate([part.trials for part in parts])
+    trials = np.concatenate([part.size for part in parts])
     frame = pd.concat([part.frame for part in parts], ignore_index=True)
     return Cases(frame, trials, trials, np.concatenate([part.groups for part in parts]))
 
@@ -205,25 +206,28 @@ def _tallied(names: list[Hashable], cases: Cases) -> Cases:
     for name in names:
         codes = pd.factorize(codes * len(cases) + cases.frame[name].factorize()[0])[0]
     _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
-    return replace(cases.take(first), trials=floats(np.bincount(codes, cases.trials)))
+    return replace(cases.take(first), size=floats(np.bincount(codes, cases.size)))
+
+
+def _ends(cases: Cases, slope: _Slope) -> tuple[tuple[Any, Any], Floats]:
+    """Return a variable's values on either side of each row's own, and the distance between the two."""
+    name, amount, _ = slope
+    if amount is None:
+        return (False, True), np.ones(len(cases))
+    x, reach = cases.numbers(name), amount.most - amount.least
+    # The scale is a value's own size where a logarithm may be taken, and the centre's where not.
+    size = np.abs(x) + (0 if amount.least >= 0 else min(-amount.least, abs(amount.most)))
+    step = _STEP * np.minimum(reach or np.inf, np.where(size > 0, size, reach or 1.0))
+    lower, upper = x - step, x + step
+    if reach:  # a spline or a root may not exist beyond the values fitted
+        lower, upper = lower.clip(np.minimum(x, amount.least)), upper.clip(None, np.maximum(x, amount.most))
+    return (amount.value(lower), amount.value(upper)), upper - lower
 
 
 def _derivative(encoder: Encoder, cases: Cases, slope: _Slope, span: Floats) -> tuple[Floats, Floats]:
     """Return the derivatives of the design's columns and of the offset; a jump counts for nothing."""
-    name, amount, _ = slope
-    ends: tuple[Any, Any] = False, True
-    width, jump = np.ones(len(cases)), np.full(len(span), np.inf)
-    if amount is not None:
-        x, reach = cases.numbers(name), amount.most - amount.least
-        # The scale is a value's own size where a logarithm may be taken, and the centre's where not.
-        size = np.abs(x) + (0 if amount.least >= 0 else min(-amount.least, abs(amount.most)))
-        step = _STEP * np.minimum(reach or np.inf, np.where(size > 0, size, reach or 1.0))
-        lower, upper = x - step, x + step
-        if reach:  # a spline or a root may not exist beyond the values fitted
-            lower = lower.clip(np.minimum(x, amount.least))
-            upper = upper.clip(None, np.maximum(x, amount.most))
-        ends, width = (amount.value(lower), amount.value(upper)), upper - lower
-        jump = np.where(span > 0, _JUMP * span, np.inf)
+    name, (ends, width) = slope.name, _ends(cases, slope)
+    jump = np.where((span > 0) & (slope.amount is not None), _JUMP * span, np.inf)
     low, high = (encode(encoder, with_values(cases.frame, {name: end})) for end in ends)
     rise = high.matrix - low.matrix
     offset = np.empty(0) if high.offset is None or low.offset is None else (high.offset - low.offset) / width
@@ -237,8 +241,7 @@ class _Sums:
     With ``pooled``, the design's columns are set to their means, and so a category to its shares.
     """
 
-    encoder: Encoder
-    link: Link
+    encoding: Encoding
     effects: Sequence[_Level | _Slope]
     span: Floats
     method: str
@@ -277,51 +280,71 @@ class _Sums:
             sums[list(direct)] = self._direct_slopes(predictor, rows, list(direct.values()), parts)
         return sums
 
-    def _encoded(self, cases: Cases, setting: Mapping[Hashable, Any]) -> Trials:
-        design = encode(self.encoder, with_values(cases.frame, setting))
-        return self._pool(as_trials(design, cases.successes, cases.trials, cases.groups))
+    def _encoded(self, cases: Cases, setting: Mapping[Hashable, Any]) -> Block:
+        rows, observed = Rows(with_values(cases.frame, setting), ()), Observed(cases.outcome, cases.size)
+        return self._pool(self.encoding.encode(rows, self.encoding.effect_names, observed)[0])
 
-    def _pool(self, rows: Trials) -> Trials:
+    def _pool(self, rows: Block) -> Block:
         if not self.pooled:
             return rows
-        shares, ones = rows.trials / rows.trials.sum(), np.ones(len(rows))
+        shares, ones = rows.size / rows.size.sum(), np.ones(len(rows))
         offset = rows.offset @ shares * ones if len(rows.offset) else rows.offset
         return replace(rows, columns=np.outer(rows.columns @ shares, ones), offset=offset)
 
-    def _total(self, predictor: Predictor, rows: Trials, parts: Sequence[slice]) -> Floats:
-        means = (self.link.inverse(predictor(rows.take(part))) for part in parts)
+    def _total(self, predictor: Predictor, rows: Block, parts: Sequence[slice]) -> Floats:
+        means = (predictor.mean(predictor(rows.take(part))) for part in parts)
         values = (np.log(mean.clip(1e-300)) for mean in means) if self.method.startswith("ey") else means
-        return floats(sum(rows.trials[part] @ value for part, value in zip(parts, values, strict=True)))
+        return floats(sum(rows.size[part] @ value for part, value in zip(parts, values, strict=True)))
 
-    def _response(self, linear: Floats) -> Floats:
+    def _response(self, predictor: Predictor, linear: Floats) -> Floats:
         """Return the derivative, by the linear predictor, of the mean or of its logarithm."""
-        slope = self.link.derivative(linear)
-        return slope / self.link.inverse(linear).clip(1e-300) if self.method.startswith("ey") else slope
+        slope = predictor.slope(linear)
+        return slope / predictor.mean(linear).clip(1e-300) if self.method.startswith("ey") else slope
 
     def _slope(
-        self, predictor: Predictor, cases: Cases, rows: Trials, slope: _Slope, parts: Sequence[slice]
+        self, predictor: Predictor, cases: Cases, rows: Block, slope: _Slope, parts: Sequence[slice]
     ) -> Floats:
-        columns, offset = _derivative(self.encoder, cases, slope, self.span)
+        columns, offset = _derivative(self.encoding.encoder, cases, slope, self.span)
         change = self._pool(replace(rows, columns=columns, offset=offset))
         unit = 1.0 if slope.amount is None else slope.amount.most - slope.amount.least or 1.0
         moved = replace(
             rows, columns=rows.columns + unit * change.columns, offset=rows.offset + unit * change.offset
         )
-        weights, total = rows.trials / unit, floats(0.0)
+        if (
+            slope.name in self.encoding.needed_by_terms and rows.effects is not None
+        ):  # a random slope, or a walk
+            moved = replace(
+                moved, effects=rows.effects + unit * self._loadings_slope(cases, slope, rows.effects)
+            )
+        weights, total = rows.size / unit, floats(0.0)
         if self.method.endswith("ex"):
             x = cases.numbers(slope.name)
-            weights = weights * (np.average(x, weights=rows.trials) if self.pooled else x)
+            weights = weights * (np.average(x, weights=rows.size) if self.pooled else x)
         for part in parts:
             linear = predictor(rows.take(part))
-            total = total + weights[part] @ (self._response(linear) * (predictor(moved.take(part)) - linear))
+            total = total + weights[part] @ (
+                self._response(predictor, linear) * (predictor(moved.take(part)) - linear)
+            )
         return total
 
+    def _loadings_slope(self, cases: Cases, slope: _Slope, loadings: Sparse) -> Sparse:
+        """Return the derivative of the rows' loadings on the fitted effects."""
+        ends, width = _ends(cases, slope)
+        frames = (Rows(with_values(cases.frame, {slope.name: end}), ()) for end in ends)
+        low, high = (
+            self.encoding.loadings(rows, self.encoding.effect_names)[0][:, : loadings.shape[1]]
+            for rows in frames
+        )
+        return diagonal(1 / width) @ (high - low)
+
     def _direct_slopes(
-        self, predictor: Predictor, rows: Trials, columns: list[int], parts: Sequence[slice]
+        self, predictor: Predictor, rows: Block, columns: list[int], parts: Sequence[slice]
     ) -> Floats:
         """Sum the effects of variables whose slope is the same in every row, and so share one response."""
-        weights = rows.trials * rows.columns[columns] if self.method.endswith("ex") else rows.trials[None]
-        response = sum(weights[:, part] @ self._response(predictor(rows.take(part))) for part in parts)
+        weights = rows.size * rows.columns[columns] if self.method.endswith("ex") else rows.size[None]
+        response = sum(
+            weights[:, part] @ self._response(predictor, predictor(rows.take(part))) for part in parts
+        )
         copies, unit = rows.take(np.zeros(len(columns) + 1, dtype=np.intp)), np.where(self.span, self.span, 1)
         copies.columns[columns, np.arange(len(columns))] += unit[columns]
         linear = predictor(copies)
@@ -336,9 +359,9 @@ def _sampled(cases: Cases, share: float) -> Cases:
     sample, groups, totals = (
         cases.take(np.flatnonzero(chosen)),
         groups[chosen],
-        np.bincount(groups, cases.trials),
+        np.bincount(groups, cases.size),
     )
-    return replace(sample, trials=sample.trials * totals[groups] / np.bincount(groups, sample.trials)[groups])
+    return replace(sample, size=sample.size * totals[groups] / np.bincount(groups, sample.size)[groups])
 
 
 def _averages(posterior: Posterior, cases: CaseBlocks, sums: _Sums, rows: int) -> Floats:
@@ -351,7 +374,7 @@ def _averages(posterior: Posterior, cases: CaseBlocks, sums: _Sums, rows: int) -
 
     def average(predictor: Predictor, share: float) -> Floats:
         total = sum(cases.map(partial(sums, predictor, share)))
-        return floats(total / posterior.density.covariates.trials).T
+        return floats(total / posterior.density.covariates.size).T
 
     points, weights = posterior.draws.points, posterior.draws.weights
     count, share = 2 * points.shape[1] + 16, _FIRST_SAMPLE / max(rows, 1)

@@ -1,107 +1,159 @@
-"""A logit's probabilities and counts for any rows, and its groups' intercepts."""
+"""A regression's means and new outcomes for any rows, and its terms' effects."""
 
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
 
+from bayesreg.distributions import families
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.blockwise import Blockwise
-from bayesreg.distributions.counts import Binomial
-from bayesreg.distributions.mixture import Mixture
-from bayesreg.distributions.scales import LOGIT
-from bayesreg.distributions.views import OnScale, WithMoments
-from bayesreg.regression.density import MixedLogit
-from bayesreg.regression.routes import Posterior
-from bayesreg.regression.trials import Trials
+from bayesreg.distributions.mixture import Components, Mixture
+from bayesreg.distributions.views import OnScale, Repeated, WithMoments
+from bayesreg.inference.importance import Sampled
+from bayesreg.inference.mixing import mix
+from bayesreg.inference.psis import MOST_PARETO_K, pareto_smooth
+from bayesreg.regression.blocks import Block
+from bayesreg.regression.posterior import MixedPosterior, Posterior
+from bayesreg.regression.solvers.linear import Linear
+from bayesreg.regression.terms.base import Sparse
 from bayesreg_kernels.arrays import Floats, Ints, floats
-from bayesreg_kernels.logistic import chances
 from bayesreg_kernels.threads import blocks, in_threads
 
-_CELLS_PER_BLOCK = 2**16
+_CELLS_PER_BLOCK = 2**20
 
 
 @dataclass(frozen=True)
 class _Simulated(Joint):
-    """Rows that are functions of the posterior's draws, and of intercepts drawn beside them."""
+    """Rows that are functions of the posterior's draws."""
 
     posterior: Posterior
 
     @property
     def effective_draws(self) -> float:
-        return self.posterior.draws.diagnostics.effective_draws
+        return self.posterior.draws.effective_draws
 
     @abstractmethod
-    def values(self, rows: Ints, points: Floats | None = None, seed: int | None = None) -> Floats:
+    def values(self, rows: Ints, points: Floats | None = None) -> Floats:
         """Return the rows-by-points values; by default at the posterior's own draws."""
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        points = self.posterior.rule.sample(size, rng)
-        return self.values(rows, points, int(rng.integers(2**63))).T
+        points, values = self.posterior.rule.sample(size, rng), np.empty((len(rows), size))
+        for at in blocks(len(rows), _CELLS_PER_BLOCK // len(self.posterior.rule)):
+            values[at] = self.values(rows[at], points)
+        return values.T
 
-    def _marginals(self, rows: Ints) -> Marginals:
+    def _drawn(self, rows: Ints) -> Marginals:
         draws = self.posterior.draws
-        return Blockwise(self.values, draws.weights, draws.diagnostics.effective_draws, rows)
+        return Blockwise(self.values, draws.weights, draws.effective_draws, rows)
 
 
 @dataclass(frozen=True)
 class Deviations(_Simulated):
-    """The intercepts of the ``groups``."""
+    """Sums of effects, with these ``loadings``."""
 
-    groups: Ints
+    posterior: MixedPosterior
+    loadings: Sparse
 
-    def values(self, rows: Ints, points: Floats | None = None, seed: int | None = None) -> Floats:
-        return self.posterior.intercepts(self.groups[rows], points, seed)
+    def values(self, rows: Ints, points: Floats | None = None) -> Floats:
+        return self.posterior.effects(
+            self.loadings[rows], self.posterior.draws.points if points is None else points
+        )
 
     def marginals(self) -> Marginals:
-        """Return each group's distribution."""
-        return self._marginals(np.arange(len(self.groups)))
+        """Return each sum's distribution."""
+        return self._drawn(np.arange(self.loadings.shape[0]))
 
 
 @dataclass(frozen=True)
-class Chances(_Simulated):
-    """The probability of success in each of the ``rows``."""
+class Means(_Simulated):
+    """The mean, rate or probability in each of the ``rows``."""
 
-    rows: Trials
+    rows: Block
 
     @property
     def _exact(self) -> bool:
-        return self.posterior.rule.exact_combinations and not isinstance(self.posterior.density, MixedLogit)
+        return self.posterior.rule.exact_combinations and not self.rows.family.has_controls
 
     @property
     def effective_draws(self) -> float:
         return math.inf if self._exact else super().effective_draws
 
-    def values(self, rows: Ints, points: Floats | None = None, seed: int | None = None) -> Floats:
-        return chances(self.posterior.log_odds(self.rows.take(rows), points, seed))
+    def values(self, rows: Ints, points: Floats | None = None) -> Floats:
+        predictor = self.posterior.predictor(points)
+        return predictor.mean(predictor(self.rows.take(rows)))
 
     @cached_property
-    def _log_odds(self) -> Marginals:
-        """The exact marginals of the log odds."""
-        directions = self.rows.columns.T - self.posterior.density.covariates.centre
-        return self.posterior.combinations(directions, self.rows.offset if len(self.rows.offset) else 0.0)
+    def distinct(self) -> tuple[Ints, Ints]:
+        """`Block.alike`, where new levels count as alike: they differ in their draws, but not in distribution."""
+        rows, posterior = self.rows, self.posterior
+        if rows.effects is None or not isinstance(posterior, MixedPosterior):
+            return rows.alike()
+        return replace(rows, effects=posterior.exchangeable(rows.effects)).alike()
+
+    def directions(self, rows: Ints) -> tuple[Floats, Floats | float]:
+        """Return some rows' linear predictors as combinations of the coefficients, and their offsets."""
+        some = self.rows.take(rows)
+        return some.columns.T - self.posterior.density.covariates.centre, some.offset if len(
+            some.offset
+        ) else 0.0
 
     def marginals(self) -> Marginals:
         """Return each row's distribution."""
+        (codes, first), scale = self.distinct, self.rows.family.scale
         if not self._exact:
-            return self._marginals(np.arange(len(self.rows)))
-        return WithMoments(OnScale(self._log_odds, LOGIT), *self._moments())
+            return Repeated(self._with_heavy_tails(first), codes)
+        linear = self.posterior.combinations(*self.directions(first))
+        return Repeated(
+            linear if scale.linear else WithMoments(OnScale(linear, scale), *self._moments(linear)), codes
+        )
 
-    def _moments(self) -> tuple[Floats, Floats]:
-        """Average over each row's quantiles, which lie close enough to follow the logistic curve."""
-        widest = float(np.diff(self._log_odds.quantile(np.array([[0.16, 0.84]]))).max(initial=0)) / 2
+    def _moments(self, linear: Marginals) -> tuple[Floats, Floats]:
+        """Average over each row's quantiles, which lie close enough to follow the link's curve."""
+        widest = float(np.diff(linear.quantile(np.array([[0.16, 0.84]]))).max(initial=0)) / 2
         levels, weights = _normal_rule(2 * widest)
 
         def solve(block: slice) -> Floats:
-            values = chances(self._log_odds.take(np.arange(block.start, block.stop)).quantile(levels))
+            values = self.rows.family.scale.value(
+                linear.take(np.arange(block.start, block.stop)).quantile(levels)
+            )
             mean = values @ weights
             return np.stack([mean, np.sqrt((values - mean[:, None]) ** 2 @ weights)])
 
-        mean, sd = np.hstack(in_threads(solve, blocks(len(self.rows), 16 * _CELLS_PER_BLOCK // len(weights))))
+        mean, sd = np.hstack(in_threads(solve, blocks(len(linear), _CELLS_PER_BLOCK // len(weights))))
         return mean, sd
+
+    def _with_heavy_tails(self, rows: Ints) -> Marginals:
+        """Under a log link, a new level's mean is that of exp(tau^2 / 2), which tau's tail may make infinite."""
+        marginals, posterior, scale = self._drawn(rows), self.posterior, self.rows.family.scale
+        if (
+            self.rows.effects is None
+            or not isinstance(posterior, MixedPosterior)
+            or scale.linear
+            or scale.upper < np.inf
+        ):
+            return marginals
+        unseen = posterior.exchangeable(self.rows.effects[rows])[
+            :, sum(term.size for term in posterior.density.terms) :
+        ]
+        if not unseen.nnz:
+            return marginals
+        heavy = np.zeros((2, len(rows)), dtype=bool)
+        _, first, codes = np.unique(unseen @ np.sqrt(np.arange(2, 2 + unseen.shape[1])), True, True)
+        for at in blocks(len(first), _CELLS_PER_BLOCK // len(posterior.rule)):
+            variance = posterior.unseen_variance(unseen[first[at]])
+            heavy[:, at] = [
+                (pareto_smooth(power * variance)[1] > MOST_PARETO_K) & (variance.std(1) * power > 0.1)
+                for power in (0.5, 2)
+            ]
+        return (
+            WithMoments(marginals, *np.where(heavy[:, codes], np.inf, marginals.moments()))
+            if heavy.any()
+            else marginals
+        )
 
 
 def _normal_rule(density: float) -> tuple[Floats, Floats]:
@@ -112,35 +164,90 @@ def _normal_rule(density: float) -> tuple[Floats, Floats]:
 
 
 @dataclass(frozen=True)
-class Counts(Joint):
-    """New successes in ``trials``, at the probabilities ``chance``, whose marginals are ``spread``."""
+class NewOutcomes(Joint):
+    """New outcomes of these ``sizes``, at the ``means``."""
 
-    chance: Joint
-    spread: Marginals
-    trials: Floats
-    _levels: Floats | None = None
+    means: Means
+    sizes: Floats
+
+    def given(self, points: Floats, rows: Ints) -> families.Family:
+        """Return the rows-by-points distributions."""
+        own = self.means.posterior.predictor(points).own
+        return self.means.rows.family.distribution(
+            self.means.values(rows, points), self.sizes[rows, None], own
+        )
+
+    def _components(self, rows: Ints, points: Floats) -> Components:
+        return partial(self._taken, rows, points)
+
+    def _taken(self, rows: Ints, points: Floats, at: Ints) -> families.Family:
+        return self.given(points, rows[at])
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        points, values = self.means.posterior.rule.sample(size, rng), np.empty((len(rows), size))
+        for at in blocks(len(rows), _CELLS_PER_BLOCK // max(size, len(self.means.posterior.rule))):
+            values[at] = self.given(points, rows[at]).sample(rng)
+        return values.T
 
     @property
     def effective_draws(self) -> float:
-        return self.chance.effective_draws
+        posterior = self.means.posterior
+        return posterior.draws.effective_draws if self._simulated else self.means.effective_draws
 
-    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        return Binomial(self.trials[rows], self.chance.sample(size, rng, rows)).sample(rng)
-
-    def components(self, rows: Ints) -> Binomial:
-        """Return the binomials that these rows' marginals mix."""
-        assert self._levels is not None
-        return Binomial(self.trials[rows, None], self.spread.take(rows).quantile(self._levels))
+    @property
+    def _simulated(self) -> bool:
+        """Whether an outcome depends on the family's own parameter as well as on its mean, and not exactly."""
+        density = self.means.posterior.density
+        unknown = density.has_own and not density.hypers.every[-1].known and not density.family.has_controls
+        return unknown and not isinstance(self.means.posterior.rule, Linear)
 
     def marginals(self) -> Marginals:
-        """Mix binomials over each row's quantiles, which lie closer than the binomials are wide."""
-        (mean, sd), n = self.spread.moments(), self.trials
-        if n.max(initial=0) <= 1:
-            return Mixture.exact(Binomial(n, mean))
-        ends = self.spread.quantile(np.array([[0.16, 0.84]]))
-        steadied = np.diff(np.arcsin(np.sqrt(ends)))[:, 0]  # on this scale a binomial's sd is 1 / (2 sqrt(n))
-        log_odds = np.diff(np.clip(special.logit(ends), -20, 20))[:, 0]
+        """Return each row's distribution."""
+        posterior, every = self.means.posterior, np.arange(len(self.sizes))
+        if isinstance(posterior.rule, Linear):
+            return posterior.rule.combinations(*self.means.directions(every), noise=1.0)
+        spread = self.means.marginals()
+        if not self._simulated:
+            return self._over_quantiles(spread)
+        mixture, (mean, sd) = (
+            mix(
+                Sampled(posterior.draws.points, posterior.draws.weights, posterior.draws.diagnostics),
+                partial(self._components, every),
+                len(every),
+            ),
+            spread.moments(),
+        )
+        return (
+            mixture
+            if np.isfinite(sd).all()
+            else WithMoments(
+                mixture, self.sizes * mean, np.where(np.isfinite(sd), mixture.moments()[1], np.inf)
+            )
+        )
+
+    def _at_quantiles(self, spread: Marginals, levels: Floats, own: Floats, rows: Ints) -> families.Family:
+        return self.means.rows.family.distribution(
+            spread.take(rows).quantile(levels), self.sizes[rows, None], own
+        )
+
+    def _over_quantiles(self, spread: Marginals) -> Marginals:
+        """Mix over the quantiles of each row's mean, which lie closer than the outcomes' own spread."""
+        family, posterior, n = self.means.rows.family, self.means.posterior, self.sizes
+        (mean, sd), own = spread.moments(), posterior.predictor(posterior.rule.points[:1]).own
+        if family.bounded and n.max(initial=0) <= 1:
+            return Mixture.exact(family.distribution(mean, n, own))
+        ends = spread.quantile(np.array([[0.16, 0.5, 0.84]]))
+        centres, variances = family.distribution(ends, n[:, None], own).moments()
+        overlap = np.nan_to_num((centres[:, 2] - centres[:, 0]) / np.sqrt(variances[:, 1])) / 2
+        bend = (
+            0 if family.gaussian else np.nan_to_num(np.ptp(family.scale.coordinate(ends), axis=1), posinf=20)
+        )
         noisy = 20 if math.isfinite(self.effective_draws) else 0
-        levels, weights = _normal_rule(max(3 * float(np.max(np.sqrt(n) * steadied + log_odds)), noisy))
-        mixture = Mixture(weights, replace(self, _levels=levels).components, np.arange(len(n)))
-        return WithMoments(mixture, n * mean, floats(np.sqrt(n * mean * (1 - mean) + n * (n - 1) * sd**2)))
+        levels, weights = _normal_rule(max(3 * float(np.max(overlap + bend, initial=0)), noisy))
+        mixture = Mixture(weights, partial(self._at_quantiles, spread, levels, own), np.arange(len(n)))
+        # Every family's variance is quadratic in its mean, so two points give its expectation.
+        centres, variances = family.distribution(
+            mean[:, None] + sd[:, None] * [-1, 1], n[:, None], own
+        ).moments()
+        total = np.sqrt(variances.mean(axis=1) + centres.var(axis=1))
+        return WithMoments(mixture, floats(n * mean), np.where(np.isfinite(sd), total, np.inf))

@@ -1,42 +1,38 @@
-"""The results of `BayesLogit`."""
+"""The results of `BayesGLM` and `BayesLogit`."""
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesreg.data.formulas import Encoder, Formula
 from bayesreg.data.frames import optional
-from bayesreg.data.groups import Labels, factorize, key_columns, row_labels
-from bayesreg.data.new_rows import Effects, assign_groups, kept_terms, term_name
+from bayesreg.data.groups import Key
+from bayesreg.data.new_rows import Effects, kept_terms, term_name
 from bayesreg.data.partitions import is_partitioned
 from bayesreg.data.rows import Rows
-from bayesreg.distributions.views import Repeated
 from bayesreg.errors import DataError, ImproperError, check_probability, public, suggestion
-from bayesreg.inference.joints import Shared
-from bayesreg.inference.newton import Laplace
 from bayesreg.priors import Univariate
 from bayesreg.regression.coefficients import CoefficientPrior
-from bayesreg.regression.density import MixedLogit
-from bayesreg.regression.doses import Line, dose_ranges, doses_to_draw, effective_doses, observed_rates
-from bayesreg.regression.links import LOGIT
+from bayesreg.regression.curves import curve
+from bayesreg.regression.doses import Line, dose_ranges, effective_doses
+from bayesreg.regression.encoding import Encoding, PartitionedCases, treated_rows
 from bayesreg.regression.margins import marginal_effects
-from bayesreg.regression.predictions import Chances, Counts, Deviations
-from bayesreg.regression.reading import BinaryReader, BinaryRows, PartitionedCases, alike, as_trials
-from bayesreg.regression.routes import Posterior
-from bayesreg.regression.trials import Trials
+from bayesreg.regression.posterior import MixedPosterior, Posterior
+from bayesreg.regression.predictions import Deviations, Means, NewOutcomes
+from bayesreg.regression.reading import CheckedRows
+from bayesreg.regression.refusals import level_totals
+from bayesreg.regression.solvers.choose import approximate
+from bayesreg.regression.terms.base import Sparse, Term, picking
 from bayesreg.regression.units import GroupUnits, RowUnits
 from bayesreg.regression.variables import (
     Amount,
     CaseBlocks,
-    Cases,
     Category,
     Variables,
-    along,
     checked_setting,
     summarise,
 )
@@ -48,72 +44,154 @@ from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, floats
 
 
-@dataclass(frozen=True)
-class Layout:
-    """How rows were read and encoded, the groups' ``labels``, and the prior on each coefficient."""
-
-    reader: BinaryReader
-    formula: Formula
-    encoder: Encoder
-    labels: Labels
-    priors: Mapping[str, CoefficientPrior]
-
-
-class LogitResults(Results):
-    """A fitted `BayesLogit`. As a table, it has the coefficients in log odds, and then any ``tau``."""
+class RegressionResults(Results):
+    """A fitted regression. As a table, it has the coefficients, the terms' parameters, and the family's own."""
 
     model: Any
-    statistics: BinaryRows
+    statistics: CheckedRows
 
     def __init__(
-        self, model: Estimator[Any, Any], statistics: BinaryRows, layout: Layout, posterior: Posterior
+        self,
+        model: Estimator[Any, Any],
+        statistics: CheckedRows,
+        encoding: Encoding,
+        priors: Mapping[str, CoefficientPrior],
+        posterior: Posterior,
     ) -> None:
-        self._layout, self._posterior = layout, posterior
-        params = self._parameters(posterior)
-        super().__init__(model, statistics, posterior.options, params, posterior.rule.diagnostics)
-
-    def _parameters(self, posterior: Posterior) -> Table:
-        names = [*self._layout.encoder.names, *["tau"] * (posterior.tau_scale is not None)]
-        return Table(posterior.marginals(), posterior.joint, pd.Index(names))
+        self._encoding, self._priors, self._posterior = encoding, priors, posterior
+        self._density, self._family = posterior.density, posterior.density.family
+        super().__init__(model, statistics, posterior.options, _parameters(posterior), posterior.diagnostics)
 
     @property
-    def _grouped(self) -> MixedLogit:
-        if not isinstance(self._posterior.density, MixedLogit):
-            raise ValueError("The model has no groups. Pass group= for a random intercept.")
-        return self._posterior.density
+    def effective_draws(self) -> float:
+        return self.diagnostics.effective_draws
+
+    @property
+    def _mixed(self) -> MixedPosterior:
+        if not isinstance(self._posterior, MixedPosterior):
+            raise ValueError("The model has no groups. Pass group=, or write a random term such as (1 | g).")
+        return self._posterior
+
+    @property
+    def _only_term(self) -> Term:
+        if len(terms := self._mixed.density.terms) > 1:
+            raise ValueError(
+                f"The model has several random terms. Use effects(name), with one of {self._encoding.effect_names}."
+            )
+        return terms[0]
+
+    def _deviations(self, loadings: Sparse, index: "pd.Index[Any]", **extras: Floats) -> Table:
+        joint = Deviations(self._mixed, loadings)
+        return Table(joint.marginals(), joint, index, extras)
+
+    @public
+    def effects(self, term: Key) -> Table:
+        """Return the table of a random term's deviations, on the link's scale, with a row for each level.
+
+        Parameters
+        ----------
+        term : str
+            ``"g"`` for the intercepts of ``(1 | g)``, ``spatial(g)`` or ``walk(g)``; ``"x|g"`` for the
+            slopes of ``(x | g)``; and ``"a:b"`` for those of ``(1 | a:b)`` or ``(1 | a/b)``.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> rats = br.datasets.rat_tumors()
+        >>> results = br.BayesLogit("tumors ~ 1 + (1 | experiment)", trials="rats").fit(rats)
+        >>> round(float(results.effects("experiment").params[1]), 1)
+        -0.7
+        """
+        terms, name = self._mixed.density.terms, term_name(term)
+        name = next(
+            (
+                known
+                for known in self._encoding.effect_names
+                if known.replace(" ", "") == name.replace(" ", "")
+            ),
+            name,
+        )
+        kept_terms([name], self._encoding.effect_names)
+        at = next(at for at, one in enumerate(terms) if name in one.effects)
+        first, size = (
+            sum(one.size for one in terms[:at]),
+            level_totals(self._density, terms[at], self._density.rows.size),
+        )
+        loadings = terms[at].effects[name] @ picking(
+            first + np.arange(terms[at].size), first + terms[at].size
+        )
+        table = self._deviations(loadings, terms[at].labels, size=size)
+        return (
+            table
+            if terms[at].independent
+            else Table(
+                table.marginals, table.joint, table.index, table.extras, np.ones(len(size), dtype=bool)
+            )
+        )
 
     @cached_property
     @public
     def groups(self) -> Table:
-        """Each group's deviation in log odds, beside its ``raw`` estimate, trials and raw ``se``."""
-        density = self._grouped
-        raw, se = density.intercepts.unpooled(self._posterior.rule.weights @ self._posterior.rule.points)
-        joint = Deviations(self._posterior, np.arange(len(raw)))
-        extras = {"raw": raw, "size": density.intercepts.totals()[1], "se": se}
-        return Table(joint.marginals(), joint, self._layout.labels, extras)
+        """The effects of the only random term; for plain intercepts, beside ``raw`` estimates and their ``se``."""
+        term, rows, family = self._only_term, self._density.rows, self._family
+        table = self.effects(next(iter(term.effects)))
+        if not term.plain or family.has_controls or len(rows.width):
+            return table
+        point = (self._posterior.rule.weights @ self._posterior.rule.points)[None]
+        predictor = self._posterior.predictor(point)
+        expected = rows.size * predictor.mean(predictor(replace(rows, effects=None)))[:, 0]
+        count, size, *totals = (
+            level_totals(self._density, term, x)
+            for x in (np.ones(len(rows)), rows.size, rows.outcome, expected)
+        )
+        seen, fitted = (np.where(size > 0, family.overall(total, size), np.nan) for total in totals)
+        variance = (
+            count * family.distribution(family.scale.value(seen), size / count, predictor.own).moments()[1]
+        )
+        extras = {
+            "raw": seen - fitted,
+            "size": size,
+            "se": np.sqrt(variance) / size / family.scale.slope(seen),
+        }
+        return Table(table.marginals, table.joint, table.index, extras)
 
     @cached_property
     @public
     def new_group(self) -> Table:
-        """The deviation in log odds of a group not yet seen."""
-        joint = Deviations(self._posterior, np.array([self._grouped.intercepts.count]))
-        return Table(joint.marginals(), joint, pd.Index([NEW_GROUP]))
+        """The deviation of a group not yet seen, on the link's scale."""
+        if (term := self._only_term).intercepts is None and not term.independent:
+            raise ValueError(
+                "A walk's effect depends on the time. Use get_prediction, with the times wanted."
+            )
+        return self._deviations(picking(np.array([term.size]), term.size + 1), pd.Index([NEW_GROUP]))
 
     @property
+    @public
     def log_evidence(self) -> float:
-        if not self._posterior.density.proper:
-            raise ImproperError("A flat prior gives no evidence. Use the default prior, or a proper one.")
-        return self._posterior.rule.log_integral
+        if not self._density.proper:
+            raise ImproperError(
+                "A flat prior gives no evidence, and nor does 1 / sigma. Give proper priors, such as "
+                "prior=priors.Normal(mean=0, sd=...) and sigma=priors.HalfNormal(scale=...), or compare by loo()."
+            )
+        evidence, self.diagnostics = self._posterior.log_evidence, self._posterior.diagnostics
+        return evidence
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
-        density = self._posterior.density if use_prior else self._posterior.density.without_prior()
-        rule = Laplace(density.mode, np.random.default_rng(self.options.seed))
-        return self._parameters(Posterior(density, rule, self.options))
+        return _parameters(
+            approximate(self._density if use_prior else self._density.without_prior(), self.options)
+        )
+
+    def _ratios(self, name: str, link: str) -> Table:
+        if self._family.link != link:
+            raise ValueError(
+                f"{name} needs the {link} link, and this model has the {self._family.link}. See get_margeff."
+            )
+        return self.take(np.arange(self._density.size)).transform(np.exp)
 
     @public
     def odds_ratios(self) -> Table:
-        """Return the table of exp(coefficient); for the intercept, that is the baseline odds.
+        """Return the table of exp(coefficient) under a logit link; for the intercept, the baseline odds.
 
         Examples
         --------
@@ -122,47 +200,70 @@ class LogitResults(Results):
         >>> round(round(results.odds_ratios().quantile(0.5)["dose"]), -2)
         4000
         """
-        return self.take(np.arange(self._posterior.density.size)).transform(np.exp)
+        return self._ratios("odds_ratios", "logit")
 
-    def _for_each_row(self, new: Any, answer: Callable[[Rows], Table], *others: Hashable) -> Table:
+    @public
+    def rate_ratios(self) -> Table:
+        """Return the table of exp(coefficient) under a log link; for the intercept, the baseline rate.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> arms = {"treated": [0, 1], "events": [200, 100], "years": [1000, 1000]}
+        >>> results = br.BayesGLM("events ~ treated", family="poisson", exposure="years").fit(arms)
+        >>> results.rate_ratios().quantile(0.5).round(2).tolist()
+        [0.2, 0.5]
+        """
+        return self._ratios("rate_ratios", "log")
+
+    def _for_each_row(
+        self, new: Any, kept: Sequence[str], answer: Callable[[Means, Rows], Any], *others: Hashable
+    ) -> Table:
         if is_partitioned(new):
             raise DataError("Predict for one table at a time; for a Dask frame, use its map_partitions.")
-        return self.for_each_row(new, [*self._layout.encoder.columns, *others], answer)
 
-    def _chances(self, effects: Effects, rows: Rows) -> Table:
-        known, key, ones = self._layout.labels, self._layout.reader.group, np.ones(len(rows))
-        encoded, extras = as_trials(self._layout.encoder.design(rows), ones, ones), {}
-        if kept_terms(effects, [term_name(key)] if key_columns(key) else []):
-            groups, extras["new_group"] = assign_groups(known, rows, key)
-            encoded = replace(encoded, groups=groups)
-        # New groups differ in their draws, but have one distribution, which is found once.
-        exchangeable = replace(encoded, groups=np.minimum(encoded.groups, len(known)))
-        codes, first = alike(exchangeable)
-        distinct = Chances(self._posterior, exchangeable.take(first))
-        joint = Chances(self._posterior, encoded) if extras else Shared(distinct, codes)
-        return Table(Repeated(distinct.marginals(), codes), joint, rows.index, extras)
+        def table(rows: Rows) -> Table:
+            block, unseen = self._encoding.encode(rows, kept)
+            joint = answer(Means(self._posterior, block), rows)
+            return Table(joint.marginals(), joint, rows.index, {"new_group": unseen} if kept else {})
 
-    def _counts(self, rows: Rows) -> Table:
-        chances, trials = self._chances(True, rows), self._layout.reader.trials
-        joint = Counts(
-            chances.joint, chances.marginals, np.ones(len(rows)) if trials is None else rows.counts(trials)
-        )
-        return Table(joint.marginals(), joint, rows.index, chances.extras)
+        return self.for_each_row(new, [*self._encoding.needed(kept), *others], table)
 
     @public
     def get_prediction(self, new: Any, effects: Effects = True) -> Table:
-        """Return the table of the probability of success in each row of ``new``.
+        """Return the table of the mean, the probability or the rate in each row of ``new``.
 
-        With a random intercept, a row with a known label uses its group. An absent or unseen label
-        is a new group, which the ``new_group`` column of the table's ``summary_frame`` marks.
-        ``effects=False`` takes the intercepts as 0, which gives the median group's probability.
+        For each random term, a row with a known label uses that level. An absent or unseen label is a new
+        level, which the ``new_group`` column of the table's ``summary_frame`` marks. ``effects=False`` takes
+        all the effects as 0, which gives the median group; a list names the effects to keep.
         """
-        return self._for_each_row(new, partial(self._chances, effects))
+        return self._for_each_row(
+            new, kept_terms(effects, self._encoding.effect_names), lambda means, _: means
+        )
 
     @public
     def predictive(self, new: Any) -> Table:
-        """Return the table of new successes, in the trials of each row of ``new``."""
-        return self._for_each_row(new, self._counts, *optional(self._layout.reader.trials))
+        """Return the table of new outcomes, in the trials or exposure of each row of ``new``."""
+        return self._for_each_row(
+            new,
+            self._encoding.effect_names,
+            lambda means, rows: NewOutcomes(means, self._family.read_size(rows)),
+            *optional(self._family.size_column),
+        )
+
+    @property
+    @public
+    def fittedvalues(self) -> Series:
+        """Each fitted row's expected outcome, with its effects: for counts, in its own trials or exposure."""
+        rows = self._rows.rows
+        means = Means(self._posterior, rows).marginals().moments()[0]
+        return pd.Series(rows.size * means, index=self._index, name="fitted")
+
+    @property
+    @public
+    def resid(self) -> Series:
+        """Each fitted row's outcome less its `fittedvalues`; NaN for a suppressed count."""
+        return (self._known_outcomes - self.fittedvalues).rename("resid")
 
     @public
     def get_margeff(
@@ -172,7 +273,7 @@ class LogitResults(Results):
         atexog: Mapping[Hashable, Any] | None = None,
         dummy: bool = False,
     ) -> Table:
-        """Return the table of each variable's effect on the probability, averaged over the trials.
+        """Return the table of each variable's effect on the mean, averaged over the trials, exposure or rows.
 
         A variable acts through every term that holds it: products, powers, logarithms, splines and
         offsets. A number has a row for its derivative, per day for a date. A category has a row for
@@ -200,8 +301,7 @@ class LogitResults(Results):
         need_data(self, "get_margeff")
         return marginal_effects(
             self._posterior,
-            LOGIT,
-            self._layout.encoder,
+            self._encoding,
             self._cases,
             self._variables,
             at,
@@ -224,7 +324,7 @@ class LogitResults(Results):
         The distribution is that given the slope's likelier sign. A ratio has no mean or sd, so read its
         quantiles. The frame's ``prob_rising`` is the probability of a positive slope, and ``extrapolated``
         marks a median outside the doses fitted. Further columns show where the other covariates were
-        held. A random intercept is taken as 0.
+        held. Random effects are taken as 0. With a ``background``, ``p`` is the extra risk above it.
 
         Parameters
         ----------
@@ -245,7 +345,11 @@ class LogitResults(Results):
         >>> results.effective_dose([0.5, 0.9], dose="dose").quantile(0.5).round(2).tolist()
         [-0.11, 0.15]
         """
-        chances, encoder = np.atleast_1d(floats(p)), self._layout.encoder
+        if not self._family.bounded:
+            raise ValueError(
+                "An effective dose is where a probability is reached, so it needs the binomial family."
+            )
+        chances, encoder = np.atleast_1d(floats(p)), self._encoding.encoder
         if chances.ndim > 1 or not len(chances):
             raise ValueError(f"p must be a probability or a list of them, not {p!r}.")
         for chance in chances.tolist():
@@ -262,28 +366,30 @@ class LogitResults(Results):
             settings, spans = [held | {by: one} for one in levels], floats([ranges[one] for one in levels])
             index = pd.Index(levels, name=by, tupleize_cols=False)
             index = pd.MultiIndex.from_product([index, chances], names=[by, "p"]) if np.ndim(p) else index
-        centre = self._posterior.density.covariates.centre
+        centre = self._density.covariates.centre
         lines = [Line.of(encoder, centre, dose, span, setting) for setting in settings]
-        return effective_doses(self._posterior, lines, spans, LOGIT.function(chances), index, held)
+        return effective_doses(
+            self._posterior, lines, spans, self._family.scale.coordinate(chances), index, held
+        )
 
     @property
     def _cases(self) -> CaseBlocks:
         if self.statistics.kept is None:
-            return PartitionedCases(self.statistics.partitioned, self._layout.reader)
-        return self._layout.reader.cases(self.statistics.kept.frame())
+            return PartitionedCases(self.statistics.partitioned, self._encoding)
+        return self._encoding.cases(self.statistics.kept.frame())
 
     @cached_property
     def _variables(self) -> Variables:
-        if not self._posterior.density.covariates.trials:
+        if not self._density.covariates.size:
             raise DataError("The fitted rows have no trials, so their covariates have no typical values.")
-        return summarise(self._cases, self._layout.encoder)
+        return summarise(self._cases, self._encoding.encoder)
 
     @property
     def _doses(self) -> list[Hashable]:
         """The covariates that are plain numbers, and have coefficients."""
-        if not self._posterior.density.covariates.trials:
+        if not self._density.covariates.size:
             return []
-        read = frozenset().union(*self._layout.encoder.sources)
+        read = frozenset().union(*self._encoding.encoder.sources)
         amounts = {name: one for name, one in self._variables.items() if isinstance(one, Amount)}
         return [name for name, amount in amounts.items() if name in read and amount.origin is None]
 
@@ -305,90 +411,149 @@ class LogitResults(Results):
             raise DataError(
                 f"{job} needs the rows one by one, and they are in Dask partitions. Fit a table in memory."
             )
-        return self._layout.formula.rows(self.statistics.kept.frame())
+        return self._encoding.reader.kept_rows(self.statistics.kept)[1]
 
     def _dose_response(self, dose: Hashable | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
-        self._fitted_rows("A dose-response curve")
+        rows = self._fitted_rows("A dose-response curve")
         if dose is None and not self._doses:
             raise ValueError("A dose-response curve needs a numeric covariate, and the formula has none.")
         dose = self._doses[0] if dose is None else dose
-        held, cases = self._held(dose), self._cases
-        assert isinstance(cases, Cases)
-        doses = doses_to_draw(given := cases.numbers(dose))
-        curve = self.get_prediction(along(dose, doses, held).set_axis(pd.Index(doses, name=dose)))
-        return curve.summary_frame(), observed_rates(dose, given, cases.successes, cases.trials)
+        predict, units = partial(self.get_prediction, effects=False), self._rows
+        return curve(predict, dose, self._held(dose), rows.numbers(dose), units.observed, units.rows.size)
 
     def display(self) -> Display:
-        density = self._posterior.density
-        grouped = isinstance(density, MixedLogit)
-        assay = (
-            self.statistics.kept is not None and len(self._layout.encoder.columns) == 1 and bool(self._doses)
-        )
-        tau = density.tau if isinstance(density, MixedLogit) else None
+        density, terms, outcome = self._density, self._density.terms, self._encoding.formula.outcome
+        one_covariate = self.statistics.kept is not None and len(self._encoding.encoder.columns) == 1
+        of_terms = [self.index.get_loc(one.name) for term in terms for one in term.hypers if not one.known]
+        levels = [len(term.labels) for term in terms for one in term.hypers if not one.known]
+        sds = {one.name: one.prior for one in density.hypers.every if not one.name.startswith("corr[")}
         return Display(
-            f"deviation in log odds of {self._layout.formula.outcome}",
-            self.groups if grouped else None,
-            spread=None if self._posterior.tau_scale is None else len(self) - 1,
-            priors={"tau": tau} if isinstance(tau, Univariate) else {},
-            plot="dose-response" if assay and not grouped else None,
-            log_density=self._log_posterior,
+            f"deviation in {self._family.scale.quantity} of {outcome}",
+            self.groups if len(terms) == 1 else None,
+            spread=density.size if of_terms else None,
+            priors={
+                name: prior for name, prior in sds.items() if isinstance(prior, Univariate) and prior.proper
+            },
+            plot="dose-response" if one_covariate and not terms and self._doses else None,
+            log_density=None if terms else self._log_posterior,
             curve=self._dose_response,
+            response=self._family.quantity(outcome),
+            variance_components=(np.arange(density.size, len(self)), floats(levels))
+            if terms and self.model.lists_terms
+            else None,
         )
 
     @public
     def _log_posterior(self, points: Floats) -> Floats:
         """Return the log density, up to a constant, at points-by-parameters values in their own units."""
-        density, scale = self._posterior.density, self._posterior.tau_scale
-        inner, size = floats(points).copy(), density.size
+        density, inner, size, log_slope = self._density, floats(points).copy(), self._density.size, 0.0
         inner[:, :size] += np.outer(inner[:, :size] @ density.covariates.centre, density.covariates.constant)
-        if scale is None:
-            return density.condensed(density.mode).log_density(inner)
-        inner[:, -1] = scale.coordinate(inner[:, -1])
-        values = density.log_density(inner) - scale.log_slope(inner[:, -1])
-        return np.where(np.isfinite(inner[:, -1]), values, -np.inf)
+        for scale in density.hypers.scales.values():
+            inner[:, -1] = scale.coordinate(inner[:, -1])
+            log_slope = scale.log_slope(inner[:, -1])
+        return np.where(
+            np.isfinite(inner[:, -1]), density.condensed().log_density(inner) - log_slope, -np.inf
+        )
 
     def description(self) -> Description:
-        layout = self._layout
         return describe(
             self._posterior,
-            layout.reader,
-            layout.formula.outcome,
-            list(layout.priors.values()),
-            self.model.tau is None,
+            self._encoding.formula.outcome,
+            list(self._priors.values()),
+            not hasattr(self.model, "family"),
         )
 
     @cached_property
-    def _units(self) -> RowUnits:
-        rows, layout = self._fitted_rows("Leaving out, checking or exporting"), self._layout
-        encoded: Trials = as_trials(layout.encoder.design(rows), *layout.reader.counts(layout.formula, rows))
-        if not isinstance(self._posterior.density, MixedLogit):
-            return RowUnits(self._posterior, encoded)
-        return GroupUnits(
-            self._posterior, replace(encoded, groups=factorize(row_labels(rows, layout.reader.group))[0])
+    def _rows(self) -> RowUnits:
+        rows, encoding = self._fitted_rows("Working with the fitted rows"), self._encoding
+        observed = self._family.read(rows, encoding.formula.outcome)
+        return RowUnits(self._posterior, encoding.encode(rows, encoding.effect_names, observed)[0])
+
+    @property
+    def _index(self) -> "pd.Index[Any]":
+        return self._fitted_rows("Working with the fitted rows").index
+
+    @property
+    def _known_outcomes(self) -> Series:
+        rows = self._rows.rows
+        return pd.Series(
+            np.where(rows.width > 0, np.nan, rows.outcome) if len(rows.width) else rows.outcome, self._index
         )
 
-    def _by_unit(self, values: Floats) -> Series:
-        grouped, kept = isinstance(self._units, GroupUnits), self.statistics.kept
-        index = self._layout.labels if grouped or kept is None else kept.index
-        return pd.Series(values, index=index)
+    def _levels(self, position: int) -> GroupUnits:
+        treated = treated_rows(self._family, self._encoding.formula, self._fitted_rows("Leaving out"))[1]
+        codes = np.full(self.nobs, -1)
+        codes[slice(None) if treated is None else treated] = self._density.terms[position].codes
+        return GroupUnits(self._mixed, self._rows, position, codes)
+
+    @cached_property
+    def _finest(self) -> GroupUnits | None:
+        """The levels of the term that has the most independent intercepts, if any term has such."""
+        terms = self._density.terms
+        having = [at for at, term in enumerate(terms) if term.intercepts is not None]
+        return self._levels(max(having, key=lambda at: len(terms[at].labels))) if having else None
+
+    def _row_outcomes(self, observed: Series) -> Outcomes:
+        rows, finest = self._rows, self._finest
+        log_probability = rows.log_likelihood if finest is None else finest.row_log_likelihood
+        return Outcomes(
+            observed,
+            self._posterior.rule.sample,
+            rows.given,
+            None,
+            None,
+            log_probability,
+            "row",
+            self._family.remedies,
+        )
+
+    def _group_outcomes(self, levels: GroupUnits) -> Outcomes:
+        observed = pd.Series(levels.totals(self._rows.observed), self._density.terms[levels.position].labels)
+        return Outcomes(
+            observed, self._posterior.rule.sample, levels.given, log_probability=levels.log_likelihood
+        )
 
     def outcomes(self) -> Outcomes:
-        return Outcomes(
-            self._by_unit(self._units.observed),
-            self._posterior.rule.sample,
-            self._units.given,
-            log_probability=self._units.log_likelihood,
-        )
+        if self._finest is None:
+            return self._row_outcomes(pd.Series(self._rows.observed, self._index))
+        return self._group_outcomes(self._finest)
+
+    def rows_within(self) -> Outcomes | None:
+        if self._finest is None or np.bincount(self._finest.codes + 1)[1:].max(initial=0) <= 1:
+            return None
+        return self._row_outcomes(pd.Series(self._rows.observed, self._index))
+
+    def left_out(self, by: Key) -> Outcomes | None:
+        if by is None and self._finest is None and not self._rows.rows.width.any():
+            return None
+        if by is None:
+            return self._row_outcomes(self._known_outcomes)
+        terms, name = self._mixed.density.terms, term_name(by)
+        able = {next(iter(term.effects)): at for at, term in enumerate(terms) if term.plain}
+        if name not in able:
+            raise ValueError(
+                f"A group can be left out where its term is a plain intercept, (1 | g), and {name!r} is not. {suggestion(name, able)}"
+            )
+        return None if self._density.has_one_factor else self._group_outcomes(self._levels(able[name]))
 
     def held_out(self) -> "Series | None":
-        values = self._units.held_out()
-        return None if values is None else self._by_unit(values)
+        values = (self._finest or self._rows).held_out()
+        return None if values is None else pd.Series(values, self.outcomes().units)
 
     def widened(self, factor: float) -> Estimator[Any, Any]:
-        density = self._posterior.density
-        tau = density.tau if isinstance(density, MixedLogit) else None
-        priors = {name: prior.widened(factor) for name, prior in self._layout.priors.items()}
-        model: Estimator[Any, Any] = replace(
-            self.model, prior=priors, tau=tau.widened(factor) if isinstance(tau, Univariate) else tau
-        )
+        density = self._density
+        options: dict[str, Any] = {
+            "prior": {name: prior.widened(factor) for name, prior in self._priors.items()}
+        }
+        if density.terms:
+            pairs = (pair for term in density.terms for pair in zip(term.effects, term.hypers, strict=False))
+            options["tau"] = {name: one.widened(factor).prior for name, one in pairs}
+        if density.has_own:
+            own = density.hypers.every[-1]
+            options[own.name] = own.widened(factor).prior
+        model: Estimator[Any, Any] = replace(self.model, **options)
         return model
+
+
+def _parameters(posterior: Posterior) -> Table:
+    return Table(posterior.marginals, posterior.joint, pd.Index(posterior.density.names))

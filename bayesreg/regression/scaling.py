@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg.regression.blocks import Block, Blocks
 from bayesreg.regression.medians import Weighted, middle_values_in_blocks
-from bayesreg.regression.trials import Blocks, Trials
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 
@@ -34,7 +34,7 @@ def robust_scaling(
     lower, upper, trials = middle_values_in_blocks(data, partial(_variables, constant, sums))
     median = np.nan_to_num((lower + upper) / 2)
     near, far, differing = middle_values_in_blocks(data, partial(_distances, constant, sums, median))
-    distance, share = (near + far) / 2, (differing / trials.clip(1))[:size]
+    distance, share = (near + far) / 2, (differing / trials.clip(1e-300))[:size]
     unit = np.where(distance > 0, distance, np.where(median != 0, np.abs(median), 1.0))
     # A median that falls midway between a column's only two values would halve the step.
     (midway,) = np.nonzero((span > 0) & ((upper - lower)[:size] == span))
@@ -58,9 +58,9 @@ def robust_scaling(
     return Scaling(origin, cleared, units, float(median[-1]))
 
 
-def _variables(constant: Bools, sums: Sequence[Ints], block: Trials) -> Iterator[Weighted]:
+def _variables(constant: Bools, sums: Sequence[Ints], block: Block) -> Iterator[Weighted]:
     """Yield the columns (with no values for a constant), some sums of columns, and the offset."""
-    weights = None if block.trials.max(initial=0) <= 1 else block.trials
+    weights = None if (block.size == 1).all() else block.size
     for column, skipped in zip(block.columns, constant, strict=True):
         yield (column[:0], None) if skipped else (column, weights)
     for own in sums:
@@ -68,7 +68,7 @@ def _variables(constant: Bools, sums: Sequence[Ints], block: Trials) -> Iterator
     yield block.offset, weights if len(block.offset) else None
 
 
-def _distances(constant: Bools, sums: Sequence[Ints], medians: Floats, block: Trials) -> Iterator[Weighted]:
+def _distances(constant: Bools, sums: Sequence[Ints], medians: Floats, block: Block) -> Iterator[Weighted]:
     for (values, weights), median in zip(_variables(constant, sums, block), medians, strict=True):
         distances = values - median
         differs = np.abs(distances, out=distances) > 1e-15 * abs(median)  # by more than rounding
@@ -120,19 +120,19 @@ class _Local:
     unit: Floats
     origin: Floats
 
-    def _weighted(self, block: Trials) -> Iterator[tuple[Floats, Floats]]:
+    def _weighted(self, block: Block) -> Iterator[tuple[Floats, Floats]]:
         variables = [values for values, _ in _variables(self.constant, self.sums, block)]
         for own, basis, gauges, _ in self.products:
             distance = sum(np.abs(variables[j] - self.median[j]) / self.unit[j] for j in gauges)
             at = np.concatenate([basis, own])
             columns = (block.columns[at] - self.origin[at, None]) / self.unit[at, None]
-            yield columns, block.trials * np.exp(-distance)
+            yield columns, block.size * np.exp(-distance)
 
-    def squares(self, block: Trials) -> list[Floats]:
+    def squares(self, block: Block) -> list[Floats]:
         """Return each regression's sums of squares and products."""
         return [(columns * weights) @ columns.T for columns, weights in self._weighted(block)]
 
-    def residuals(self, fits: Sequence[Floats], block: Trials) -> list[Floats]:
+    def residuals(self, fits: Sequence[Floats], block: Block) -> list[Floats]:
         """Return each regression's weighted sums of 1, of absolute and of squared residuals."""
         sums = []
         for (columns, weights), fit in zip(self._weighted(block), fits, strict=True):

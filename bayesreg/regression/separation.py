@@ -1,11 +1,11 @@
-"""Directions in which a logistic likelihood never falls: a singular design, or separated outcomes."""
+"""Directions in which a likelihood never falls: a singular design, or separated outcomes."""
 
 from functools import partial
 
 import numpy as np
 
+from bayesreg.regression.blocks import Block, Blocks
 from bayesreg.regression.coefficients import Covariates
-from bayesreg.regression.trials import Blocks, Trials
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks
 
@@ -77,19 +77,19 @@ def fewest_terms(direction: Floats, flat: Bools, covariates: Covariates, data: B
     return flags
 
 
-def _gain(centre: Floats, block: Trials) -> Floats:
+def _gain(centre: Floats, block: Block) -> Floats:
     """Return the sum of the rows with only successes, less that of the rows with only failures."""
-    sign = floats(block.successes > 0) - floats(block.successes < block.trials)
+    sign = np.subtract(*floats(block.bounds()))
     parts = [(block.columns[:, rows] - centre[:, None]) @ sign[rows] for rows in blocks(len(block), 2**12)]
     return floats(sum(parts))
 
 
-def _violations(centre: Floats, direction: Floats, block: Trials) -> Floats:
+def _violations(centre: Floats, direction: Floats, block: Block) -> Floats:
     """Return the signed rows whose likelihood falls the fastest along ``direction``."""
     move = np.concatenate(
         [direction @ (block.columns[:, rows] - centre[:, None]) for rows in blocks(len(block), 2**12)]
     )
-    harm = np.abs(move) * np.where(move > 0, block.successes < block.trials, block.successes > 0)
+    harm = np.abs(move) * np.where(move > 0, *block.bounds()[::-1])
     worst = np.argsort(-harm)[:_CUTS_PER_BLOCK]
     worst = worst[harm[worst] > _SLACK]
     return floats((block.columns[:, worst].T - centre) * -np.sign(move[worst, None]))

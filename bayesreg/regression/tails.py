@@ -10,8 +10,10 @@ import numpy as np
 
 from bayesreg.errors import ImproperError
 from bayesreg.priors import Flat, HalfCauchy, StudentT
-from bayesreg.regression.density import Logit, MixedLogit
-from bayesreg.regression.trials import Trials
+from bayesreg.regression.blocks import Block
+from bayesreg.regression.density import Density
+from bayesreg.regression.refusals import level_totals
+from bayesreg.regression.terms.base import Term
 from bayesreg_kernels.arrays import Floats, floats
 
 
@@ -22,26 +24,68 @@ def _power(prior: object) -> float:
     return -1.0 if isinstance(prior, Flat) else 1.0 if isinstance(prior, HalfCauchy) else math.inf
 
 
-def _extremes(block: Trials) -> Floats:
+def _extremes(block: Block) -> Floats:
     """Return the greatest of x and of -x, for each column, among the successes and among the failures."""
-    outcomes = block.successes > 0, block.successes < block.trials
+    outcomes = block.bounds()
     greatest = [block.columns.max(axis=1, where=rows, initial=-np.inf) for rows in outcomes]
     least = [block.columns.min(axis=1, where=rows, initial=np.inf) for rows in outcomes]
     return np.stack([floats(greatest), -floats(least)])
 
 
-def tail_powers(density: Logit) -> Floats:
+def _with_term(density: Density, term: Term, powers: Floats) -> None:
+    """Write the powers of a term's sds. Far out, each level that its rows bound gives a factor 1 / tau."""
+    rows, flat = density.rows, density.prior.flat
+    bounded = np.count_nonzero(
+        np.all([level_totals(density, term, floats(side)) > 0 for side in rows.bounds()], axis=0)
+    )
+    # A flat coefficient that the effects can stand in for gives up to a factor tau, and shares its tail.
+    loose = flat & (density.covariates.constant if term.independent else False)
+    spent = np.count_nonzero(loose) if term.independent else 1
+    if term.plain and flat.any():
+        totals = floats(
+            [
+                level_totals(density, term, x)
+                for x in (np.ones(len(rows)), *(rows.columns[flat] - density.covariates.centre[flat, None]))
+            ]
+        )
+        squares = np.sum((rows.columns[flat] - density.covariates.centre[flat, None]) ** 2, axis=1)
+        loose[flat] = np.sum(totals[1:] ** 2 / totals[0].clip(1), axis=1) > squares * (1 - 1e-9)
+        spent = np.count_nonzero(loose)
+    for one in term.hypers[: len(term.effects)]:
+        if one.known:
+            continue
+        if not one.proper and bounded < (
+            needed := (spent if density.family.gaussian else max(flat.sum(), spent)) + 2
+        ):
+            kind = (
+                "groups with both outcomes"
+                if density.family.bounded
+                else "groups with events"
+                if density.family.discrete
+                else "groups"
+            )
+            raise ImproperError(
+                f"Under a flat prior on {one.name}, {needed} {kind} ensure a proper posterior, and there are "
+                f"{bounded}. Use a proper prior, such as priors.HalfNormal(scale=1)."
+            )
+        powers[0, density.names.index(one.name)] = power = _power(one.prior) + bounded - spent
+        powers[:, np.flatnonzero(loose)] = np.minimum(powers[:, np.flatnonzero(loose)], power)
+
+
+def tail_powers(density: Density) -> Floats:
     """Return the power of each parameter's upper and lower tail, 2 by parameters; ``inf`` for a light one.
 
     A moment exists if its order is below the power. Each coefficient is tried alone and together with
     the intercept. Raises ImproperError if a tail has no finite mass.
     """
     own = floats([_power(prior) for prior in density.prior.priors])
-    powers = np.full((2, len(density.mode.point)), np.inf)
-    if isinstance(density, MixedLogit) and density.scale is not None:
-        successes, trials = density.intercepts.totals()
-        mixed = np.count_nonzero((successes > 0) & (successes < trials))
-        powers[0, -1] = _power(density.tau) + mixed - density.prior.flat[density.covariates.constant].sum()
+    powers = np.full((2, len(density.names)), np.inf)
+    density.without_terms().coefficients  # noqa: B018  (this refuses a singular or separated design)
+    for term in density.terms if density.covariates.rows else ():
+        _with_term(density, term, powers)
+    if density.family.has_controls:  # the likelihood levels off at the background, and trims no tail
+        powers[:, : density.size] = own
+        return powers
     if not ((own > 0) & (own <= 3)).any():
         return powers
     (high_success, high_failure), (low_success, low_failure) = np.max(density.data.map(_extremes), axis=0)

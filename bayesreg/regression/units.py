@@ -1,22 +1,38 @@
-"""What checks and leave-one-out need of a logit: its rows or groups, one by one."""
+"""What checks and leave-one-out need of a regression: its rows or its groups, one by one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
+from scipy import special
 
-from bayesreg.distributions.counts import BetaBinomial, Binomial, log_coefficient
-from bayesreg.distributions.families import Family
+from bayesreg.distributions import families
 from bayesreg.errors import ImproperError
+from bayesreg.inference.diagnostics import SEED
 from bayesreg.inference.held_out import held_out
-from bayesreg.inference.planar import Plane
-from bayesreg.inference.quadrature import Grid
-from bayesreg.regression.density import Logit, MixedLogit
-from bayesreg.regression.reading import alike, compacted
-from bayesreg.regression.routes import Posterior, on_grid
-from bayesreg.regression.trials import Trials
+from bayesreg.inference.rules import Rule
+from bayesreg.regression.blocks import Block
+from bayesreg.regression.density import Density
+from bayesreg.regression.posterior import MixedPosterior, Posterior
+from bayesreg.regression.solvers.choose import on_grid
+from bayesreg.regression.solvers.linear import Linear
+from bayesreg.regression.solvers.one_factor import Integrals, OneFactor, integrals, members
+from bayesreg.regression.terms.base import picking
 from bayesreg_kernels.arrays import Floats, Ints, floats
-from bayesreg_kernels.logistic import chances
-from bayesreg_kernels.special import softplus
+from bayesreg_kernels.intercepts import LEFT_OUT, NOTHING
+from bayesreg_kernels.threads import blocks
+
+_CELLS_AT_ONCE = 2**20
+_SMALL_GROUP = 30  # rows; in a larger group, one row seldom moves the intercept too far for reweighting
+
+
+def _log_integral(solve: Callable[[Density], Rule], density: Density, rows: Block) -> float:
+    """Return the log evidence of other rows under the same priors; infinite if they leave it improper."""
+    try:
+        return solve(replace(density, data=rows, covariates=density.covariates.on(rows))).log_integral
+    except ImproperError:
+        return np.inf
 
 
 @dataclass(frozen=True)
@@ -24,89 +40,164 @@ class RowUnits:
     """The ``rows`` as the user gave them, each a unit."""
 
     posterior: Posterior
-    rows: Trials
+    rows: Block
 
-    @property
+    @cached_property
     def observed(self) -> Floats:
-        """Each unit's successes."""
-        return self.rows.successes
+        """Each row's outcome. A suppressed count is drawn from the model, within its range."""
+        rows, observed, rng = self.rows, self.rows.outcome.copy(), np.random.default_rng(SEED)
+        point = self.posterior.rule.sample(1, rng)
+        for width in np.unique(rows.width[rows.width > 0]).tolist():
+            (hidden,) = np.nonzero(rows.width == width)
+            for at in (hidden[block] for block in blocks(len(hidden), _CELLS_AT_ONCE // int(width))):
+                log_chances = self.given(point, at).log_pdf(observed[at, None] + np.arange(width + 1))
+                observed[at] += np.argmax(log_chances + rng.gumbel(size=log_chances.shape), axis=1)
+        return observed
 
-    def given(self, points: Floats, units: Ints) -> Family:
-        """Return the units-by-points distribution of the successes."""
-        rows = self.rows.take(units)
-        return Binomial(rows.trials[:, None], chances(self.posterior.log_odds(rows, points)))
+    def given(self, points: Floats, units: Ints) -> families.Family:
+        """Return the units-by-points distribution of the outcomes."""
+        rows, predictor = self.rows.take(units), self.posterior.predictor(points)
+        return rows.family.distribution(predictor.mean(predictor(rows)), rows.size[:, None], predictor.own)
 
     def log_likelihood(self, points: Floats, units: Ints) -> Floats:
         """Return the units-by-points log probability of the rows."""
-        rows = self.rows.take(units)
-        log_odds, y, n = self.posterior.log_odds(rows, points), rows.successes[:, None], rows.trials[:, None]
-        return floats(
-            log_coefficient([rows.successes, rows.trials - rows.successes])[:, None]
-            + y * log_odds
-            - n * softplus(log_odds)
-        )
-
-    def _alike(self) -> tuple[Ints, Ints]:
-        return alike(self.rows, self.rows.successes, self.rows.trials)
-
-    def _without(self, unit: int) -> Logit:
-        others = compacted(self.rows.take(np.flatnonzero(np.arange(len(self.rows)) != unit)))
-        return replace(self.posterior.density, data=others)
+        rows, predictor = self.rows.take(units), self.posterior.predictor(points)
+        return rows.log_probability(predictor(rows), rows.family.nuisance(predictor.own))
 
     def held_out(self) -> Floats | None:
-        """Return each unit's exact log probability given the others, where the posterior is on a grid."""
-        rule = self.posterior.rule
-        if not isinstance(rule, Plane | Grid):
+        """Return each row's exact log probability given the others, where the posterior allows."""
+        rule, rows, density = self.posterior.solved, self.rows, self.posterior.density
+        if density.terms or not (rule.quadrature or isinstance(rule, Linear)):
             return None
-        codes, first = self._alike()
+        codes, first = rows.alike(rows.outcome, rows.size, *[rows.width] * bool(len(rows.width)))
 
         def refit(unit: int) -> float:
-            try:
-                return rule.log_integral - on_grid(self._without(int(first[unit]))).log_integral
-            except ImproperError:  # the others alone predict nothing
-                return -np.inf
+            others = rows.take(np.delete(np.arange(len(rows)), first[unit])).compacted()
+            return rule.log_integral - _log_integral(
+                Linear if isinstance(rule, Linear) else on_grid, density, others
+            )
 
+        if isinstance(rule, Linear):
+            return held_out(rule.grid, partial(rule.log_predictive, rows.take(first)), len(first), refit)[
+                codes
+            ]
         return held_out(
             rule, lambda points, units: self.log_likelihood(points, first[units]), len(first), refit
         )[codes]
 
 
 @dataclass(frozen=True)
-class GroupUnits(RowUnits):
-    """Each group is a unit, with its intercept integrated out."""
+class GroupUnits:
+    """The levels of the term at a ``position``, each with its own intercept integrated out.
 
-    @property
-    def _density(self) -> MixedLogit:
-        assert isinstance(self.posterior.density, MixedLogit)
-        return self.posterior.density
+    ``codes`` has each row's level, and -1 for a control.
+    """
 
-    @property
-    def observed(self) -> Floats:
-        return self._density.intercepts.totals()[0]
+    posterior: MixedPosterior
+    by_row: RowUnits
+    position: int
+    codes: Ints
 
-    def given(self, points: Floats, units: Ints) -> Family:
-        """Return the beta-binomial that has the mean and the variance of a group's total successes."""
-        intercepts = self._density.intercepts
-        mean, variance = intercepts.replicated(points, self._density.tau_at(points), units)
-        n = intercepts.totals()[1][units, None]
-        p = np.clip(mean / np.maximum(n, 1), 1e-100, 1 - 1e-16)
-        correlation = np.nan_to_num((variance / (n * p * (1 - p)) - 1) / np.maximum(n - 1, 1))
-        strength = 1 / np.clip(correlation, 1e-9, 1 - 1e-9) - 1
-        return BetaBinomial(n, p * strength, (1 - p) * strength)
+    @cached_property
+    def _members(self) -> tuple[Ints, Ints]:
+        return members(self.codes, len(self.posterior.density.terms[self.position].labels))
+
+    def totals(self, values: Floats) -> Floats:
+        """Return the sums of the rows' ``values`` over each level."""
+        return floats(np.bincount(self.codes + 1, values, len(self._members[1]))[1:])
+
+    def _without_intercepts(self, points: Floats, levels: Ints) -> tuple[Ints, Ints, Floats, Floats]:
+        """Return the levels' rows and where each level's begin; and the predictors and the intercepts' sds.
+
+        Each intercept is put at its prior mean given the other effects.
+        """
+        order, firsts = self._members
+        counts = firsts[levels + 1] - firsts[levels]
+        starts = np.append(0, np.cumsum(counts))
+        rows = order[np.arange(starts[-1]) + np.repeat(firsts[levels] - starts[:-1], counts)]
+        density = self.posterior.density
+        if density.has_one_factor:  # no effect is left, so any points will do
+            predictor = self.by_row.rows.take(rows).predictor(density.covariates.centre, points)
+            return rows, starts, predictor, np.tile(density.hyper_values(points)[:, 0], (len(levels), 1))
+        excess, sd = self.posterior.intercepts(self.position, levels, points)
+        return (
+            rows,
+            starts,
+            self.posterior.predictor(points)(self.by_row.rows.take(rows)) - excess.repeat(counts, axis=0),
+            sd,
+        )
+
+    def _batches(self, levels: Ints, points: int) -> list[Ints]:
+        """Cut the levels into runs whose rows by points are few enough to hold."""
+        load = np.cumsum(np.diff(self._members[1])[levels] + 1) // max(_CELLS_AT_ONCE // points, 1)
+        return np.split(levels, np.flatnonzero(np.diff(load)) + 1)
+
+    def _integrals(self, points: Floats, levels: Ints, wanted: int) -> tuple[Ints, Ints, Integrals, Floats]:
+        at, starts, predictor, sd = self._without_intercepts(points, levels)
+        rows = self.by_row.rows.take(at)
+        nuisance = self.posterior.density.nuisance(self.posterior.density.hyper_values(points))
+        return (
+            at,
+            starts,
+            integrals(rows, starts, predictor, sd, nuisance, wanted),
+            rows.log_constants(nuisance),
+        )
 
     def log_likelihood(self, points: Floats, units: Ints) -> Floats:
-        rows, intercepts = self.rows, self._density.intercepts
-        constants = np.bincount(
-            rows.groups, log_coefficient([rows.successes, rows.trials - rows.successes]), intercepts.count
-        )
-        return floats(
-            intercepts.by_group(points, self._density.tau_at(points), units) + constants[units, None]
-        )
+        """Return the levels-by-points log probability of all of each level's rows."""
+        parts = []
+        for levels in self._batches(units, len(points)):
+            _, starts, found, constants = self._integrals(points, levels, NOTHING)
+            member = picking(np.arange(len(levels)).repeat(np.diff(starts)), len(levels))
+            parts.append(found.log_likelihood + member.T @ constants)
+        return np.concatenate(parts)
 
-    def _alike(self) -> tuple[Ints, Ints]:
-        groups = np.arange(self._density.intercepts.count)
-        return groups, groups
+    def held_out(self) -> Floats | None:
+        """Return each level's exact log probability given the others, where the posterior is on a grid."""
+        rule, density, rows = self.posterior.solved, self.posterior.density, self.by_row.rows
+        if not rule.quadrature or rule.points.shape[1] < len(density.names):
+            return None
 
-    def _without(self, unit: int) -> Logit:
-        others = compacted(self.rows.take(np.flatnonzero(self.rows.groups != unit)))
-        return replace(self._density, data=others, intercepts=replace(self._density.intercepts, rows=others))
+        def refit(level: int) -> float:
+            others = rows.take(np.flatnonzero(self.codes != level)).compacted()
+            return rule.log_integral - _log_integral(on_grid, OneFactor.of(density), others)
+
+        return held_out(rule, self.log_likelihood, len(self._members[1]) - 1, refit)
+
+    def row_log_likelihood(self, points: Floats, units: Ints) -> Floats:
+        """Return the same for some rows, each given its level's other rows where those are few.
+
+        That spares leave-one-out the reweighting of an intercept that a row moves much.
+        """
+        values, codes = self.by_row.log_likelihood(points, units), self.codes[units]
+        small = (codes >= 0) & (np.diff(self._members[1])[codes] <= _SMALL_GROUP)
+        for levels in self._batches(np.unique(codes[small]), len(points)) if small.any() else ():
+            at, _, found, constants = self._integrals(points, levels, LEFT_OUT)
+            _, ours, theirs = np.intersect1d(units, at, assume_unique=True, return_indices=True)
+            values[ours] = found.by_row[theirs] + constants[theirs]
+        return values
+
+    def given(self, points: Floats, units: Ints) -> families.Family:
+        """Return a distribution with the mean and variance of each level's total, were its intercept new."""
+        family, predictor, parts = self.by_row.rows.family, self.posterior.predictor(points), []
+        for levels in self._batches(units, len(points)):
+            at, starts, linear, sd = self._without_intercepts(points, levels)
+            member, size = (
+                picking(np.arange(len(levels)).repeat(np.diff(starts)), len(levels)),
+                self.by_row.rows.size[at, None],
+            )
+            scores, weights = special.roots_hermitenorm(
+                2 if family.gaussian else int(np.clip(6 * sd.max(initial=0), 7, 40))
+            )
+            shift, moments = member @ sd, []
+            for score in scores:
+                found = family.distribution(
+                    predictor.mean(linear + score * shift), size, predictor.own
+                ).moments()
+                moments.append([member.T @ values for values in np.broadcast_arrays(*found)])
+            (means, variances), weights = np.moveaxis(floats(moments), 0, -1), weights / weights.sum()
+            mean = means @ weights
+            parts.append([mean, (variances + (means - mean[..., None]) ** 2) @ weights])
+        return family.matching(
+            *np.concatenate(parts, axis=1), self.totals(self.by_row.rows.size)[units, None]
+        )

@@ -29,15 +29,15 @@ class CaseBlocks(Protocol):
 
 @dataclass(frozen=True)
 class Cases:
-    """Rows of covariates, each with a positive number of ``trials``; ``groups`` may be empty."""
+    """Rows of covariates, each with a positive ``size`` in trials or exposure; ``groups`` may be empty."""
 
     frame: pd.DataFrame
-    successes: Floats
-    trials: Floats
+    outcome: Floats
+    size: Floats
     groups: Ints
 
     def __len__(self) -> int:
-        return len(self.trials)
+        return len(self.size)
 
     def map(self, work: Callable[["Cases"], T]) -> list[T]:
         """Return ``work`` of the only block."""
@@ -46,7 +46,7 @@ class Cases:
     def take(self, rows: Ints | slice) -> "Cases":
         """Return some of the rows."""
         groups = self.groups[rows] if len(self.groups) else self.groups
-        return Cases(self.frame.iloc[rows], self.successes[rows], self.trials[rows], groups)
+        return Cases(self.frame.iloc[rows], self.outcome[rows], self.size[rows], groups)
 
     def numbers(self, name: Hashable) -> Floats:
         """Return a column of numbers, or of dates or durations as days."""
@@ -68,7 +68,7 @@ def _origin(cells: "pd.Series[Any]") -> Any:
 class Amount(NamedTuple):
     """A variable that is a number, or with an ``origin`` a time in days; ``binary`` if only 0 and 1."""
 
-    trials: float
+    size: float
     mean: float
     least: float
     most: float
@@ -86,35 +86,35 @@ class Amount(NamedTuple):
 
     def merged(self, other: "Amount") -> "Amount":
         """Return the summary of both blocks of rows."""
-        trials = self.trials + other.trials
-        mean = self.mean + (other.mean - self.mean) * other.trials / trials
+        trials = self.size + other.size
+        mean = self.mean + (other.mean - self.mean) * other.size / trials
         least, most = min(self.least, other.least), max(self.most, other.most)
         return Amount(trials, mean, least, most, self.binary and other.binary, self.origin)
 
 
 @dataclass(frozen=True)
 class Category:
-    """A variable of labels or booleans, with the ``trials`` at each level; ``order`` is the formula's."""
+    """A variable of labels or booleans, with the ``size`` at each level; ``order`` is the formula's."""
 
-    trials: Mapping[Any, float]
+    size: Mapping[Any, float]
     order: Sequence[Any]
 
     @property
     def levels(self) -> list[Any]:
         """The levels that have trials, in the formula's order, or else sorted."""
-        if self.trials.keys() <= set(self.order):
-            return [level for level in self.order if level in self.trials]
-        return factorize(pd.Index(list(self.trials), tupleize_cols=False))[1].tolist()
+        if self.size.keys() <= set(self.order):
+            return [level for level in self.order if level in self.size]
+        return factorize(pd.Index(list(self.size), tupleize_cols=False))[1].tolist()
 
     @property
     def typical(self) -> Any:
         """The level with the most trials, or the first of several."""
-        return max(self.levels, key=self.trials.__getitem__)
+        return max(self.levels, key=self.size.__getitem__)
 
     def merged(self, other: "Category") -> "Category":
         """Return the summary of both blocks of rows."""
-        both = {level: self.trials.get(level, 0) + trials for level, trials in other.trials.items()}
-        return Category({**self.trials, **both}, self.order)
+        both = {level: self.size.get(level, 0) + trials for level, trials in other.size.items()}
+        return Category({**self.size, **both}, self.order)
 
 
 Variables = Mapping[Hashable, Amount | Category]
@@ -136,15 +136,15 @@ def _summary(cases: Cases, name: Hashable, levels: Sequence[Any]) -> Amount | Ca
     cells = cases.frame[name]
     if not levels and pd.api.types.infer_dtype(cells) not in ("boolean", "categorical"):
         try:
-            values, trials = cases.numbers(name), cases.trials.sum()
+            values, trials = cases.numbers(name), cases.size.sum()
         except DataError:
             pass  # labels that only an expression reads, as in I(site == "a")
         else:
             least, most = values.min(), values.max()
             binary = (least in (0, 1) and most in (0, 1)) and np.isin(values, (0, 1)).all()
-            return Amount(trials, values @ cases.trials / trials, least, most, bool(binary), _origin(cells))
+            return Amount(trials, values @ cases.size / trials, least, most, bool(binary), _origin(cells))
     codes, found = cells.factorize()
-    return Category(dict(zip(found.tolist(), np.bincount(codes, cases.trials), strict=True)), levels)
+    return Category(dict(zip(found.tolist(), np.bincount(codes, cases.size), strict=True)), levels)
 
 
 def medians(cases: CaseBlocks, variables: Variables) -> dict[Hashable, Any]:
@@ -158,7 +158,7 @@ def medians(cases: CaseBlocks, variables: Variables) -> dict[Hashable, Any]:
 
 
 def _weighted(names: Sequence[Hashable], cases: Cases) -> Iterator[Weighted]:
-    return ((cases.numbers(name), cases.trials) for name in names)
+    return ((cases.numbers(name), cases.size) for name in names)
 
 
 def checked_setting(argument: str, given: Any, allowed: Sequence[Hashable]) -> dict[Hashable, Any]:

@@ -1,17 +1,15 @@
-"""What a logit's summary says in words."""
+"""What a regression's summary says in words."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from bayesreg.inference.influence import WIDENING, influence_notes
-from bayesreg.inference.newton import Laplace
-from bayesreg.priors import UnitFree, Univariate
+from bayesreg.priors import UnitFree
+from bayesreg.regression.blocks import Block
 from bayesreg.regression.coefficients import CoefficientPrior, LinearPrior
-from bayesreg.regression.density import Logit, MixedLogit
-from bayesreg.regression.reading import BinaryReader
-from bayesreg.regression.routes import Posterior
+from bayesreg.regression.density import Density
+from bayesreg.regression.posterior import Posterior
 from bayesreg.regression.separation import singular
 from bayesreg.results.protocol import Description
 
@@ -19,43 +17,56 @@ _MOST_LINES = 12
 
 
 def describe(
-    posterior: Posterior,
-    reader: BinaryReader,
-    outcome: Hashable,
-    priors: Sequence[CoefficientPrior],
-    default_tau: bool,
+    posterior: Posterior, outcome: Hashable, priors: Sequence[CoefficientPrior], named: bool
 ) -> Description:
-    """Return the summary's facts, priors and notes."""
-    density = posterior.density
-    event = f"{outcome} = {1 if reader.success is None else reader.success}"
-    facts = {
-        "Event": event if reader.trials is None else f"{outcome} of {reader.trials}",
-        "Events / Trials": f"{density.covariates.successes:,.0f} / {density.covariates.trials:,.0f}",
-    }
-    lines, notes = _prior_lines(density, priors), _influence(posterior, priors, default_tau)
-    if isinstance(density, MixedLogit):
-        facts["No. Groups"] = f"{density.intercepts.count:,}"
-        known = not isinstance(density.tau, Univariate)
-        half = ", above 0" if isinstance(density.tau, Univariate) and density.tau.support[0] < 0 else ""
-        lines.append(f"tau = {density.tau:g} (known)" if known else f"tau ~ {density.tau}{half}")
-        notes.append("The groups' rows are their deviations in log odds, from draws.")
-    if density.covariates.trials and (aliased := singular(np.eye(density.size), density.covariates)).any():
+    """Return the summary's facts, priors and notes. ``named`` tells that the model's name gives its family."""
+    density, family = posterior.density, posterior.density.family
+    facts = {} if named else {"Family": family.name, "Link": family.link}
+    facts |= family.describe(
+        outcome,
+        *np.sum(density.data.map(Block.totals), axis=0)
+        if family.has_controls
+        else (density.covariates.outcome, density.covariates.size),
+    )
+    if len(density.terms) == 1:
+        facts["No. Groups"] = f"{len(density.terms[0].labels):,}"
+    lines, notes = _prior_lines(density, priors), _influence(posterior, priors)
+    for one in density.hypers.every:
+        if one.name.startswith("corr["):
+            line = (
+                f"the correlations in {one.name[:-1].rpartition('|')[2]} ~ uniform over correlation matrices"
+            )
+            lines += [line] * (line not in lines)
+        else:
+            lines.append(str(one))
+    if len(density.terms) == 1:
+        notes.append(f"The groups' rows are their deviations in {family.scale.quantity}, from draws.")
+    if family.gaussian and any(
+        term.centred and term.intercepts is not None and len(term.codes) <= len(term.labels)
+        for term in density.terms
+    ):
+        notes.append(
+            "With one row to an area, the data cannot tell the independent part of its effect from sigma. Only the priors divide the two."
+        )
+    if density.covariates.size and (aliased := singular(np.eye(density.size), density.covariates)).any():
         notes.append(f"The design is singular: only the prior tells apart {density.named(aliased)}.")
     defaults = [isinstance(prior, UnitFree) for prior in priors] & ~density.covariates.constant
     if (np.count_nonzero(density.prior.matrix[defaults], axis=1) > 1).any():
         notes.append(
             "The default prior of a term inside a product or a power is on its effect near the medians."
         )
-    if density.proper and any(isinstance(prior, UnitFree) for prior in priors):
+    if density.proper and not posterior.evidence_is_known:
+        notes.append("The evidence is computed when log_evidence is first asked for.")
+    elif density.proper and any(isinstance(prior, UnitFree) for prior in priors):
         notes.append("The evidence depends on default priors that are scaled by the data.")
-    if isinstance(posterior.rule, Laplace):
+    if posterior.options.method == "laplace":
         notes.append(
             'This is the normal approximation at the mode; method="auto" gives the posterior itself.'
         )
-    return Description(str(outcome), facts, lines, notes)
+    return Description(str(outcome), facts, lines, notes, with_evidence=posterior.evidence_is_known)
 
 
-def _prior_lines(density: Logit, priors: Sequence[CoefficientPrior]) -> list[str]:
+def _prior_lines(density: Density, priors: Sequence[CoefficientPrior]) -> list[str]:
     covariates, sharing = density.covariates, dict[str, list[str]]()
     for j, (given, resolved) in enumerate(zip(priors, density.prior.priors, strict=True)):
         name, scaled = covariates.names[j], isinstance(given, UnitFree)
@@ -72,20 +83,24 @@ def _prior_lines(density: Logit, priors: Sequence[CoefficientPrior]) -> list[str
     return lines
 
 
-def _influence(posterior: Posterior, priors: Sequence[CoefficientPrior], default_tau: bool) -> list[str]:
+def _influence(posterior: Posterior, priors: Sequence[CoefficientPrior]) -> list[str]:
     """Say which estimates wider defaults would move."""
-    density, rule = posterior.density, posterior.rule
-    if not density.covariates.trials:
+    density, rule, size = posterior.density, posterior.solved, posterior.density.size
+    if not density.covariates.size:
         return []
+    coordinates = rule.points[:, rule.points.shape[1] - len(density.hypers) :]
+    log_ratio = density.hypers.widened(WIDENING).log_prior(coordinates) - density.hypers.log_prior(
+        coordinates
+    )
+    if rule.points.shape[1] < len(density.names):  # the coefficients were integrated out
+        return (
+            influence_notes(density.names[size:], coordinates, rule.weights, log_ratio)
+            if len(density.hypers)
+            else []
+        )
     pairs = zip(priors, density.prior.priors, strict=True)
     wider = LinearPrior(
         density.prior.matrix, [p.widened(WIDENING) if isinstance(g, UnitFree) else p for g, p in pairs]
     )
-    points, names = rule.points[:, : density.size], list(density.covariates.names)
-    log_ratio = wider.log_density(points) - density.prior.log_density(points)
-    if isinstance(density, MixedLogit) and isinstance(density.tau, Univariate):
-        names.append("tau")
-        if default_tau:
-            log_ratio += replace(density, tau=density.tau.widened(WIDENING)).log_tau_prior(rule.points)
-            log_ratio -= density.log_tau_prior(rule.points)
-    return influence_notes(names, density.parameters(rule.points), rule.weights, log_ratio)
+    log_ratio += wider.log_density(rule.points[:, :size]) - density.prior.log_density(rule.points[:, :size])
+    return influence_notes(density.names, density.parameters(rule.points), rule.weights, log_ratio)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg.data.groups import Key, key_columns
 from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.results.loo import error_of_sum
 from bayesreg.results.results import Results
@@ -62,13 +63,15 @@ def bayes_factor(a: Results, b: Results, log: bool = False) -> float:
 
 
 @public
-def compare(fits: Mapping[Hashable, Results]) -> pd.DataFrame:
+def compare(fits: Mapping[Hashable, Results], by: Key = None) -> pd.DataFrame:
     """Return models of the same data in a table, the best predictor first.
 
     Parameters
     ----------
     fits : dict
-        Results by name. They must be of the same rows, in the same groups.
+        Results by name. They must be of the same rows, and leave out the same units.
+    by : column name, optional
+        As in `Results.loo`. The default is the models' ``group``, if they all have the same one.
 
     Returns
     -------
@@ -87,12 +90,14 @@ def compare(fits: Mapping[Hashable, Results]) -> pd.DataFrame:
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError('compare takes a dict of results by name, as in {"pooled": a, "partial": b}.')
     _check_same_data(fits)
+    keys = [key_columns(getattr(fit.model, "group", None)) for fit in fits.values()]
+    by = keys[0] if by is None and keys[0] and keys.count(keys[0]) == len(keys) else by
     pointwise, evidence, refusals = {}, np.full(len(fits), np.nan), []
     for row, (name, fit) in enumerate(fits.items()):
         with contextlib.suppress(ImproperError):
             evidence[row] = fit.log_evidence
         try:
-            pointwise[name] = fit.loo().pointwise
+            pointwise[name] = fit.loo(by).pointwise
         except ImproperError as refusal:
             refusals.append(refusal)
     if not pointwise and np.isnan(evidence).all():
@@ -120,5 +125,5 @@ def _paired(pointwise: Mapping[Hashable, Series], name: Hashable, best: Hashable
         return floats(values)[order]
     raise DataError(
         f"{name!r} and {best!r} leave out different units ({len(values):,}, such as {values.index[0]!r}, and "
-        f"{len(units):,}, such as {units[0]!r}). Give both the same group=, or use bayes_factor."
+        f"{len(units):,}, such as {units[0]!r}). Give both the same groups and name those in by=, or use bayes_factor."
     )

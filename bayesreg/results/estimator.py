@@ -95,7 +95,11 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
     def _for_columns_of(self, data: Any) -> Self:
         """Return the model with its key in a list, if that is a tuple which names one column of ``data``."""
         model: Any = self
-        if isinstance(model.group, tuple) and isinstance(data, pd.DataFrame) and model.group in data.columns:
+        if (
+            isinstance(getattr(model, "group", None), tuple)
+            and isinstance(data, pd.DataFrame)
+            and model.group in data.columns
+        ):
             return replace(model, group=[model.group])  # type: ignore[no-any-return]
         return self
 

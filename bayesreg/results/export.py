@@ -50,7 +50,7 @@ def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
     size, seed = _CHAINS * int(draws), int(np.random.default_rng(rng).integers(2**63))
     groups = results.display().groups
     try:
-        outcomes = results.outcomes() if results.nobs else None
+        outcomes = results.left_out(None) or results.outcomes() if results.nobs else None
     except ImproperError:  # an unpooled group under an improper prior has no predictive distribution
         outcomes = None
     width = (len(results.parameters) if groups is None else len(groups)) + (
@@ -94,7 +94,11 @@ def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
         ).T
         _break_ties(log_likelihood, generator)
         # ArviZ knows counts by their type.
-        counts = outcomes.given(points[:1], outcomes.blocks(length)[0]).discrete and replicates.max() < 2**62
+        counts = (
+            outcomes.given(points[:1], outcomes.blocks(length)[0]).discrete
+            and replicates.max() < 2**62
+            and not observed.hasnans
+        )
         replicates, values = (
             x.astype(np.int64 if counts else float) for x in (replicates, observed.to_numpy())
         )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesreg.data.groups import Key
 from bayesreg.errors import warn
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
 from bayesreg.inference.psis import MOST_PARETO_K, pareto_smooth
@@ -69,12 +70,13 @@ def error_of_sum(terms: Floats) -> float:
     return math.sqrt(len(terms) * np.var(terms, ddof=1)) if defined else math.nan
 
 
-def leave_one_out(results: Fit) -> LeaveOneOut:
+def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
     """Return the answer of `Results.loo`."""
-    if (exact := results.held_out()) is not None:
+    outcomes = results.left_out(by)
+    if outcomes is None and (exact := results.held_out()) is not None:
         plug_in = results.diagnostics.plug_in
         return LeaveOneOut(exact.rename("elpd"), None, "by refits and Newton steps" if plug_in else "exact")
-    outcomes = results.outcomes()
+    outcomes = outcomes or results.outcomes()
     labels, rng = outcomes.units, np.random.default_rng(SEED)
 
     def estimate(units: Ints, draws: int) -> Floats:

@@ -142,9 +142,7 @@ def _dose_response(results: Fit, *, dose: Hashable | None = None) -> Drawing:
     if (along := results.display().curve) is None:
         raise ValueError('A dose-response plot needs a regression with a numeric predictor. Try "forest".')
     curve, observed = along(dose)
-    return partial(
-        plots.dose_response, curve=curve, observed=observed, outcome=f"P({results.description().outcome})"
-    ), 0
+    return partial(plots.dose_response, curve=curve, observed=observed, outcome=results.display().response), 0
 
 
 def _check(results: Fit) -> Drawing:

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.groups import Labels
+from bayesreg.data.groups import Key, Labels, key_columns
 from bayesreg.data.partitions import Statistics
 from bayesreg.distributions.families import Family
 from bayesreg.errors import DataError
@@ -25,12 +25,16 @@ IN_BLOCKS = "they came in blocks, and only their sums were kept. To test them, f
 
 @dataclass(frozen=True)
 class Description:
-    """What the summary says in words: short ``facts``, the ``priors`` in force, and ``notes``."""
+    """What the summary says in words: short ``facts``, the ``priors`` in force, and ``notes``.
+
+    ``with_evidence`` is false where the evidence takes long, and has not been asked for.
+    """
 
     outcome: str
     facts: Mapping[str, str]
     priors: Sequence[str]
     notes: Sequence[str] = field(default_factory=list)
+    with_evidence: bool = True
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,10 @@ class Display:
         The probabilities of a discrete hyperprior's grid.
     curve : callable or None
         Takes a covariate, and gives the curve's ``summary_frame`` and the data's ``raw`` and ``size``.
+    response : str
+        What that curve's axis is called.
+    variance_components : pair of arrays, or None
+        The positions of the parameters to print apart, and the number of levels behind the first of those.
     alike : bool
         Whether the parameters can be ranked though they are not the groups, as one set of shares can.
     """
@@ -117,6 +125,8 @@ class Display:
     log_density: Callable[[Floats], Floats] | None = None
     hyperposterior: pd.DataFrame | None = None
     curve: Callable[[Hashable | None], tuple[pd.DataFrame, pd.DataFrame]] | None = None
+    response: str = ""
+    variance_components: tuple[Ints, Floats] | None = None
     alike: bool = False
 
 
@@ -161,7 +171,7 @@ class Fit(Protocol):
 
     @abstractmethod
     def outcomes(self) -> Outcomes:
-        """Return the units that checks replicate, and that leave-one-out leaves out."""
+        """Return the units that checks replicate."""
 
     @abstractmethod
     def widened(self, factor: float) -> Estimator[Any, Any]:
@@ -173,6 +183,14 @@ class Fit(Protocol):
         Their points may hold the groups' own parameters. None says that the rows tell no more than
         `outcomes`, as where each is a group.
         """
+        return None
+
+    def left_out(self, by: Key) -> Outcomes | None:
+        """Return the units that ``loo(by)`` leaves out, or None if they are those of `outcomes`."""
+        if by is not None and key_columns(by) != key_columns(getattr(self.model, "group", None)):
+            raise ValueError(
+                f"This model leaves out its own groups, and not those of {by!r}. Call loo() alone."
+            )
         return None
 
     def held_out(self) -> "Series | None":

@@ -1,6 +1,7 @@
 """What a fit answers, for every estimator."""
 
 import contextlib
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.groups import Labels
+from bayesreg.data.groups import Key, Labels
 from bayesreg.data.new_rows import Effects, read_new
 from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing, Rows
@@ -17,7 +18,7 @@ from bayesreg.distributions.gaps import joint_with_gaps, marginals_with_gaps
 from bayesreg.distributions.transformed import Elementwise
 from bayesreg.errors import ImproperError, check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
-from bayesreg.report.summary import Summary, facts_section
+from bayesreg.report.summary import Section, Summary, facts_section
 from bayesreg.results.checks import Check, check
 from bayesreg.results.density_plots import Names
 from bayesreg.results.estimator import Estimator, Options
@@ -27,6 +28,7 @@ from bayesreg.results.plotting import default_kind, plot
 from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.sensitivity import sensitivity
 from bayesreg.results.table import ROWS_PRINTED, Seed, Series, Table
+from bayesreg_kernels.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -171,14 +173,20 @@ class Results(Table, Fit):
         return results
 
     @public
-    def loo(self) -> LeaveOneOut:
-        """Return how well each group (a row, where there are no groups) is predicted from the others.
+    def loo(self, by: Key = None) -> LeaveOneOut:
+        """Return how well each unit is predicted from the others.
 
-        The group's own parameter is integrated out. The answer has ``elpd``, ``se`` and ``pointwise``.
-        It is exact for closed forms and quadrature; from draws it is Pareto-smoothed, with ``pareto_k``.
+        The answer has ``elpd``, ``se`` and ``pointwise``. It is exact for closed forms and quadrature; from
+        draws it is Pareto-smoothed, with ``pareto_k``.
+
+        Parameters
+        ----------
+        by : column name, optional
+            A regression leaves out each row, with its groups' effects in; with ``by``, each level of that
+            random intercept. The other models leave out each group, or each row where there are none.
         """
         need_data(self, "loo")
-        return leave_one_out(self)
+        return leave_one_out(self, by)
 
     @public
     def check(self, alpha: float = 0.05) -> Check:
@@ -276,7 +284,7 @@ class Results(Table, Fit):
         }
         facts |= {"Method": diagnostics.method, "Accuracy": diagnostics.accuracy}
         with contextlib.suppress(ImproperError):
-            if self.nobs:
+            if self.nobs and description.with_evidence:
                 value, error = self.log_evidence + 0.0, diagnostics.evidence_error
                 facts["Log evidence"] = f"{value:.2f} +/- {error:.2g}" if error > 5e-4 else f"{value:.3f}"
         notes = [*description.notes, *filter(None, [diagnostics.checks, diagnostics.shortfall])]
@@ -286,8 +294,11 @@ class Results(Table, Fit):
         ):
             if count:
                 notes.append(f"Left out: {count:,} {'row' if count == 1 else 'rows'} {reason}.")
-        groups = self.display().groups
-        tables = [facts_section(facts)] + ([] if groups is self else [self.section(alpha, None)])
+        groups, tables = (display := self.display()).groups, [facts_section(facts)]
+        if display.variance_components is not None and len(display.variance_components[0]):
+            tables += self._fixed_and_random(alpha, *display.variance_components)
+        elif groups is not self:
+            tables.append(self.section(alpha, None))
         if groups is not None and len(groups):
             tables.append(groups.section(alpha, max_rows))
             if max_rows is not None and len(groups) > max_rows:
@@ -297,3 +308,19 @@ class Results(Table, Fit):
         return Summary(
             f"{type(self.model).__name__} Results", tables, {"Priors": description.priors, "Notes": notes}
         )
+
+    def _fixed_and_random(self, alpha: float, random: Ints, levels: Floats) -> list[Section]:
+        """Format the coefficients, and then the sds and correlations beside their numbers of levels."""
+        exact = math.isinf(self.effective_draws)
+        fixed, spreads = (
+            self.take(rows).section(alpha, None, exact) for rows in (np.arange(random[0]), random)
+        )
+        counts = [f"{count:,.0f}" for count in levels] + [""] * (len(random) - len(levels))
+        assert fixed.header is not None
+        return [
+            Section(fixed.rows, ["Fixed effects", *fixed.header[1:]]),
+            Section(
+                [[*row, count] for row, count in zip(spreads.rows, counts, strict=True)],
+                ["Random effects", *fixed.header[1:], "levels"],
+            ),
+        ]

@@ -12,7 +12,7 @@ from bayesreg.results.protocol import Fit
 from bayesreg.results.table import Table
 
 #: The options of a model that do not change what it reads from the data.
-_PRIOR_OPTIONS = ("prior", "hyperprior", "tau", "sigma", "adjust")
+_PRIOR_OPTIONS = ("prior", "hyperprior", "tau", "sigma", "cv", "background", "adjust")
 _FITTED = "fitted"
 _FACTOR = 2.0
 

@@ -91,6 +91,11 @@ class Table:
         """Whether the rows are quantities of different kinds, which cannot be ranked."""
         return self._transform_of is not None and self._transform_of.unlike
 
+    @property
+    def effective_draws(self) -> float:
+        """The draws that the estimates are worth; infinite where nothing was simulated."""
+        return self.joint.effective_draws
+
     def __len__(self) -> int:
         return len(self.index)
 
@@ -115,7 +120,7 @@ class Table:
     @property
     def mcse(self) -> Series:
         """The Monte Carlo standard errors of the means; zero where nothing was simulated."""
-        draws = self.joint.effective_draws
+        draws = self.effective_draws
         return self.series(
             self._moments[1] / math.sqrt(draws) if math.isfinite(draws) else np.zeros(len(self)), "mcse"
         )
@@ -354,9 +359,9 @@ class Table:
         """The local false sign rates: the lesser of P(X <= 0) and P(X >= 0)."""
         return self.series(self.marginals.false_sign_rates(), "lfsr")
 
-    def section(self, alpha: float, max_rows: int | None) -> Section:
+    def section(self, alpha: float, max_rows: int | None, exact: bool = False) -> Section:
         """Format the estimates. Of a long table, only the first and last rows are computed."""
-        digits, shown, head = 4 if math.isinf(self.joint.effective_draws) else 3, self, None
+        digits, shown, head = 4 if exact or math.isinf(self.effective_draws) else 3, self, None
         if max_rows is not None and len(self) > max_rows:
             if max_rows < 1:
                 raise ValueError(f"max_rows must be at least 1, or None for all, not {max_rows!r}.")

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
@@ -91,3 +92,17 @@ def in_kernels(replaced: Callable[..., Any]) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def named_after(part: Callable[..., Any]) -> Callable[[F], F]:
+    """Make a closure over ``part`` a member of its module, under a name of its own.
+
+    Numba cannot cache a kernel that takes a function, but can cache one that closes over a named one.
+    """
+
+    def rename(function: F) -> F:
+        function.__name__ = function.__qualname__ = f"{function.__name__}_{part.__name__}"
+        setattr(sys.modules[function.__module__], function.__name__, function)
+        return function
+
+    return rename

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 from numba import types
-from numba.extending import intrinsic
+from scipy.special import erfcx
 
 from bayesreg_kernels.jit import formula, in_kernels
+from bayesreg_kernels.lanes import bit_cast, select
 
 HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
@@ -22,20 +23,10 @@ _TWO_52_BITS = 0x4330000000000000
 STIRLING_FROM = 8.0
 
 
-def _bit_cast(source: Any, target: Any) -> Any:
-    def typer(_context: Any, _value: Any) -> Any:
-        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            return builder.bitcast(arguments[0], context.get_value_type(target))
-
-        return target(source), generate
-
-    return intrinsic(typer)
-
-
-_to_bits = _bit_cast(types.float64, types.int64)
-_from_bits = _bit_cast(types.int64, types.float64)
-_single_to_bits = _bit_cast(types.float32, types.int32)
-_single_from_bits = _bit_cast(types.int32, types.float32)
+_to_bits = bit_cast(types.float64, types.int64)
+_from_bits = bit_cast(types.int64, types.float64)
+_single_to_bits = bit_cast(types.float32, types.int32)
+_single_from_bits = bit_cast(types.int32, types.float32)
 
 
 def where(condition: Any, chosen: Any, otherwise: Any) -> Any:
@@ -59,8 +50,8 @@ def log1p(x: Any) -> Any:
 
 
 @in_kernels(where)
-def _where(condition: bool, chosen: float, otherwise: float) -> float:
-    return chosen if condition else otherwise
+def _where(condition: bool, chosen: float, otherwise: float) -> Any:
+    return select(condition, chosen, otherwise)
 
 
 @in_kernels(exp)
@@ -113,6 +104,30 @@ def exp_single(x: Any) -> Any:
     high = (np.float32(0.00132647269) * r + np.float32(0.00967151266)) * r + np.float32(0.0555073374)
     series = ((high * r + np.float32(0.240222421)) * r + np.float32(0.693146978)) * r + np.float32(1)
     return _single_from_bits(np.int32(_single_to_bits(series) + np.int32(_single_to_bits(shifted) << 23)))
+
+
+def _mills_series() -> tuple[float, ...]:
+    """Interpolate (z + 5) times Mills's ratio as a polynomial in (z - 5) / (z + 5), the highest power first."""
+
+    def scaled(t: Any) -> Any:
+        return 10 / (1 - t) * math.sqrt(math.pi / 2) * erfcx(5 * (1 + t) / (1 - t) / math.sqrt(2))
+
+    chebyshev = np.polynomial.chebyshev
+    return tuple(chebyshev.cheb2poly(chebyshev.chebinterpolate(scaled, 21))[::-1].tolist())
+
+
+_MILLS = _mills_series()
+
+
+@formula
+def mills_ratio(z: Any) -> Any:
+    """Return the normal's upper tail over its density, for z >= 0."""
+    inverse = 1.0 / (z + 5.0)
+    t = 1.0 - 10.0 * inverse
+    series = 0.0 * t
+    for coefficient in _MILLS:
+        series = series * t + coefficient
+    return series * inverse
 
 
 @formula

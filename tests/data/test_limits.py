@@ -28,7 +28,7 @@ CALLS = {
     "rates.ranks()": "ValueError.*250,000,000 values",
     'br.BayesLogit("hit ~ C(a)").fit(big.head(9), effective_draws=10**7)': "ValueError.*67,108,864 values",
     'br.PoissonGamma("hit").fit(big, effective_draws=10**8)': "ValueError.*10,000,000",
-    'br.BayesLogit("hit", trials="n", group="a").fit(big[:9].assign(n=1e12))': r"DataError.*1e\+11 trials",
+    'br.BayesLogit("hit", trials="n", group="a").fit(big[:9].assign(n=1e12))': r"DataError.*trials.*1e\+11",
     'br.PoissonGamma("id").fit({"id": [2.0**54]})': r"DataError.*2\*\*53",
     'br.HierNormal("y", se=1.0).fit({"y": [1e101, 0]})': r"DataError.*1e\+100",
     'br.HierNormal("y", se="s").fit({"y": [1, 0], "s": [1, 1e-200]})': "DataError.*1e-150",

@@ -141,7 +141,7 @@ def test_an_error_names_the_block_the_column_and_the_row(name):
     ("model", "source", "advice"),
     [
         (REGRESSIONS["logit slope"], iter, "dask.dataframe"),
-        (MODELS["logit"], as_dask, "random intercept"),
+        (MODELS["logit"], as_dask, "random term"),
         (br.HierNormal("y ~ answer", group="ward"), iter, r"levels=\["),
         (br.HierNormal("y ~ bs(x, df=4)", group="ward"), as_dask, r"knots=\["),
         (MODELS["rates"], lambda _: iter([]), "used up"),

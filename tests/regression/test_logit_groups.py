@@ -7,7 +7,8 @@ from scipy import special, stats
 
 import bayesreg as br
 from bayesreg import priors
-from bayesreg.inference.hmc import hmc_sample
+from bayesreg.inference.importance import importance_sample
+from bayesreg.regression.solvers.one_factor import OneFactor
 from tests.support.logit_reference import assert_alike, group_likelihoods, simulate, summarise
 
 WARDS = pd.DataFrame({"ward": list("abcdef"), "y": [0, 3, 9, 1, 14, 0], "n": [12, 20, 18, 25, 15, 2]})
@@ -73,18 +74,17 @@ def test_each_intercept_is_integrated_out_for_any_spread(tau):
 
 def test_leave_one_group_out(fitted):
     expected = [fitted.log_evidence - MODEL.fit(WARDS.drop(index=row)).log_evidence for row in (0, 4)]
-    assert fitted.loo().pointwise[["a", "e"]].tolist() == pytest.approx(expected, abs=1e-4)
+    assert fitted.loo(by="ward").pointwise[["a", "e"]].tolist() == pytest.approx(expected, abs=1e-4)
 
 
-def test_hmc_against_importance_sampling_with_covariates():
+def test_the_sparse_sampler_against_importance_sampling_of_the_integrated_likelihood():
     formula, data = simulate(120, 2)
     results = br.BayesLogit(formula, group="g").fit(data.assign(g=np.arange(120) % 6))
-    density = results._posterior.density
+    density = OneFactor.of(results._posterior.density)
     with np.errstate(all="ignore"):
-        chains = hmc_sample(density.log_density, density.gradient, density.mode, np.random.default_rng(0))
-    draws = results._posterior.values(chains.points)
-    assert (np.abs(draws.mean(axis=0) - results.params) < 0.09 * results.bse).all()
-    assert chains.log_integral == pytest.approx(results.log_evidence, abs=0.05)
+        drawn = importance_sample(density.log_density, density.mode, np.random.default_rng(0))
+    assert (np.abs(drawn.weights @ density.values(drawn.points) - results.params) < 0.09 * results.bse).all()
+    assert drawn.log_integral == pytest.approx(results.log_evidence, abs=0.05)
 
 
 def test_single_trials_in_any_order_are_their_counts():

@@ -14,7 +14,7 @@ from scipy import integrate, special, stats
 import bayesreg as br
 from bayesreg import priors
 from bayesreg.inference.hmc import hmc_sample
-from bayesreg.regression.whitened import Whitened
+from bayesreg.regression.solvers.whitened import Whitened
 from tests.support.logit_reference import BruteForce, assert_alike, simulate, weighted_prior_draws
 
 ASSAY = br.datasets.bioassay()

@@ -46,9 +46,9 @@ CASES = {
         lambda: fit(DATA.assign(x=DATA["x"] * 1e-110)),
         lambda: fit(DATA.assign(x=DATA["x"] * 1e-10)),
     ),
-    "singular.*default prior": (
+    "singular.*UnitFree": (
         lambda: fit(formula="y ~ x + twice", prior=FLAT),
-        lambda: fit(formula="y ~ x + twice"),
+        lambda: fit(formula="y ~ x + twice", prior=br.priors.UnitFree()),
     ),
     "separated.*sd=2.5": (
         lambda: fit(formula="sure ~ x", prior=FLAT),

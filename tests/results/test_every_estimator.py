@@ -115,7 +115,7 @@ def test_leave_one_out_is_a_ratio_of_evidences(name):
     results, frame = fit(name), data(name)
     with warnings.catch_warnings():  # among ten units, reweighting may well be doubtful for one
         warnings.filterwarnings("ignore", "Pareto k", br.AccuracyWarning)
-        loo = results.loo()
+        loo = results.loo(by=results.model.group)
     keys = frame["g"] if results.model.group else frame.index.to_series()
     assert sorted(loo.pointwise.index) == sorted(keys.unique())
     assert (loo.pareto_k is None) == np.isinf(results.diagnostics.effective_draws)

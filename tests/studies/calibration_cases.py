@@ -349,5 +349,5 @@ CASES = {
     logit_regression: "importance sampling",
     logit_chains: "HMC",
     logit_groups: "quadrature",
-    logit_groups_regression: "importance sampling",
+    logit_groups_regression: "sparse HMC",
 }

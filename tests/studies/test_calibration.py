@@ -9,7 +9,7 @@ from bayesreg.conjugate.gamma_poisson import GammaPoisson
 from tests.studies import calibration_cases as cases
 from tests.studies.calibration import calibrate
 
-SLOW_ROUTES = {"quadrature", "importance sampling", "HMC"}
+SLOW_ROUTES = {"quadrature", "importance sampling", "HMC", "sparse HMC"}
 
 
 @pytest.mark.parametrize("case", cases.CASES, ids=lambda case: case.__name__)

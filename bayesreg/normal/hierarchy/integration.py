@@ -13,7 +13,7 @@ from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
 from bayesreg.inference.mode import Mode, find_modes
 from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule
-from bayesreg.normal.hierarchy.model import NormalModel, is_proper
+from bayesreg.normal.hierarchy.model import NormalModel
 from bayesreg.normal.hierarchy.posterior import Posterior
 from bayesreg.normal.hierarchy.triangles import echelon
 from bayesreg.priors import StudentT
@@ -86,7 +86,7 @@ def _common_path(model: NormalModel) -> Floats:
 
 def check_identified(model: NormalModel, point: Floats) -> None:
     """Refuse coefficients that neither the data nor a prior determines."""
-    names = [name for name, prior in model.coefficients.items() if not is_proper(prior)]
+    names = [name for name, prior in model.coefficients.items() if not prior.proper]
     if not names:
         return
     given = model.at(point[None])
@@ -108,7 +108,7 @@ def _check_proper(model: NormalModel, start: Floats) -> None:
     """Refuse a posterior that does not fall off as some of the sds, together, vanish or grow."""
     sums, names = model.tree.sums, list(model.unknown)
     singular = (sums.variance == 0).any() or "sigma" in names
-    growing = [i for i, prior in enumerate(model.unknown.values()) if not is_proper(prior)]
+    growing = [i for i, prior in enumerate(model.unknown.values()) if not prior.proper]
     vanishing = [i for i in model.reported if singular and model.scales[names[i]].lower == 0]
     rays = [
         (sign, subset)

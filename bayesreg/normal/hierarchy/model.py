@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -15,6 +15,7 @@ from bayesreg.normal.hierarchy.rough import RoughSds
 from bayesreg.normal.hierarchy.tree import GroupMeans, Tree
 from bayesreg.normal.hierarchy.triangles import combine
 from bayesreg.priors import Flat, Normal, StudentT, Univariate
+from bayesreg.priors.location_scale import Reciprocal
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.special import HALF_LOG_2PI
 
@@ -27,38 +28,18 @@ _MOST_DISTANCE = 1e6
 
 
 @dataclass(frozen=True)
-class Reciprocal(Univariate):
-    """The improper density 1 / x, which is flat in log x and so has no unit."""
-
-    def log_density(self, x: Floats) -> Floats:
-        return -np.log(x)
-
-    def widened(self, factor: float) -> Self:
-        return self
-
-    def to_scipy(self) -> Any:
-        raise ImproperError("The prior 1 / sigma is not a distribution.")
-
-    def __str__(self) -> str:
-        return "1 / sigma"
-
-
-@dataclass(frozen=True)
 class _MixingSd(Reciprocal):
     """The distribution of s that makes Normal(0, s) a Student-t: s^2 is scaled inverse chi-squared."""
 
     df: float
     scale: float
 
+    proper = True
+
     def log_density(self, x: Floats) -> Floats:
         half, ratio = self.df / 2, (self.scale / x) ** 2
         constant = math.log(2) + half * math.log(half) - float(special.gammaln(half))
         return floats(constant + half * (np.log(ratio) - ratio) - np.log(x))
-
-
-def is_proper(prior: Sd) -> bool:
-    """Tell whether a prior integrates to 1."""
-    return type(prior) not in (Flat, Reciprocal)
 
 
 def _refuse_contradiction(distance: float) -> None:
@@ -106,7 +87,7 @@ class NormalModel:
     ) -> None:
         self.tree, self.coefficients, self.sigma = tree, coefficients, sigma
         self.rough = RoughSds(tree, None if isinstance(sigma, Univariate) else sigma)
-        self.flat = [at for at, prior in enumerate(coefficients.values()) if not is_proper(prior)]
+        self.flat = [at for at, prior in enumerate(coefficients.values()) if not prior.proper]
         self.taus = taus = {
             name: self._default_tau(name, level) if tau is None else tau
             for level, (name, tau) in enumerate(taus.items())

@@ -9,7 +9,7 @@ import numpy as np
 from bayesreg.data.groups import Key, key_columns
 from bayesreg.errors import ImproperError, public
 from bayesreg.inference.influence import WIDENING, influence_notes
-from bayesreg.normal.hierarchy.model import Sd, is_proper
+from bayesreg.normal.hierarchy.model import Sd
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.base import NormalResults
@@ -64,9 +64,7 @@ class HierNormalResults(NormalResults):
     @property
     def _improper(self) -> list[str]:
         model = self._posterior.model
-        return [
-            name for name, prior in {**model.coefficients, **model.unknown}.items() if not is_proper(prior)
-        ]
+        return [name for name, prior in {**model.coefficients, **model.unknown}.items() if not prior.proper]
 
     @property
     def log_evidence(self) -> float:
@@ -98,7 +96,7 @@ class HierNormalResults(NormalResults):
     def display(self) -> Display:
         unknown = self._posterior.model.unknown
         return replace(
-            super().display(), priors={name: prior for name, prior in unknown.items() if is_proper(prior)}
+            super().display(), priors={name: prior for name, prior in unknown.items() if prior.proper}
         )
 
     def description(self) -> Description:

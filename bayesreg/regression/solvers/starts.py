@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayesreg.inference.mode import Mode
-from bayesreg.regression.density import Logit
+from bayesreg.regression.density import Density
 from bayesreg_kernels.arrays import floats
 
 _FAR = 16.0  # sds, where a normal's log density has fallen by 128
@@ -11,7 +11,7 @@ _LEVEL = 1.0  # a fall of less than this marks a plateau
 _MOST_WALLS = 4
 
 
-def clear_of_walls(density: Logit) -> Mode:
+def clear_of_walls(density: Density) -> Mode:
     """Return the mode, or a point on the plateau beside it, with the curvature there.
 
     A row with an outlying covariate rules out one side of a plane, and says nothing of the other.

@@ -7,9 +7,9 @@ import numpy as np
 from bayesreg.inference.hmc import sample_posterior
 from bayesreg.inference.importance import Sampled
 from bayesreg.inference.mode import Mode
+from bayesreg.regression.blocks import shared_out
 from bayesreg.regression.coefficients import LinearPrior
-from bayesreg.regression.density import Logit, MixedLogit
-from bayesreg.regression.trials import Trials, shared_out
+from bayesreg.regression.density import Density
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.logistic_draws import TILE, Singles, signed_log_likelihoods
 from bayesreg_kernels.threads import blocks, in_threads
@@ -26,18 +26,22 @@ class Whitened:
     random weight with that sd, which is nothing beside its Monte Carlo error.
     """
 
-    exact: Logit
+    exact: Density
     root: Floats
     tiles: Singles
     prior: LinearPrior
     constant: float = 0.0
 
     @staticmethod
-    def of(exact: Logit) -> "Whitened | None":
+    def of(exact: Density) -> "Whitened | None":
         """Return the quick density, or None where single precision does not serve."""
-        data = exact.data
-        if isinstance(exact, MixedLogit) or not (
-            isinstance(data, Trials) and len(data) and (data.trials == 1).all()
+        data, family = exact.data.whole, exact.family
+        if (
+            data is None
+            or family.link != "logit"
+            or not family.additive
+            or exact.has_own
+            or not (len(data) and (data.size == 1).all())
         ):
             return None
         mode, count = exact.mode, -(-len(data) // TILE)
@@ -51,7 +55,7 @@ class Whitened:
                 some.columns - exact.covariates.centre[:, None]
             )
             signed[-1, : len(some.offset)] += some.offset
-            signed[:, : len(some)] *= 1 - 2 * some.successes
+            signed[:, : len(some)] *= 1 - 2 * some.outcome
             tiles[at] = signed.reshape(len(signed), -1, rows).transpose(1, 0, 2)
             return float(max(signed.max(), -signed.min()))
 

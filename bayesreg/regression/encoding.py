@@ -1,0 +1,175 @@
+"""From checked rows to a design: the fixed columns, the random terms' loadings, and an assay's controls."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesreg.data.formulas import Design, Encoder, Formula
+from bayesreg.data.rows import Rows
+from bayesreg.errors import DataError
+from bayesreg.regression.blocks import CONTROL, Block
+from bayesreg.regression.families.base import Family, Observed
+from bayesreg.regression.reading import Reader, over_partitions
+from bayesreg.regression.terms.base import Sparse, Term, picking
+from bayesreg.regression.variables import Cases
+from bayesreg_kernels.arrays import Bools
+
+T = TypeVar("T")
+
+
+def treated_rows(family: Family, formula: Formula, rows: Rows) -> tuple[Rows, Bools | None]:
+    """Return the rows that are not controls, and their flags among all if there are any controls."""
+    if family.has_controls and len(rows) and (controls := formula.zero_logs(rows)).any():
+        return Rows(rows.frame[~controls], ()), ~controls
+    return rows, None
+
+
+def with_remedy(family: Family, formula: Formula, rows: Rows, encode: Callable[[Rows], Design]) -> Design:
+    """Encode the rows, and where a dose of 0 under a logarithm stops that, say what it may be."""
+    try:
+        return encode(rows)
+    except DataError as error:
+        if hasattr(family, "background") and formula.zero_logs(rows).any():
+            raise DataError(f"{error} If they are an assay's controls, fit with background=True.") from None
+        raise
+
+
+def assemble(
+    family: Family, design: Design, observed: Observed, treated: Bools | None, effects: "Sparse | None"
+) -> Block:
+    """Return all the rows, one for one, from the ``design`` and ``effects`` of those that are ``treated``."""
+    columns, offset = design.matrix.T, np.empty(0) if design.offset is None else design.offset
+    if treated is not None:
+        columns, offset = np.zeros((len(columns), len(treated))), np.full(len(treated), CONTROL)
+        columns[:, treated], offset[treated] = (
+            design.matrix.T,
+            0.0 if design.offset is None else design.offset,
+        )
+        if effects is not None:
+            effects = picking(np.where(treated, np.cumsum(treated) - 1, -1), effects.shape[0]) @ effects
+    return Block(family, columns, offset, *observed, effects)
+
+
+def side_by_side(matrices: Sequence[Sparse]) -> "Sparse | None":
+    """Return the terms' matrices as one, or None if there are none."""
+    return sparse.hstack(matrices, format="csr") if len(matrices) > 1 else next(iter(matrices), None)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """All that was learnt from the fitted rows, so that any rows can be encoded as they were."""
+
+    reader: Reader
+    formula: Formula
+    encoder: Encoder
+    terms: Sequence[Term] = ()
+
+    @property
+    def effect_names(self) -> list[str]:
+        """The names of the terms' effects."""
+        return [name for term in self.terms for name in term.effects]
+
+    @property
+    def needed_by_terms(self) -> list[Hashable]:
+        """The columns whose values, and not just whose labels, the random terms read."""
+        return [name for term in self.terms for name in term.needed]
+
+    @property
+    def term_columns(self) -> list[Hashable]:
+        """All the columns that the random terms read."""
+        return self.reader.term_columns
+
+    def needed(self, kept: Sequence[str]) -> list[Hashable]:
+        """Return the columns that new rows must have, for a prediction with the ``kept`` effects."""
+        terms = (term for term in self.terms if term.effects.keys() & set(kept))
+        return list(dict.fromkeys([*self.encoder.columns, *(name for term in terms for name in term.needed)]))
+
+    def encode(
+        self, rows: Rows, kept: Sequence[str], observed: Observed | None = None
+    ) -> tuple[Block, Bools]:
+        """Return any rows with the ``kept`` effects, and flags for those that have an unseen level."""
+        family, new = self.reader.family, np.zeros(len(rows), dtype=bool)
+        some, treated = treated_rows(family, self.formula, rows)
+        design, effects = with_remedy(family, self.formula, some, self.encoder.design), None
+        if kept:
+            effects, new[slice(None) if treated is None else treated] = self.loadings(some, kept)
+        observed = observed or Observed(np.zeros(len(rows)), np.ones(len(rows)))
+        return assemble(family, design, observed, treated, effects), new
+
+    def loadings(self, rows: Rows, kept: Sequence[str]) -> tuple[Sparse, Bools]:
+        """Return the rows by the fitted variables, and then by the terms' unseen ones, which take turns."""
+        entries, first, new = [], 0, np.zeros(len(rows), dtype=bool)
+        total, count = sum(term.size for term in self.terms), len(self.terms)
+        for at, term in enumerate(self.terms):
+            if term.effects.keys() & set(kept):
+                found = term.loadings(rows, kept)
+                fitted, unseen, new = found.fitted.tocoo(), found.unseen.tocoo(), new | found.new
+                entries.append((fitted.data, fitted.coords[0], first + fitted.coords[1]))
+                entries.append(
+                    (unseen.data, unseen.coords[0], total + at + count * unseen.coords[1].astype(np.intp))
+                )
+            first += term.size
+        values, row, column = map(np.concatenate, zip(*entries, strict=True))
+        width = max(total, int(column.max(initial=0)) + 1)
+        return sparse.csr_array((values, (row, column)), shape=(len(rows), width)), new
+
+    def block(self, frame: pd.DataFrame) -> Block:
+        """Return a partition's rows as the likelihood takes them."""
+        formula, rows = self.reader.rows(frame)
+        return self.encode(rows, (), self.reader.family.read(rows, formula.outcome))[0].compacted()
+
+    def cases(self, frame: pd.DataFrame) -> Cases:
+        """Return those of some checked rows that have any size, and are not controls."""
+        formula, rows = self.reader.rows(frame)
+        outcome, size, _ = self.reader.family.read(rows, formula.outcome)
+        rows, treated = treated_rows(self.reader.family, formula, rows)
+        columns = {name: rows.column(name).array for name in (*formula.covariates, *self.term_columns)}
+        largest = max(self.terms, key=lambda term: len(term.labels), default=None)
+        cases = Cases(
+            pd.DataFrame(columns, index=rows.index, copy=False),
+            *(values if treated is None else values[treated] for values in (outcome, size)),
+            np.empty(0, dtype=np.intp) if largest is None else largest.codes,
+        )
+        return cases if cases.size.all() else cases.take(np.flatnonzero(cases.size))
+
+
+@dataclass(frozen=True)
+class Partitions:
+    """The checked rows of a Dask frame. Each pass encodes them where they lie, and only sums travel."""
+
+    frame: Any
+    encoding: Encoding
+    whole = None
+
+    def map(self, work: Callable[[Block], T]) -> list[T]:
+        """Return ``work`` of each partition, in order."""
+        return over_partitions(self.frame, partial(_on_block, self.encoding, work))
+
+
+@dataclass(frozen=True)
+class PartitionedCases:
+    """The checked rows of a Dask frame, not encoded."""
+
+    frame: Any
+    encoding: Encoding
+
+    def map(self, work: Callable[[Cases], T]) -> list[T]:
+        """Return ``work`` of each partition that has cases, in order."""
+        return [
+            answer
+            for found in over_partitions(self.frame, partial(_on_cases, self.encoding, work))
+            for answer in found
+        ]
+
+
+def _on_block(encoding: Encoding, work: Callable[[Block], T], frame: pd.DataFrame) -> T:
+    return work(encoding.block(frame))
+
+
+def _on_cases(encoding: Encoding, work: Callable[[Cases], T], frame: pd.DataFrame) -> list[T]:
+    return [work(cases)] if len(cases := encoding.cases(frame)) else []

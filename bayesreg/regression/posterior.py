@@ -1,0 +1,271 @@
+"""A regression's posterior as its answers use it, whichever solver found it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.distributions.base import Contrast, Joint, Marginals, Source
+from bayesreg.distributions.views import WithMoments
+from bayesreg.inference.diagnostics import Diagnostics
+from bayesreg.inference.importance import Sampled
+from bayesreg.inference.joints import Functions
+from bayesreg.inference.rules import Rule
+from bayesreg.regression.blocks import Block
+from bayesreg.regression.density import Density
+from bayesreg.regression.families import Family
+from bayesreg.regression.solvers.sparse_sampler import JointDraws
+from bayesreg.regression.terms.base import Sparse, picking
+from bayesreg.results.estimator import Options
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+_DRAWS_PER_EFFECTIVE = 5  # fresh draws from a grid are cheap
+_CELLS_KEPT = 2**24
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Gives rows' linear predictors and means at some ``points``. It can be sent to a partition."""
+
+    family: Family
+    centre: Floats
+    points: Floats
+    own: Floats
+    effects: Callable[[Sparse, Floats], Floats] | None = None
+
+    def __call__(self, rows: Block) -> Floats:
+        """Return the rows-by-points linear predictors."""
+        values = rows.predictor(self.centre, self.points)
+        if self.effects is not None and rows.effects is not None:
+            values += self.effects(rows.effects, self.points)
+        return values
+
+    def mean(self, linear: Floats) -> Floats:
+        """Return the means at these linear predictors."""
+        return self.family.mean(linear, self.own)
+
+    def slope(self, linear: Floats) -> Floats:
+        """Return the derivatives of those means."""
+        slope = self.family.scale.slope(linear)
+        return slope * (1 - self.own) if self.family.has_controls else slope
+
+
+class Posterior(Source):
+    """A ``density``, the rule that was ``solved`` for its parameters, and their ``marginals``.
+
+    ``powers`` are as in `tail_powers`.
+    """
+
+    def __init__(
+        self,
+        density: Density,
+        solved: Rule,
+        marginals: Marginals,
+        options: Options,
+        powers: Floats | None = None,
+    ) -> None:
+        self.density, self.solved, self.options = density, solved, options
+        self._light_tails = powers is None or bool((powers > 2).all())
+        if powers is not None and not self._light_tails:  # draws have finite moments even where these do not
+            (mean, sd), (above, below) = marginals.moments(), np.where(powers <= 1, np.inf, 0.0)
+            marginals = WithMoments(
+                marginals, mean + above - below, np.where((powers > 2).all(axis=0), sd, np.inf)
+            )
+        self.marginals = marginals
+
+    @property
+    def diagnostics(self) -> Diagnostics:
+        """How the parameters' marginals were found, and how well."""
+        return self.solved.diagnostics
+
+    @property
+    def rule(self) -> Rule:
+        """The rule whose points all the answers share."""
+        return self.solved
+
+    @property
+    def effective_draws(self) -> float:
+        return self.rule.effective_draws
+
+    @property
+    def evidence_is_known(self) -> bool:
+        """Whether `log_evidence` costs nothing more."""
+        return True
+
+    @property
+    def log_evidence(self) -> float:
+        """The log of the density's integral."""
+        return self.solved.log_integral
+
+    @property
+    def joint(self) -> Joint:
+        """The parameters' joint distribution."""
+        return _Parameters(self)
+
+    def difference(self, first: int, second: int) -> Marginals | None:
+        """Return the exact difference of two coefficients, if the rule has it."""
+        if not (
+            self.rule.exact_combinations and self._light_tails and max(first, second) < self.density.size
+        ):
+            return None
+        matrix = self.density.covariates.to_coefficients
+        return self.combinations(matrix[[first]] - matrix[second])
+
+    def combinations(self, directions: Floats, shift: Floats | float = 0.0) -> Marginals:
+        """Return the marginals of some combinations of the coefficients' coordinates."""
+        return self.rule.combinations(np.pad(directions, ((0, 0), (0, len(self.density.hypers)))), shift)
+
+    @cached_property
+    def draws(self) -> Rule:
+        """Weighted draws for the answers that are simulated: the sampler's own, or else seeded ones."""
+        wanted = self.options.effective_draws
+        size = min(_DRAWS_PER_EFFECTIVE * wanted, max(_CELLS_KEPT // self.rule.points.shape[1], wanted))
+        return self.rule.draws(size, np.random.default_rng(self.options.seed))
+
+    def predictor(self, points: Floats | None = None) -> Predictor:
+        """Return the predictor at points of the `rule`; by default, at the `draws`."""
+        points, density = self.draws.points if points is None else points, self.density
+        return Predictor(
+            density.family, density.covariates.centre, points, density.own(density.hyper_values(points))
+        )
+
+
+class MixedPosterior(Posterior):
+    """The posterior of a model with random terms.
+
+    Its `rule` is a set of joint draws, which ``simulate`` makes when they are first needed. The last
+    coordinate of a point is its number, by which its effects are found. ``evidence`` gives the log
+    evidence and its error, where the solver left those out.
+    """
+
+    def __init__(
+        self,
+        density: Density,
+        solved: Rule,
+        marginals: Marginals,
+        options: Options,
+        powers: Floats | None,
+        simulate: Callable[[], JointDraws],
+        evidence: Callable[[], tuple[float, float]] | None = None,
+    ) -> None:
+        super().__init__(density, solved, marginals, options, powers)
+        self._simulate, self._evidence = simulate, evidence
+
+    @cached_property
+    def _joint(self) -> JointDraws:
+        return self._simulate()
+
+    @cached_property
+    def rule(self) -> Rule:
+        points, _, worth = self._joint
+        diagnostics, count = replace(self.diagnostics, effective_draws=worth), len(points)
+        return Sampled(np.column_stack([points, np.arange(count)]), np.full(count, 1 / count), diagnostics)
+
+    @property
+    def evidence_is_known(self) -> bool:
+        return self._evidence is None
+
+    @property
+    def log_evidence(self) -> float:
+        if self._evidence is not None:
+            self.solved.log_integral, error = self._evidence()
+            self.solved.diagnostics, self._evidence = replace(self.diagnostics, evidence_error=error), None
+        return self.solved.log_integral
+
+    @cached_property
+    def _by_term(self) -> Sequence[Floats]:
+        return self.density.by_term(self.density.hyper_values(self.rule.points))
+
+    def _normals(self, term: int, variables: Ints) -> Floats:
+        """Return the same standard normals whenever the same unseen variables are asked for."""
+        values = np.empty((len(variables), len(self.rule)))
+        for row, variable in zip(values, variables.tolist(), strict=True):
+            np.random.default_rng([self.options.seed, term, variable]).standard_normal(out=row)
+        return values
+
+    def variables(self, columns: Ints) -> Floats:
+        """Return some variables at all the draws. Unseen ones follow the fitted ones, the terms taking turns."""
+        terms = self.density.terms
+        unseen = columns - sum(term.size for term in terms)
+        if unseen.max(initial=-1) < 0:
+            return self._joint.effects[columns].astype(np.float64)
+        values = np.empty((len(columns), len(self.rule)))
+        values[unseen < 0] = self._joint.effects[columns[unseen < 0]]
+        for at, (term, hypers) in enumerate(zip(terms, self._by_term, strict=True)):
+            own = (unseen >= 0) & (unseen % len(terms) == at)
+            values[own] = term.unseen(
+                unseen[own] // len(terms), hypers, lambda some, at=at: self._normals(at, some)
+            )
+        return values
+
+    def exchangeable(self, loadings: Sparse) -> Sparse:
+        """Return the loadings with each unseen variable replaced by the first of the same distribution."""
+        terms, columns = self.density.terms, loadings.indices.astype(np.intp)
+        total = sum(term.size for term in terms)
+        for at, term in enumerate(terms):
+            own = (columns >= total) & ((columns - total) % len(terms) == at)
+            columns[own] = total + at + len(terms) * term.exchangeable((columns[own] - total) // len(terms))
+        return type(loadings)((loadings.data, columns, loadings.indptr), shape=loadings.shape)
+
+    def intercepts(self, position: int, levels: Ints, points: Floats) -> tuple[Floats, Floats]:
+        """Return how far some levels' intercepts lie from their prior means, and their prior sds.
+
+        Both are given the other effects of the term at this ``position``.
+        """
+        terms, density = self.density.terms, self.density
+        term, first = terms[position], sum(other.size for other in terms[:position])
+        assert term.intercepts is not None
+        multipliers = term.precision(density.by_term(density.hyper_values(points))[position])[0].T
+        own, placed = term.intercepts[levels], picking(first + np.arange(term.size), first + term.size)
+        pairs = list(zip(term.structures, multipliers, strict=True))
+        precision = sum(np.outer(structure.diagonal()[own], multiplier) for structure, multiplier in pairs)
+        pull = sum(
+            self.effects(structure[own] @ placed, points) * multiplier for structure, multiplier in pairs
+        )
+        return floats(pull / precision), floats(precision) ** -0.5
+
+    def unseen_variance(self, unseen: Sparse) -> Floats:
+        """Return about the rows-by-draws variance that comes from these loadings on the unseen variables."""
+        terms, total = self.density.terms, np.zeros((unseen.shape[0], len(self.rule)))
+        for at, (term, hypers) in enumerate(zip(terms, self._by_term, strict=True)):
+            own = unseen[:, at :: len(terms)]
+            used = np.unique(own.indices)
+            total += own[:, used].power(2) @ term.unseen_sd(used, hypers) ** 2
+        return total
+
+    def effects(self, loadings: Sparse, points: Floats) -> Floats:
+        """Return the rows-by-points sums of effects, for rows-by-variables ``loadings``."""
+        used, columns = np.unique(loadings.indices, return_inverse=True)
+        values = self.variables(used)
+        if points is not self.rule.points:
+            values = values.take(points[:, -1].astype(np.intp), axis=1)
+        compact = type(loadings)(
+            (loadings.data, columns, loadings.indptr), shape=(loadings.shape[0], len(used))
+        )
+        return np.asarray(compact @ values)
+
+    def predictor(self, points: Floats | None = None) -> Predictor:
+        return replace(super().predictor(points), effects=self.effects)
+
+
+@dataclass(frozen=True)
+class _Parameters(Joint):
+    """Draws of the parameters."""
+
+    posterior: Posterior
+
+    @property
+    def _functions(self) -> Functions:
+        return Functions(self.posterior.rule, self.posterior.density.values)
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        return self._functions.sample(size, rng, rows)
+
+    def covariance(self) -> Floats | None:
+        posterior = self.posterior
+        whole = posterior.solved.points.shape[1] == len(posterior.marginals)
+        return Functions(posterior.solved if whole else posterior.rule, posterior.density.values).covariance()
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        return self.posterior.difference(first, second) if kind == "difference" else None

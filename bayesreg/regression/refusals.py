@@ -1,0 +1,138 @@
+"""Models that cannot be fitted, refused with their cause before any work is done."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from bayesreg.errors import DataError, ImproperError
+from bayesreg.priors import Flat, UnitFree
+from bayesreg.regression.blocks import Block
+from bayesreg.regression.coefficients import CoefficientPrior
+from bayesreg.regression.density import Density
+from bayesreg.regression.hypers import Hypers
+from bayesreg.regression.terms.base import Term
+from bayesreg_kernels.arrays import Floats
+
+#: The most effects in all the random terms, and the most sds and correlations among them.
+MOST_EFFECTS, MOST_HYPERS = 300_000, 40
+#: With more, rounding in the likelihood keeps every route for random terms from settling.
+MOST_GROUPED_COUNT = 1e11
+_PLAIN_EVIDENCE = 4.0  # standard errors
+
+
+def check_size(terms: Sequence[Term]) -> None:
+    """Refuse random terms past the limits."""
+    effects, hypers = sum(term.size for term in terms), sum(len(term.hypers) for term in terms)
+    if effects > MOST_EFFECTS or hypers > MOST_HYPERS:
+        raise DataError(
+            f"The random terms have {effects:,} effects, with {hypers} sds and correlations. The limits are "
+            f"{MOST_EFFECTS:,} and {MOST_HYPERS}. Use coarser groups, or fewer terms."
+        )
+
+
+def check_prior_alone(chosen: Mapping[str, CoefficientPrior], hypers: Hypers) -> None:
+    """Refuse priors that make no distribution without data."""
+    faults = {name: prior for name, prior in chosen.items() if isinstance(prior, Flat | UnitFree)}
+    for name, prior in (faults | {one.name: one.prior for one in hypers.every if not one.proper}).items():
+        reason = "a default that is scaled by the data" if isinstance(prior, UnitFree) else "flat"
+        raise ImproperError(f"The prior on {name} is {reason}. Without data, give a proper one.")
+
+
+def check_model(density: Density) -> None:
+    """Refuse a model whose parameters clash, or of which the data can say nothing."""
+    for name, count in Counter(
+        [*density.covariates.names, *(one.name for one in density.hypers.every)]
+    ).items():
+        if count > 1:
+            remedy = (
+                "Rename that column."
+                if name in density.covariates.names
+                else "Give each effect in one term only."
+            )
+            raise DataError(f"Two parameters would be called {name!r}. {remedy}")
+    if density.covariates.rows and density.terms:
+        _check_terms(density)
+    if density.family.has_controls:
+        _check_background(density)
+
+
+def level_totals(density: Density, term: Term, values: Floats) -> Floats:
+    """Return the sums of some ``values`` of the fitted rows over each level of a term."""
+    assert density.rows.effects is not None
+    first = sum(other.size for other in density.terms[: density.terms.index(term)])
+    touched = density.rows.effects[:, first : first + term.size] @ term.levels.T
+    return np.asarray(values @ (touched != 0), dtype=np.float64)
+
+
+def _check_terms(density: Density) -> None:
+    rows, family = density.rows, density.family
+    if (
+        family.discrete
+        and (total := (rows.size if family.bounded else rows.outcome).sum()) > MOST_GROUPED_COUNT
+    ):
+        raise DataError(
+            f"The {'trials' if family.bounded else 'counts'} sum to {total:.3g}, and with random terms the limit is "
+            f"{MOST_GROUPED_COUNT:g}. With so many, use HierNormal on the groups' {family.scale.quantity}."
+        )
+    free = [term for term in density.terms if not term.hypers[0].known]
+    for term in free:
+        name, used = next(iter(term.effects)), np.count_nonzero(np.bincount(term.codes))
+        if used < 2:
+            raise DataError(
+                f"{name!r} has only one level, {term.labels[term.codes[:1]].tolist()[0]!r}, so the data say nothing "
+                f"about {term.hypers[0].name}. Leave it out, or give tau as a number."
+            )
+        if not term.independent:
+            continue
+        own = density.hypers.every[-1] if density.has_own and not family.bounded else None
+        if own and not own.known and len(term.codes) <= used * len(term.effects):
+            raise DataError(
+                f"The effects of {name!r} are as many as the rows, so the data cannot tell {term.hypers[0].name} "
+                f"from the residual spread, {own.name}. Use coarser groups, leave the term out, or give "
+                f"{own.name} as a number."
+            )
+        if family.bounded and level_totals(density, term, rows.size).max() == 1:
+            raise DataError(
+                f"No group in {name!r} has two trials, so the data say nothing about {term.hypers[0].name}. "
+                "Use coarser groups, give tau as a number, or leave the groups out."
+            )
+    for first, second in combinations([term for term in free if term.plain], 2):
+        pairs = len(np.unique(first.codes * len(second.labels) + second.codes))
+        if all(pairs == np.count_nonzero(np.bincount(term.codes)) for term in (first, second)):
+            raise DataError(
+                f"{next(iter(first.effects))!r} and {next(iter(second.effects))!r} divide the rows into the same "
+                "groups, so the data cannot tell their effects apart. Keep one of them."
+            )
+
+
+def _check_background(density: Density) -> None:
+    if density.prior.flat.any():
+        raise ImproperError(
+            "With a background, the likelihood levels off as the curve sinks to it, so a flat prior leaves the "
+            "posterior improper. Use the default prior, or a proper one such as priors.Normal(mean=0, sd=20)."
+        )
+    covariates = density.covariates
+    doses = [j for j, name in enumerate(covariates.names) if re.fullmatch(r"(np\.)?log\w*\([^:]*\)", name)]
+    doses = doses or np.flatnonzero(~covariates.constant).tolist() * bool(
+        np.count_nonzero(~covariates.constant) == 1
+    )
+    if not covariates.size or not doses:
+        return
+    family = replace(density.family, background=None)  # type: ignore[call-arg]
+    plain = Density(covariates.treated(family), family, covariates, density.prior, Hypers([])).mode
+    slopes = (plain.point / plain.sd)[doses]
+    controls, trials = np.sum(density.data.map(Block.totals), axis=0) - [covariates.outcome, covariates.size]
+    rate = (controls + covariates.outcome) / (trials + covariates.size)
+    excess = (controls - trials * rate) / math.sqrt(
+        rate * (1 - rate) * trials * covariates.size / (trials + covariates.size) + 1
+    )
+    if slopes.max() < -_PLAIN_EVIDENCE / 2 or excess > _PLAIN_EVIDENCE:
+        raise DataError(
+            f"The outcome falls with {covariates.names[doses[0]]}, and a background is a floor from which it rises. "
+            "Count the other outcome: the dead in place of the survivors, or for labels the other success=."
+        )

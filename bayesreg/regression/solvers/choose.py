@@ -1,0 +1,146 @@
+"""Choose the route to a regression's posterior."""
+
+from functools import partial
+
+import numpy as np
+
+from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.scales import LINEAR
+from bayesreg.distributions.views import OnScale, Stacked
+from bayesreg.errors import ImproperError, warn
+from bayesreg.inference.hmc import sample_posterior
+from bayesreg.inference.importance import Sampled
+from bayesreg.inference.mode import Mode
+from bayesreg.inference.newton import Laplace, laplace_error
+from bayesreg.inference.planar import Plane
+from bayesreg.inference.quadrature import integrate
+from bayesreg.inference.rules import Rule
+from bayesreg.regression.density import Density
+from bayesreg.regression.posterior import MixedPosterior, Posterior
+from bayesreg.regression.solvers import sparse_sampler
+from bayesreg.regression.solvers.linear import Linear, LinearMixed
+from bayesreg.regression.solvers.one_factor import OneFactor
+from bayesreg.regression.solvers.sparse_chains import Chains, find_start
+from bayesreg.regression.solvers.sparse_sampler import JointDraws
+from bayesreg.regression.solvers.sparse_system import SparseSystem
+from bayesreg.regression.solvers.starts import clear_of_walls
+from bayesreg.regression.solvers.whitened import Whitened
+from bayesreg.regression.tails import tail_powers
+from bayesreg.results.estimator import Options
+from bayesreg_kernels.mixed import Approximation
+
+_CHEAP_WORK = 5_000
+
+
+def solve(density: Density, options: Options) -> Posterior:
+    """Take the route that ``options.method`` names, or for ``"auto"`` the most exact."""
+    if options.method == "laplace":
+        return approximate(density, options)
+    rng, powers = np.random.default_rng(options.seed), tail_powers(density)
+    exact, count = options.method != "sample", len(density.names)
+    linear = (
+        exact
+        and density.family.gaussian
+        and not density.prior.student_t[2].any()
+        and len(density.hypers) <= 2
+    )
+    gridded = exact and count <= 2 and (not density.terms or density.has_one_factor)
+    if options.method == "grid" and not (linear or gridded):
+        raise ValueError(
+            f'method="grid" is for one or two parameters and at most a plain random intercept, and this model has '
+            f'{count} parameters. Use "auto".'
+        )
+    if not density.terms:
+        rule = Linear(density) if linear else on_grid(density) if gridded else _sampled(density, options, rng)
+        return Posterior(density, rule, _marginals(density, rule), options, powers)
+    system = SparseSystem(density)
+    start = find_start(system, density.without_terms().coefficients.point, density.hypers.start())
+    simulate = partial(_joint_draws, system, start, options)
+    if linear and not system.detached:
+        return MixedPosterior(
+            density, *LinearMixed(system, start[0]).solve(start[1]), options, powers, simulate
+        )
+    if gridded:
+        rule = on_grid(OneFactor.of(density))
+        return MixedPosterior(density, rule, _marginals(density, rule), options, powers, simulate)
+    chains = Chains(system, *start, rng)
+    points, joint, diagnostics = sparse_sampler.sample(chains, options.effective_draws)
+    rule, evidence = (
+        Sampled(points, np.full(len(points), 1 / len(points)), diagnostics),
+        partial(sparse_sampler.log_evidence, chains),
+    )
+    return MixedPosterior(
+        density, rule, rule.marginals(density.values), options, powers, partial(_given, joint), evidence
+    )
+
+
+def approximate(density: Density, options: Options) -> Posterior:
+    """Return the normal approximation at the mode, with any random intercept integrated out."""
+    if density.terms and not density.has_one_factor:
+        raise ImproperError(
+            "The normal approximation is offered for at most one random intercept. The default method gives "
+            "the posterior itself."
+        )
+    rng, smooth = np.random.default_rng(options.seed), OneFactor.of(density) if density.terms else density
+    mode, likeness = smooth.mode, smooth.thinned
+    rule = Laplace(
+        mode, rng, laplace_error(likeness.log_density, mode if likeness is smooth else likeness.mode, rng)
+    )
+    if isinstance(smooth, OneFactor):
+        simulate = partial(_normal_draws, smooth, rule, options)
+        return MixedPosterior(density, rule, _marginals(density, rule), options, None, simulate)
+    return Posterior(density, rule, _marginals(density, rule), options)
+
+
+def on_grid(density: Density) -> Rule:
+    """Integrate a posterior of one or two parameters."""
+    if len(density.hypers):
+        return integrate(
+            density.log_density, [density.mode], {density.names[0]: LINEAR, **density.hypers.scales}
+        )
+    return Plane(density.condensed().log_density, density.mode, density.covariates.to_coefficients)
+
+
+def _sampled(density: Density, options: Options, rng: np.random.Generator) -> Rule:
+    start = clear_of_walls(density)
+    if start is density.mode and (quick := Whitened.of(density)):
+        return quick.sample(rng, options.effective_draws)
+    in_memory = density.data.whole is not None  # chains would read every partition thousands of times
+    return sample_posterior(
+        density.log_density,
+        start,
+        rng,
+        options.effective_draws,
+        gradient=density.gradient if in_memory else None,
+        parameters=density.parameters,
+        evidence=density.proper,
+    )
+
+
+def _marginals(density: Density, rule: Rule) -> Marginals:
+    if not isinstance(rule, Plane | Laplace):  # these two hold coordinates, and know only their combinations
+        return rule.marginals(density.values)
+    unit, size = np.eye(len(density.names)), density.size
+    scales = zip(unit[size:], density.hypers.scales.values(), strict=True)
+    hypers = [OnScale(rule.combinations(own[None]), scale) for own, scale in scales]
+    coefficients = rule.combinations(density.covariates.to_coefficients @ unit[:size])
+    return Stacked([coefficients, *hypers]) if hypers else coefficients
+
+
+def _given(joint: JointDraws) -> JointDraws:
+    return joint
+
+
+def _joint_draws(system: SparseSystem, start: tuple[Approximation, Mode], options: Options) -> JointDraws:
+    chains = Chains(system, *start, np.random.default_rng(options.seed))
+    cheap = chains.work < _CHEAP_WORK  # then the effects come nearer to the parameters' accuracy
+    _, joint, diagnostics = sparse_sampler.sample(chains, options.effective_draws * (4 if cheap else 1))
+    if diagnostics.shortfall:
+        warn(diagnostics.shortfall)
+    return joint
+
+
+def _normal_draws(density: OneFactor, rule: Rule, options: Options) -> JointDraws:
+    return JointDraws(
+        rule.points, density.normal_effects(rule.points, np.random.default_rng(options.seed)), len(rule)
+    )

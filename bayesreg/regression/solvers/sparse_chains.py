@@ -1,0 +1,308 @@
+"""Chains on a mixed model's exact posterior, which tune themselves.
+
+Each iteration moves the hyperparameters with z held, by a Metropolis step whose proposal is fitted during
+warm-up; and then moves z by Hamiltonian Monte Carlo. `bayesreg_kernels.mixed` says what z is.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.inference.mode import Mode, find_mode
+from bayesreg.inference.proposals import Ellipse, Proposal
+from bayesreg.regression.solvers.sparse_system import SparseSystem
+from bayesreg_kernels import mixed
+from bayesreg_kernels.arrays import Bools, Floats, floats
+from bayesreg_kernels.lanes import LANES, aligned
+from bayesreg_kernels.threads import blocks, in_threads
+
+#: The chains form this many teams, each of which has a thread.
+TEAMS = 2
+CHAINS = TEAMS * LANES
+
+_MOST_LEAPS = 64
+_MOST_WINDOWS = 25
+_REJECTION = 0.2  # of the trajectories
+_LEAST_ACCEPTANCE = 0.25  # of the hyperparameters' moves
+_WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
+_VALUES_PER_CALL = 2**18
+
+
+def find_start(system: SparseSystem, coefficients: Floats, start: Floats) -> tuple[mixed.Approximation, Mode]:
+    """Return the normal approximation at the joint mode, and the mode of Laplace's density of the rest."""
+    x, width = system.start(coefficients), np.ones(len(start))
+    gaussian, mode = system.density.family.gaussian, Mode(start, 0.0, np.eye(len(start)))
+    for _ in range(12):
+        settings = system.settings(mode.point[None])
+        for _ in range(40):  # Newton's method, with steps too short to overshoot an exponential
+            approximation = system.approximation(
+                np.r_[settings[0], x, 0.0][None, :, None].repeat(LANES, axis=2)
+            )
+            step = system.prepared(approximation, settings)[0][0, system.width : -1, 0] - x
+            longest = 0.0 if gaussian else float(np.abs(system.design @ step).max(initial=0))
+            x += step / max(1.0, longest / 2)
+            if longest < 0.3:
+                break
+        if not len(start):
+            break
+
+        def laplace(points: Floats, approximation: mixed.Approximation = approximation) -> Floats:
+            return log_marginal(system, approximation, points)
+
+        before, mode = mode.point, find_mode(laplace, mode.point, width, tolerance=0.2)
+        if (gaussian and not system.detached) or (
+            np.abs(mode.point - before) < np.maximum(mode.sd, 0.02)
+        ).all():
+            break
+    return approximation, mode
+
+
+def log_marginal(system: SparseSystem, approximation: mixed.Approximation, points: Floats) -> Floats:
+    """Return the log weight at z = 0, for each of the hyperparameters' ``points``."""
+    settings = system.settings(points)
+    length = LANES * int(np.clip(2e5 / system.state_rows, 1, 64))
+
+    def part(at: slice) -> Floats:
+        return system.prepared(approximation, settings[at])[0][:, -1].ravel()[: at.stop - at.start]
+
+    values = np.concatenate(
+        in_threads(part, [slice(at, min(at + length, len(points))) for at in range(0, len(points), length)])
+    )
+    return np.where(values > -1e300, values, -np.inf)
+
+
+@dataclass(frozen=True)
+class _Coordinates:
+    """The proposals' coordinates, in which a posterior that reaches a bound has no long tail toward it.
+
+    An sd's is like its square root below the ``pivot``, and like its logarithm above. That of a ``bounded``
+    parameter is the arcsine of its square root.
+    """
+
+    pivot: Floats
+    bounded: Bools
+
+    def of(self, points: Floats) -> Floats:
+        """Return the coordinates of the density's points."""
+        return np.where(
+            self.bounded, np.arctan(np.exp(points / 2)), np.arcsinh(np.exp((points - self.pivot) / 2))
+        )
+
+    def points(self, u: Floats) -> tuple[Floats, Floats]:
+        """Invert `of`, and give the log Jacobian, which is minus infinity out of range."""
+        inside = (u > 1e-15) & (u < np.where(self.bounded, math.pi / 2 - 1e-7, 40))
+        u = np.where(inside, u, 1.0)
+        points = np.where(self.bounded, 2 * np.log(np.abs(np.tan(u))), self.pivot + 2 * np.log(np.sinh(u)))
+        slopes = np.where(self.bounded, 4 / np.sin(2 * u), 2 / np.tanh(u))
+        return points, np.where(inside, np.log(slopes), -np.inf).sum(axis=1)
+
+
+class _Team:
+    """The state of the chains in one set of lanes."""
+
+    def __init__(self, system: SparseSystem, rng: np.random.Generator) -> None:
+        self._rows = system.state_rows
+        self.rng = np.random.Generator(np.random.SFC64(rng.integers(2**63)))
+
+    @cached_property
+    def state(self) -> Floats:
+        """The chains' own state."""
+        return aligned(self._rows)
+
+    @cached_property
+    def spare(self) -> Floats:
+        """Room for a proposal's."""
+        return aligned(self._rows)
+
+
+class Chains:
+    """Chains in step on the posterior of a ``system``, from a normal ``approximation`` and a ``mode``.
+
+    Attributes
+    ----------
+    leaps : int
+        The number of gradients in a trajectory, which is a quarter turn.
+    tallies : ndarray
+        The shares of moves accepted, and the number of divergences, in the last `run`.
+    """
+
+    def __init__(
+        self, system: SparseSystem, approximation: mixed.Approximation, mode: Mode, rng: np.random.Generator
+    ) -> None:
+        self.system, self._approximation, self._rng = system, approximation, rng
+        self._count = count = len(mode.point)
+        bounded = [math.isfinite(scale.upper) for scale in system.density.hypers.scales.values()]
+        self._coordinates = _Coordinates(mode.point, np.array(bounded, dtype=bool))
+        self._teams = [_Team(system, rng) for _ in range(TEAMS)]
+        self.leaps, self._innovation = 1 if system.density.family.gaussian else 2, 1.0
+        u = self._coordinates.of(
+            mode.point + rng.standard_normal((400, count)) @ np.linalg.cholesky(mode.covariance).T
+        )
+        root = np.linalg.cholesky(np.cov(u.T).reshape(count, count)) if count else np.empty((0, 0))
+        self._proposal = Proposal([Ellipse(u.mean(axis=0), floats(root), 8.0 + count)], np.ones(1))
+        self._move_to((u[:CHAINS] + u.mean(axis=0)) / 2)
+        self.tallies = np.zeros(3)
+
+    @property
+    def work(self) -> float:
+        """The entries that a team's iteration goes through."""
+        system = self.system
+        return float(
+            (self.leaps + self._moves) * (system.design.nnz + 8 * len(system.model.data) + 2 * system.entries)
+        )
+
+    @property
+    def _moves(self) -> int:
+        return min(self._count, 1) * (1 + self.leaps // 3)
+
+    def _settings(self, u: Floats) -> Floats:
+        """Return the settings at these coordinates, as moves by settings by lanes."""
+        points, log_slope = self._coordinates.points(u)
+        settings = self.system.settings(points)
+        settings[:, mixed.LOG_BASE] += log_slope - self._proposal.log_density(u)
+        return settings.reshape(-1, LANES, self.system.width).transpose(0, 2, 1)
+
+    def _held(self, team: _Team) -> Floats:
+        """Return the coordinates at which a team's chains stand."""
+        return self._coordinates.of(team.state[self.system.width - self._count : self.system.width].T)
+
+    def _move_to(self, u: Floats) -> Floats:
+        """Put the chains at these coordinates with z as it is, and return their log weights."""
+
+        def move(job: tuple[_Team, Floats]) -> Floats:
+            (team, settings), trace = job, np.empty((1, self.system.width + self.system.size + 1, LANES))
+            always = np.full((1, 1, LANES), np.inf)
+            self.system.advance(
+                self._approximation, team.state, team.spare, settings[None, None], always, trace
+            )
+            return floats(trace[0, -1])
+
+        return np.concatenate(self._each(move, list(zip(self._teams, self._settings(u), strict=True)), 1))
+
+    def _each(self, work, jobs, length):  # type: ignore[no-untyped-def]
+        return in_threads(work, jobs) if self.work * length > 1e5 else list(map(work, jobs))
+
+    def _iterate(self, team: _Team, powers: Floats) -> tuple[Floats, Floats]:
+        """Make an iteration at each of the ``powers``, and return the trace and the tallies."""
+        system, rng, length, moves = self.system, team.rng, len(powers), self._moves
+        trace = np.empty((length, system.width + system.size + 1, LANES))
+        # Varied turns break cycles, and the rare short one frees a chain from a tight corner.
+        turns = np.where(rng.random((length, LANES)) < 0.05, 0.3, rng.uniform(0.85, 1.15, (length, LANES)))
+        steps = turns * (math.pi / 2 / self.leaps)
+        steps = np.stack([steps, np.cos(steps), np.sin(steps)], axis=1)
+        momenta = rng.standard_normal((length, system.size, LANES))
+        slack = rng.standard_exponential((length, moves + 1, LANES))
+        state = self._approximation, team.state, team.spare
+        if self._innovation == 1:  # independent proposals can all be made beforehand
+            u = rng.permutation(self._proposal.sample(length * moves * LANES, rng))
+            proposals = self._settings(u).reshape(length, moves, system.width, LANES)
+            return trace, system.advance(
+                *state, proposals, slack, trace, powers, (momenta, steps, self.leaps)
+            )
+        tallies = np.zeros(3)
+        for t, move in np.ndindex(length, moves):
+            at, leaps = slice(t, t + 1), self.leaps * (move == moves - 1)
+            proposals = self._settings(self._proposal.near(self._held(team), self._innovation, rng))[None]
+            trajectories = momenta[at], steps[at], leaps
+            tallies += system.advance(
+                *state, proposals, slack[at, move:], trace[at], powers[at], trajectories
+            )
+        return trace, tallies
+
+    def batches(self, length: int) -> list[slice]:
+        """Cut a run into calls that are short, and whose traces are small."""
+        return blocks(length, int(min(_WORK_PER_CALL / self.work, _VALUES_PER_CALL / self.system.size)))
+
+    def run(self, powers: Floats) -> Floats:
+        """Return the iterations-by-teams traces of a run with the log weight at these ``powers``."""
+        traces, tallies = zip(
+            *self._each(lambda team: self._iterate(team, powers), self._teams, len(powers)), strict=True
+        )
+        trials = len(powers) * CHAINS
+        self.tallies = np.sum(tallies, axis=0) / [trials * max(self._moves, 1), trials, 1]
+        return np.stack(traces, axis=1)
+
+    def restart(self) -> Floats:
+        """Draw the chains afresh from the proposal and the standard normal; return their log weights."""
+        size = self.system.size
+        for team in self._teams:
+            team.state[-3 * size - 1 : -2 * size - 1] = team.rng.standard_normal((size, LANES))
+        return self._move_to(self._proposal.sample(CHAINS, self._rng))
+
+    def release(self) -> None:
+        """Free the chains' memory, and keep their tuning."""
+        self._teams = [_Team(self.system, self._rng) for _ in range(TEAMS)]
+
+    def shorten_steps(self, factor: float) -> bool:
+        """Take ``factor`` times the leaps, and at least one more; tell whether that was still possible."""
+        before, self.leaps = self.leaps, min(max(round(self.leaps * factor), self.leaps + 1), _MOST_LEAPS)
+        return self.leaps > before
+
+    def _window(self, length: int) -> tuple[Floats, Floats]:
+        """Run a window of warm-up. Return its hyperparameters' coordinates, and its last traces."""
+        system, points, traces, tallies = self.system, [], [], np.zeros(3)
+        for batch in self.batches(length):
+            trace = self.run(np.ones(batch.stop - batch.start))
+            tallies += self.tallies * len(trace) / length
+            points.append(trace[:, :, system.width - self._count : system.width].transpose(0, 1, 3, 2))
+            traces = [*traces, *trace][-8:]
+        self.tallies = tallies
+        return self._coordinates.of(np.concatenate(points).reshape(length * CHAINS, -1)), np.concatenate(
+            traces
+        )
+
+    def warm_up(self, progress) -> None:  # type: ignore[no-untyped-def]
+        """Refit the approximation, the proposal and the steps in windows, until none of them changes much."""
+        self._window(3)
+        before, least_leaps = None, 1
+        for window in range(_MOST_WINDOWS):
+            u, trace = self._window(min(8 + 6 * window, 24 + 4 * self._count))
+            hyper_acceptance, acceptance, divergences = self.tallies
+            settled = window > 0 and _alike(u, before) and acceptance > 1 - 1.7 * _REJECTION
+            if window and divergences and self.shorten_steps(1.4):
+                least_leaps, settled = self.leaps, False
+            elif window or acceptance < 0.3:  # rejections fall as the square of the step
+                wanted = self.leaps * min(math.sqrt((1 - acceptance) / _REJECTION), 2)
+                self.leaps = int(np.clip(math.ceil(wanted - 0.15), least_leaps, _MOST_LEAPS))
+            if self._count:
+                if window > 1 or hyper_acceptance < 0.1:
+                    factor = np.clip(hyper_acceptance / _LEAST_ACCEPTANCE, 0.5, 2) ** 0.7
+                    innovation = min(self._innovation * factor, 1.0)
+                    settled &= innovation > 0.75 * self._innovation
+                    self._innovation = 1.0 if innovation > 0.9 else innovation
+                self._proposal = _refitted(self._proposal, u, split=window > 0)
+            self._approximation, before = self.system.approximation(trace), u
+            self._move_to(np.concatenate([self._held(team) for team in self._teams]))
+            progress.reach(0)
+            import os
+
+            if os.environ.get("DBG"):
+                print(
+                    window,
+                    self.tallies.round(2),
+                    self.leaps,
+                    round(self._innovation, 2),
+                    len(self._proposal.parts),
+                    u.mean(0).round(3),
+                    u.std(0).round(3),
+                )
+            if settled and window > 1:
+                break
+        self._window(2)
+
+
+def _alike(u: Floats, before: Floats | None) -> bool:
+    """Tell whether two windows' draws have about the same means and sds."""
+    if before is None:
+        return False
+    sd = u.std(axis=0)
+    return bool(
+        ((np.abs(u.mean(axis=0) - before.mean(axis=0)) < 0.4 * sd) & (sd < 1.35 * before.std(axis=0))).all()
+    )
+
+
+def _refitted(proposal: Proposal, u: Floats, split: bool) -> Proposal:
+    """Refit a proposal to draws, in at most four parts."""
+    return proposal.refitted(u, np.zeros(len(u)), split=split and len(proposal.parts) <= 2)

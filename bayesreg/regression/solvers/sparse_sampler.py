@@ -1,0 +1,194 @@
+"""Run a mixed model's chains until they have the draws wanted, or on to its evidence."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesreg.errors import ImproperError, warn
+from bayesreg.inference.chains import MOST_R_HAT, least_mixed
+from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
+from bayesreg.inference.progress import Progress
+from bayesreg.inference.rules import normalise
+from bayesreg.regression.solvers.sparse_chains import CHAINS, Chains
+from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.lanes import LANES
+
+#: The most effects times draws that are kept (1.5 GB).
+MOST_KEPT = 3 * 2**27
+_MOST_ITERATIONS = 15_000  # for the default number of draws
+_MOST_WORK = 1e12  # in entries of one team: about half an hour
+_MOST_RESTARTS = 3
+_EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
+_EVIDENCE_WORK = 2e10
+_PILOT_STEPS = 40
+
+
+class JointDraws(NamedTuple):
+    """Draws-by-coordinates ``points``, the variables-by-draws ``effects``, and the draws that they are worth."""
+
+    points: Floats
+    effects: NDArray[np.float32]
+    effective_draws: float
+
+
+class _Record:
+    """Every iteration's parameters, and the effects of every ``stride``-th, which doubles when room runs out."""
+
+    def __init__(self, chains: Chains, target: int) -> None:
+        self._system, count = chains.system, len(chains.system.places)
+        self._room = 2 * max(min(5 * target, MOST_KEPT // max(count, 1)) // (2 * CHAINS), 4)
+        self._effects = np.empty((self._room, count, CHAINS), dtype=np.float32)
+        self._points: list[Floats] = []
+        self.length, self._stride, self.divergences = 0, 1, 0
+
+    def add(self, trace: Floats) -> None:
+        """Take the iterations-by-teams traces of a run."""
+        system, first = self._system, self._system.width
+        by_chain = (
+            trace[:, :, first - len(system.density.hypers) : first],
+            trace[:, :, -1 - system.density.size : -1],
+        )
+        hypers, coefficients = (
+            part.transpose(0, 1, 3, 2).reshape(len(trace), CHAINS, -1) for part in by_chain
+        )
+        self._points.append(np.concatenate([system.points(coefficients), hypers], axis=2))
+        for draw in trace:
+            if self.length == self._room * self._stride:
+                for slot in range(1, self._room // 2):
+                    self._effects[slot] = self._effects[2 * slot]
+                self._stride *= 2
+            if self.length % self._stride == 0:
+                slot = self._effects[self.length // self._stride].reshape(
+                    len(system.places), len(draw), LANES
+                )
+                slot[:] = draw[:, first : first + len(slot)].transpose(1, 0, 2)
+            self.length += 1
+
+    @property
+    def points(self) -> Floats:
+        """The iterations-by-chains points."""
+        return np.concatenate(self._points)
+
+    def mixing(self, stride: int = 1) -> tuple[float, float]:
+        """Return the parameters' least effective draws and greatest R-hat."""
+        points, density = self.points[::stride], self._system.density
+        values = density.values(points.reshape(-1, points.shape[2])).reshape(points.shape)
+        positive = density.size + np.flatnonzero(
+            [scale.upper == math.inf for scale in density.hypers.scales.values()]
+        )
+        values[..., positive] = np.sqrt(
+            values[..., positive]
+        )  # an sd's own tail may be too heavy to judge by
+        return least_mixed(values)
+
+    def joint(self) -> JointDraws:
+        """Return the draws that have effects. Their worth is judged by the parameters and some effects."""
+        points, places = self.points[:: self._stride], self._system.places
+        effects = self._effects[: len(points)]
+        some = effects[:, :: len(places) // 64 + 1].transpose(0, 2, 1).astype(np.float64)
+        worth = min(self.mixing(self._stride)[0], least_mixed(some, spreads=False)[0])
+        return JointDraws(points.reshape(-1, points.shape[2]), _ByVariable(effects, places), max(worth, 1))
+
+
+@dataclass(frozen=True)
+class _ByVariable:
+    """Effects that are held by iteration, as they were drawn, and read as variables by draws."""
+
+    held: NDArray[np.float32]
+    places: NDArray[np.intp]
+
+    def __getitem__(self, variables: NDArray[np.intp]) -> NDArray[np.float32]:
+        return self.held.transpose(1, 0, 2)[self.places[variables]].reshape(
+            len(variables), len(self.held) * CHAINS
+        )
+
+
+def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics]:
+    """Return all the draws of the parameters, those that have effects too, and how well the chains mixed."""
+    scale = max(target / EFFECTIVE_DRAWS, 1)
+    with Progress("Sampling") as progress:
+        chains.warm_up(progress)
+        length, record, restarts = max(int(1.6 * target / CHAINS), 100), _Record(chains, target), 0
+        while True:
+            most = max(int(scale * min(_MOST_ITERATIONS, _MOST_WORK / chains.work)), 100)
+            for batch in chains.batches(length - record.length):
+                record.add(chains.run(np.ones(batch.stop - batch.start)))
+                record.divergences += int(chains.tallies[2])
+                progress.reach(record.length / length)
+                if record.divergences and restarts < _MOST_RESTARTS and chains.shorten_steps(1.6):
+                    record, restarts = _Record(chains, target), restarts + 1
+                    break
+            else:
+                effective, r_hat = record.mixing()
+                shortage = max(target / max(effective, 1), (r_hat - 1) / (MOST_R_HAT - 1))
+                if shortage <= 1 or length >= most:
+                    break
+                length = min(int(length * min(1.08 * shortage, 4)) + 4, most)
+    chains.release()
+    points = record.points.reshape(length * CHAINS, -1)
+    diagnostics = Diagnostics(
+        method="sparse HMC",
+        error=max(effective, 1) ** -0.5,
+        evidence_error=math.nan,
+        effective_draws=max(effective, 1),
+        nodes=len(points),
+        r_hat=r_hat,
+        divergences=record.divergences,
+        shortfall=_shortfall(effective, r_hat, record.divergences, target),
+    )
+    return points, record.joint(), diagnostics
+
+
+def _shortfall(effective: float, r_hat: float, divergences: int, target: int) -> str | None:
+    cause = (
+        "The posterior is far from normal, as when most groups have only one kind of outcome under a large tau, "
+        "or the data hardly tell some terms apart. Fewer terms, or a narrower prior on tau, help."
+    )
+    if effective < target or r_hat > MOST_R_HAT:
+        return f"The chains did not mix: {effective:,.0f} effective draws of the {target:,} wanted, with R-hat {r_hat:.3f}. {cause}"
+    if divergences:
+        return f"{divergences:,} transitions diverged, so the chains may have missed a part of the posterior. {cause}"
+    return None
+
+
+def log_evidence(chains: Chains) -> tuple[float, float]:
+    """Return the log evidence and its standard error, by annealed importance sampling (Neal 2001).
+
+    Chains start from the sampler's approximation, and the power of their log weight rises from 0 to 1.
+    A quick pilot shows how slowly it must rise for their weights to be nearly even.
+    """
+
+    def anneal(steps: int) -> Floats:
+        powers = np.linspace(0, 1, steps + 1) ** 2
+        heights = [chains.restart()[None]]
+        for batch in chains.batches(steps - 1) if steps > 1 else ():
+            heights.append(chains.run(powers[1:-1][batch])[:, :, -1].reshape(-1, CHAINS))
+            progress.reach(0)
+        return np.diff(powers) @ np.concatenate(heights).clip(-1e200)
+
+    budget = max(_EVIDENCE_WORK / chains.work, 2_000)
+    with Progress("Evidence") as progress:
+        lower, upper = np.quantile(np.concatenate([anneal(_PILOT_STEPS) for _ in range(2)]), [0.16, 0.84])
+        difficulty = _PILOT_STEPS * ((upper - lower) / 2) ** 2
+        if not math.sqrt(difficulty / budget / CHAINS) < 5 * _EVIDENCE_ERROR:
+            chains.release()
+            raise ImproperError(
+                "The evidence of this model is out of reach: its posterior is too far from normal in too many "
+                "effects for a run of reasonable length. Compare the models with loo()."
+            )
+        steps = int(np.clip(4 * difficulty, 8, budget / 4))
+        runs: list[Floats] = []
+        while True:
+            runs.append(anneal(steps))
+            weights, log_total = normalise(np.concatenate(runs))
+            error = math.sqrt(max(float(weights @ weights) - 1 / len(weights), 0.0))
+            progress.reach(min((_EVIDENCE_ERROR / max(error, 1e-9)) ** 2, 1))
+            if len(runs) >= 4 and (error < 0.85 * _EVIDENCE_ERROR or len(runs) * steps >= budget):
+                break
+    chains.release()
+    if error > 1.25 * _EVIDENCE_ERROR:
+        warn(f"The log evidence has a standard error of {error:.2g}, since a longer run was out of reach.")
+    return log_total - math.log(len(weights)), error

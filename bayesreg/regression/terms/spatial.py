@@ -1,0 +1,124 @@
+"""Areas that resemble their neighbours on a map: spatial(g)."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesreg.data.frames import as_frame
+from bayesreg.data.groups import Labels, check_spelling, factorize, is_labelled, locate
+from bayesreg.data.rows import Rows, is_blank
+from bayesreg.errors import DataError, suggestion
+from bayesreg.priors import Uniform
+from bayesreg.regression.hypers import Hyper
+from bayesreg.regression.terms.base import Loadings, Sparse, Tau, Term, diagonal, picking
+from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.cholesky import inverse_diagonal
+
+
+def read_map(neighbors: Any) -> pd.DataFrame:
+    """Return a map as a table of pairs. An island is paired with itself."""
+    if isinstance(neighbors, Mapping):
+        for area, near in neighbors.items():
+            if not pd.api.types.is_list_like(near):
+                raise TypeError(f"neighbors must give a list for each area, and gives {near!r} for {area!r}.")
+        return pd.DataFrame([(area, other) for area, near in neighbors.items() for other in [area, *near]])
+    pairs = as_frame(pd.DataFrame(neighbors) if isinstance(neighbors, list | np.ndarray) else neighbors)
+    if pairs.shape[1] != 2:
+        raise DataError(
+            f"neighbors must have two columns, an area and its neighbour, not {list(pairs.columns)}."
+        )
+    first, second = (pairs.iloc[:, at].astype(object) for at in (0, 1))
+    both = {0: first.mask(is_blank(first), second), 1: second.mask(is_blank(second), first)}
+    return pd.DataFrame(both)[~(is_blank(first) & is_blank(second))].infer_objects()
+
+
+class Spatial(Term):
+    """BYM2 effects of the areas in a ``column``: tau (sqrt(1 - phi) v + sqrt(phi) u).
+
+    v is independent, and u is the intrinsic autoregression, centred in each connected part of the map, and
+    scaled there to a geometric mean variance of 1 (Riebler et al. 2016). An island's effect is independent,
+    with the sd tau (Freni-Sterrantino et al. 2018). The variables are the two parts of each effect.
+    """
+
+    def __init__(self, column: Hashable, pairs: pd.DataFrame, rows: Rows, tau: Tau) -> None:
+        from scipy.sparse.csgraph import connected_components
+
+        self._column = column
+        ends, self.labels = factorize(pd.Index(pairs.to_numpy().T.ravel().tolist(), name=column))
+        check_spelling(self.labels)
+        self.codes, count = self._areas(rows), len(self.labels)
+        first, second = ends.reshape(2, -1)[:, np.not_equal(*ends.reshape(2, -1))]
+        if not len(first):
+            raise DataError(f"No area in neighbors has a neighbour. Without a map, write (1 | {column}).")
+        borders = sparse.csr_array((np.ones(len(first)), (first, second)), shape=(count, count))
+        borders = ((borders + borders.T) > 0).astype(np.float64)
+        joined = np.flatnonzero(borders.sum(axis=1))
+        borders, self._joined, self._islands = borders[joined][:, joined], len(joined), count - len(joined)
+        part = connected_components(borders, directed=False)[1]
+        field, self._field_order, self._log_determinant = _scaled(
+            diagonal(borders.sum(axis=1)) - borders, part
+        )
+        self.centred = [count + np.flatnonzero(part == one) for one in range(part.max() + 1)]
+        is_joined, none = np.isin(np.arange(count), joined), np.zeros(len(joined))
+        self.structures = [
+            diagonal(np.r_[is_joined, none]),
+            diagonal(np.r_[~is_joined, none]),
+            sparse.block_diag([sparse.csr_array((count, count)), field], format="csr"),
+        ]
+        self._effects = sparse.hstack([diagonal(np.ones(count)), picking(joined, count).T], format="csr")
+        self.design, self.effects = self._effects[self.codes], {str(column): self._effects}
+        self.intercepts = np.arange(count)
+        self.hypers = [tau(str(column), 1.0), Hyper(f"phi[{column}]", Uniform(lower=0, upper=1))]
+
+    def _areas(self, rows: Rows) -> Ints:
+        """Return each row's position on the map, or -1 if it has no label."""
+        areas = locate(self.labels, rows, self._column)
+        if (absent := (areas < 0) & is_labelled(rows, self._column)).any():
+            advice = suggestion(rows.column(self._column)[absent].iloc[0], _unused(self.labels, areas))
+            remedy = f"{advice} An island is listed with no neighbours, or as its own."
+            rows.refuse(absent, self._column, "has areas that are not in neighbors", remedy)
+        return areas
+
+    @property
+    def order(self) -> Ints:
+        return np.r_[: len(self.labels), len(self.labels) + self._field_order]
+
+    def precision(self, values: Floats) -> tuple[Floats, Floats]:
+        tau, phi = values.T
+        multipliers = 1 / (np.column_stack([1 - phi, np.ones(len(phi)), phi]) * tau[:, None] ** 2)
+        ranks = [self._joined, self._islands, self._joined - len(self.centred)]
+        return multipliers, (np.log(multipliers) @ ranks + self._log_determinant) / 2
+
+    def loadings(self, rows: Rows, kept: Sequence[str]) -> Loadings:
+        new = (areas := self._areas(rows)) < 0  # a row without a label is an island
+        unseen = picking(np.where(new, np.cumsum(new) - 1, -1), int(new.sum()))
+        return Loadings(picking(areas, len(self.labels)) @ self._effects, unseen, new)
+
+
+def _unused(labels: Labels, used: Ints) -> Labels:
+    """Return the areas without rows, which a misspelt label most likely means; or else all."""
+    unused = labels.delete(used[used >= 0])
+    return unused if len(unused) else labels
+
+
+def _scaled(laplacian: Sparse, part: Ints) -> tuple[Sparse, Ints, float]:
+    """Return the field's scaled precision, an order that keeps its factor sparse, and its log determinant.
+
+    Pinning one area of each ``part`` makes the matrix invertible. Centring then undoes the pin.
+    """
+    from scipy.sparse.linalg import splu
+
+    sizes, pins = np.bincount(part), np.zeros(len(part))
+    pins[np.unique(part, return_index=True)[1]] = 1
+    pinned = (laplacian + diagonal(pins)).tocsc()
+    factors = splu(pinned, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
+    lower, pivots = sparse.tril(factors.L, -1, format="csc").sorted_indices(), factors.U.diagonal()
+    variances = inverse_diagonal((lower.indptr, lower.indices, lower.data), pivots)[factors.perm_c]
+    with_mean = factors.solve(1 / sizes[part])
+    variances += (np.bincount(part, with_mean) / sizes)[part] - 2 * with_mean
+    log_scales = np.bincount(part, np.log(variances)) / sizes
+    log_determinant = np.log(pivots).sum() + np.log(sizes).sum() + (sizes - 1) @ log_scales
+    return diagonal(np.exp(log_scales)[part]) @ laplacian, np.argsort(factors.perm_c), float(log_determinant)

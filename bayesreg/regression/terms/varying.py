@@ -1,0 +1,119 @@
+"""Intercepts and slopes that vary between groups: (1 + x | g)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesreg.data.formulas import Formula
+from bayesreg.data.groups import Key, check_spelling, factorize, first_rows, row_labels
+from bayesreg.data.new_rows import assign_groups, term_name
+from bayesreg.data.rows import Rows
+from bayesreg.errors import DataError
+from bayesreg.priors import Beta
+from bayesreg.regression.hypers import Hyper
+from bayesreg.regression.terms.base import Loadings, Normals, Tau, Term, picking
+from bayesreg_kernels.arrays import Floats, Ints
+
+#: The most effects in one group that may be correlated.
+MOST_CORRELATED = 6
+
+
+class Varying(Term):
+    """Each group under a ``key`` has coefficients ~ Normal(0, diag(tau) C diag(tau)) for a ``formula``.
+
+    C is uniform over correlation matrices, or the identity. Its hyperparameters are the partial
+    correlations of a vine, moved to (0, 1), which are then independent betas (Lewandowski et al. 2009).
+    """
+
+    independent = True
+
+    def __init__(self, key: Key, formula: Formula, correlated: bool, rows: Rows, tau: Tau) -> None:
+        design, group = formula.design(rows) if len(rows) else formula.without_rows(), term_name(key)
+        self._key, self._encoder, slopes = key, design.encoder, design.matrix
+        self.codes, self.labels = factorize(row_labels(rows, key))
+        check_spelling(self.labels)
+        count, columns = len(self.labels), design.encoder.names
+        names = [group if column == "Intercept" else f"{column}|{group}" for column in columns]
+        self._width = width = len(names)
+        self._pairs = [(a, b) for a in range(width) for b in range(a + 1, width) if correlated]
+        self.plain, self.needed = names == [group], design.encoder.columns
+        self.intercepts = np.arange(count) * width if design.encoder.intercept else None
+        if correlated and width > MOST_CORRELATED:
+            raise DataError(
+                f"Each group in {group!r} would have {width} correlated effects, and the limit is "
+                f"{MOST_CORRELATED}. Write || for |, or give a category a term of its own, as in (1 | g:x)."
+            )
+        units = self._units(slopes, columns, group)
+        self.hypers = [tau(name, unit) for name, unit in zip(names, units, strict=True)] + [
+            Hyper(f"corr[{columns[a]},{columns[b]}|{group}]", Beta(a=(width - a) / 2, b=(width - a) / 2))
+            for a, b in self._pairs
+        ]
+        self.design, levels = picking(self.codes, count, slopes), np.arange(count)
+        self.effects = {name: picking(levels * width + at, count * width) for at, name in enumerate(names)}
+        picks = list(self.effects.values())
+        self.structures = [(pick.T @ pick).tocsr() for pick in picks] + [
+            (picks[a].T @ picks[b] + picks[b].T @ picks[a]).tocsr() for a, b in self._pairs
+        ]
+
+    def _units(self, slopes: Floats, columns: Sequence[str], group: str) -> Floats:
+        """Return each covariate's unit, having refused one that cannot give a group a slope of its own."""
+        if self.plain or not len(slopes):
+            return np.ones(len(columns))
+        if self._encoder.intercept:
+            constant = (slopes == slopes[first_rows(self.codes)[self.codes]]).all(axis=0)
+            for name in np.array(columns)[1:][constant[1:]]:
+                raise DataError(
+                    f"The slope of {name} cannot vary by {group!r}: it never changes within a group. Keep it "
+                    f"among the fixed terms alone, beside (1 | {group})."
+                )
+        for name in np.array(columns)[~slopes.any(axis=0)]:
+            raise DataError(f"The slope of {name} cannot vary by {group!r}: it is 0 in every row.")
+        middle = np.median(slopes, axis=0) * self._encoder.intercept
+        distances = np.abs(slopes - middle).T
+        units = np.array([np.median(far[far > 0]) if far.any() else 1.0 for far in distances])
+        if self._encoder.intercept and self._pairs:  # the intercepts are at 0, which may be far from the data
+            units[0] = 1 / np.linalg.norm(middle / units)
+        return units
+
+    def _root(self, values: Floats) -> Floats:
+        """Return the Cholesky factors of C."""
+        root, left = np.zeros((len(values), self._width, self._width)), np.ones((len(values), self._width))
+        for (a, b), share in zip(self._pairs, values[:, self._width :].T, strict=True):
+            root[:, b, a] = (2 * share - 1) * np.sqrt(left[:, b])
+            left[:, b] *= np.maximum(4 * share * (1 - share), 1e-30)
+        np.einsum("nii->ni", root)[:] = np.sqrt(left)
+        return root
+
+    def precision(self, values: Floats) -> tuple[Floats, Floats]:
+        tau = values[:, : self._width]
+        if not self._pairs:
+            return tau**-2, -len(self.labels) * np.log(tau).sum(axis=1)
+        inverse = np.linalg.inv(self._root(np.nan_to_num(values, nan=0.5))) / tau[:, None]
+        first, second = np.transpose([*zip(*[range(self._width)] * 2, strict=True), *self._pairs])
+        log_root = np.log(np.einsum("nii->ni", inverse)).sum(axis=1)
+        return (inverse.mT @ inverse)[:, first, second], len(self.labels) * log_root
+
+    def reported(self, values: Floats) -> Floats:
+        root = self._root(values)
+        correlations = [np.vecdot(root[:, a], root[:, b]) for a, b in self._pairs]
+        return np.column_stack([values[:, : self._width], *correlations])
+
+    def loadings(self, rows: Rows, kept: Sequence[str]) -> Loadings:
+        (codes, new), count = assign_groups(self.labels, rows, self._key), len(self.labels)
+        slopes = self._encoder.design(rows).matrix * [name in kept for name in self.effects]
+        fresh = int(codes.max(initial=0)) + 1 - count
+        return Loadings(picking(codes, count, slopes), picking(codes - count, max(fresh, 0), slopes), new)
+
+    def exchangeable(self, variables: Ints) -> Ints:
+        return variables % self._width
+
+    def unseen_sd(self, variables: Ints, values: Floats) -> Floats:
+        return values.T[variables % self._width]
+
+    def unseen(self, variables: Ints, values: Floats, normals: Normals) -> Floats:
+        if not self._pairs:
+            return super().unseen(variables, values, normals)
+        level, at = np.divmod(variables, self._width)
+        root = self._root(values) * values[:, : self._width, None]
+        parts = (root[:, at, k].T * normals(level * self._width + k) for k in range(self._width))
+        return sum(parts, np.zeros(1))

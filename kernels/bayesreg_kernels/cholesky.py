@@ -1,0 +1,148 @@
+"""Sparse Cholesky factors of one pattern, with a matrix in each lane.
+
+The algorithms are those of Davis (2006), Direct Methods for Sparse Linear Systems, chapter 4.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.jit import kernel, subroutine
+from bayesreg_kernels.lanes import get, in_every_lane, put
+from bayesreg_kernels.special import log, where
+
+#: A sparse matrix by rows or by columns: where each starts, and its entries' indices and values.
+Compressed: TypeAlias = tuple[NDArray[np.int32], NDArray[np.int32], Floats]
+
+
+class Pattern(NamedTuple):
+    """Where a lower triangle has entries off its diagonal.
+
+    A factor holds those by columns, and after them the reciprocals of its diagonal. Column j has the
+    ``rows`` from ``column_starts[j]`` on. Row i has the ``columns`` from ``row_starts[i]`` on, and
+    their ``positions`` in the factor.
+    """
+
+    column_starts: Ints
+    rows: Ints
+    row_starts: Ints
+    columns: Ints
+    positions: Ints
+
+
+@kernel
+def fill_in(starts: Ints, columns: Ints, most: int) -> tuple[Ints, Ints]:
+    """Return the factor's pattern by rows, unsorted, from the matrix's; it stops at ``most`` entries."""
+    size = len(starts) - 1
+    parent, seen = np.empty(size, np.intp), np.empty(size, np.intp)
+    row_starts, found, count = np.empty(size + 1, np.intp), np.empty(most, np.intp), 0
+    for i in range(size):
+        parent[i], seen[i], row_starts[i] = -1, i, count
+        for entry in range(starts[i], starts[i + 1]):
+            j = columns[entry]
+            while j < i and seen[j] != i and count < most:  # up the elimination tree
+                seen[j], found[count], count = i, j, count + 1
+                parent[j] = i if parent[j] < 0 else parent[j]
+                j = parent[j]
+    row_starts[size] = count
+    return row_starts, found[:count]
+
+
+@kernel
+def weighted_squares(pattern: Pattern, by_row: Compressed, by_column: Compressed, weights: Floats) -> Floats:
+    """Return the entries of A' diag(weights) A that the pattern has. A's rows must be sorted."""
+    size, rows = len(pattern.column_starts) - 1, pattern.rows
+    entries, work = np.empty(len(rows) + size), np.empty(size)
+    (row_starts, columns, row_values), (column_starts, members, column_values) = by_row, by_column
+    for j in range(size):
+        work[j] = 0.0
+        for k in range(pattern.column_starts[j], pattern.column_starts[j + 1]):
+            work[rows[k]] = 0.0
+        for member in range(column_starts[j], column_starts[j + 1]):
+            i = members[member]
+            weight, k = weights[i] * column_values[member], row_starts[i + 1] - 1
+            while k >= row_starts[i] and columns[k] >= j:
+                work[columns[k]] += weight * row_values[k]
+                k -= 1
+        entries[len(rows) + j] = work[j]
+        for k in range(pattern.column_starts[j], pattern.column_starts[j + 1]):
+            entries[k] = work[rows[k]]
+    return entries
+
+
+@subroutine
+def factorise(pattern: Pattern, factor: Floats, work: Floats) -> Any:
+    """Replace a matrix, laid out as a factor is, by its factor, and return that one's log determinant."""
+    column_starts, rows, row_starts, columns, positions = pattern
+    diagonal, product, total = len(rows), in_every_lane(1.0), in_every_lane(0.0)
+    for i in range(len(row_starts) - 1):
+        pivot = get(factor, diagonal + i)
+        least = 1e-14 * pivot + 1e-100  # where rounding swamps a pivot, any positive one makes a valid map
+        for entry in range(row_starts[i], row_starts[i + 1]):
+            put(work, columns[entry], get(factor, positions[entry]))
+        for entry in range(row_starts[i], row_starts[i + 1]):
+            j, own = columns[entry], positions[entry]
+            value = get(work, j) * get(factor, diagonal + j)
+            for k in range(column_starts[j], own):
+                put(work, rows[k], get(work, rows[k]) - get(factor, k) * value)
+            put(factor, own, value)
+            pivot -= value * value
+        root = np.sqrt(where(pivot > least, pivot, least))
+        put(factor, diagonal + i, 1.0 / root)
+        product *= root
+        if i % 4 == 3:
+            total, product = total + log(product), in_every_lane(1.0)
+    return total + log(product)
+
+
+@subroutine
+def solve_lower(pattern: Pattern, factor: Floats, x: Floats) -> None:
+    """Replace x by L^-1 x."""
+    starts, rows = pattern.column_starts, pattern.rows
+    for j in range(len(starts) - 1):
+        value = get(x, j) * get(factor, len(rows) + j)
+        put(x, j, value)
+        for k in range(starts[j], starts[j + 1]):
+            put(x, rows[k], get(x, rows[k]) - get(factor, k) * value)
+
+
+@subroutine
+def solve_upper(pattern: Pattern, factor: Floats, x: Floats) -> None:
+    """Replace x by L'^-1 x."""
+    starts, rows = pattern.column_starts, pattern.rows
+    for j in range(len(starts) - 2, -1, -1):
+        value = get(x, j)
+        for k in range(starts[j], starts[j + 1]):
+            value -= get(factor, k) * get(x, rows[k])
+        put(x, j, value * get(factor, len(rows) + j))
+
+
+@kernel
+def inverse_diagonal(lower: Compressed, pivots: Floats) -> Floats:
+    """Return the diagonal of the inverse of L diag(pivots) L', by Takahashi's recursion.
+
+    ``lower`` has the columns of L below its unit diagonal.
+    """
+    starts, rows, values = lower
+    inverse, diagonal = np.empty(len(rows)), np.empty(len(pivots))
+    place = np.empty(len(pivots), np.intp)
+    for j in range(len(pivots)):
+        place[j] = -1
+    for j in range(len(pivots) - 1, -1, -1):
+        for own in range(starts[j], starts[j + 1]):
+            place[rows[own]] = own
+            inverse[own] = -values[own] * diagonal[rows[own]]
+        for own in range(starts[j], starts[j + 1]):
+            k = rows[own]
+            for entry in range(starts[k], starts[k + 1]):
+                other = place[rows[entry]]
+                if other >= 0:
+                    inverse[other] -= values[own] * inverse[entry]
+                    inverse[own] -= values[other] * inverse[entry]
+        diagonal[j] = 1 / pivots[j]
+        for own in range(starts[j], starts[j + 1]):
+            diagonal[j] -= values[own] * inverse[own]
+            place[rows[own]] = -1
+    return diagonal
