@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from bayesreg import datasets, priors
+from bayesreg import datasets, effect_sizes, priors
 from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperError
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.results.comparison import bayes_factor, compare
@@ -58,6 +58,7 @@ __all__ = [
     "bayes_factor",
     "compare",
     "datasets",
+    "effect_sizes",
     "max_threads",
     "priors",
 ]
