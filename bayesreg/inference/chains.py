@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg_kernels.arrays import Floats, floats
 
 MOST_R_HAT = 1.01
@@ -39,3 +40,18 @@ def least_mixed(values: Floats, spreads: bool = True) -> tuple[float, float]:
     both = np.concatenate([values, np.abs(values - values.mean(axis=(0, 1)))], axis=2) if spreads else values
     effective, r_hat = mixing(both)
     return float(effective.min(initial=np.inf)), float(r_hat.max(initial=1))
+
+
+def chains_shortfall(found: Diagnostics, target: int, cause: str) -> str | None:
+    """Say how chains fell short of ``target`` effective draws, or diverged; None if they did not."""
+    if found.effective_draws < target or (found.r_hat or 0) > MOST_R_HAT:
+        return (
+            f"The chains did not mix: {found.effective_draws:,.0f} effective draws of the {target:,} wanted, "
+            f"with R-hat {found.r_hat:.3f}. {cause}"
+        )
+    if found.divergences:
+        return (
+            f"{found.divergences:,} of {found.nodes:,} transitions diverged, so the chains may have missed "
+            f"a part of the posterior. {cause}"
+        )
+    return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesreg.inference.bridge import bridge
-from bayesreg.inference.chains import MOST_R_HAT, least_mixed
+from bayesreg.inference.chains import MOST_R_HAT, chains_shortfall, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.importance import MOST_VALUES, Parameters, Sampled, importance_sample
 from bayesreg.inference.mode import Gradient, LogDensity, Mode
@@ -116,17 +116,9 @@ def hmc_sample(
 
 
 def _shortfall(found: Diagnostics, target: int) -> str | None:
-    remedy = "The posterior is far from normal; more informative priors help."
-    if found.effective_draws < target or (found.r_hat or 0) > MOST_R_HAT:
-        return (
-            f"The chains did not mix: {found.effective_draws:,.0f} effective draws of the {target:,} wanted, "
-            f"with R-hat {found.r_hat:.3f}. {remedy}"
-        )
-    if found.divergences:
-        return (
-            f"{found.divergences:,} of {found.nodes:,} transitions diverged, so the chains may have missed "
-            f"a part of the posterior. {remedy}"
-        )
+    cause = "The posterior is far from normal; more informative priors help."
+    if shortfall := chains_shortfall(found, target, cause):
+        return shortfall
     if found.evidence_error > 1.25 * _EVIDENCE_ERROR:
         return (
             f"The log evidence has a standard error of {found.evidence_error:.2g}; the estimates are sound."

@@ -11,11 +11,12 @@ from bayesreg.data.new_rows import term_name
 from bayesreg.data.rows import MOST_MAGNITUDE, Missing
 from bayesreg.errors import ImproperError, suggestion
 from bayesreg.normal.hierarchy.integration import integrate_sds
-from bayesreg.normal.hierarchy.model import CoefficientPrior, NormalModel, Reciprocal, Sd
+from bayesreg.normal.hierarchy.model import CoefficientPrior, NormalModel, Sd
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.hierarchy import HierNormalResults
 from bayesreg.priors import Flat, Normal, StudentT, Univariate
 from bayesreg.priors.by_name import priors_by_coefficient
+from bayesreg.priors.location_scale import Reciprocal
 from bayesreg.results.estimator import Estimator, Options
 
 

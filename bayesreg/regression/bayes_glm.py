@@ -64,7 +64,9 @@ class BayesGLM(Regression):
     --------
     >>> import bayesreg as br
     >>> counties = {"deaths": ["12", "<5", "7", "<5", "31"], "people": [9e3, 4e3, 8e3, 1e3, 25e3]}
-    >>> model = br.BayesGLM("deaths ~ 1", family="poisson", exposure="people", per=1000, suppressed={"<5": (0, 4)})
+    >>> model = br.BayesGLM(
+    ...     "deaths ~ 1", family="poisson", exposure="people", per=1000, suppressed={"<5": (0, 4)}
+    ... )
     >>> model.fit(counties).rate_ratios().conf_int().round(2).to_numpy()
     array([[0.86, 1.48]])
     >>> results = br.BayesGLM("iq ~ 1 + (1 | person)").fit(br.datasets.simulated_iq())

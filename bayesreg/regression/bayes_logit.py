@@ -59,6 +59,8 @@ class BayesLogit(Regression):
     array([[-0.28,  0.1 ]])
     """
 
+    implies_family = True
+
     formula: Hashable
     _: KW_ONLY
     trials: Hashable | None = None

@@ -69,6 +69,11 @@ class Block:
         effects = None if self.effects is None else self.effects[rows]
         return Block(self.family, columns, offset, self.outcome[rows], self.size[rows], width, effects)
 
+    @property
+    def suppressed(self) -> Bools:
+        """Flags for the rows whose count is withheld."""
+        return self.width > 0 if len(self.width) else np.zeros(len(self), dtype=bool)
+
     def totals(self) -> Floats:
         """Return the sums of the outcomes and of the sizes."""
         return floats([self.outcome.sum(), self.size.sum()])
@@ -95,9 +100,8 @@ class Block:
 
     def log_probability(self, predictor: Floats, nuisance: Floats) -> Floats:
         """Return the rows-by-points log likelihood, with all constants, at these linear predictors."""
-        return kernels(self.family.formula).pointwise(self.data(), predictor, nuisance) + self.log_constants(
-            nuisance
-        )
+        pointwise = kernels(self.family.formula).pointwise
+        return pointwise(self.data(), predictor, nuisance) + self.log_constants(nuisance)
 
     def log_constants(self, nuisance: Floats) -> Floats:
         """Return the rows-by-points terms of that log likelihood that are without the linear predictor."""
@@ -160,9 +164,7 @@ class Block:
         rows = self if self.size.all() else self.take(np.flatnonzero(self.size))
         if self.family.additive and _often_repeats(rows):
             codes, first = rows.alike()
-            if 2 * len(first) <= len(
-                rows
-            ):  # single trials are the faster to sum, so a few repeats do not pay
+            if 2 * len(first) <= len(rows):  # single trials sum faster, so a few repeats do not pay
                 outcome, size = (floats(np.bincount(codes, counts)) for counts in (rows.outcome, rows.size))
                 rows = replace(rows.take(first), outcome=outcome, size=size)
         return replace(rows, constant=constant)
@@ -204,7 +206,7 @@ def outcome_sd(data: Blocks) -> float:
 
 def _powers(centre: float, block: Block) -> Floats:
     values = block.outcome - (block.offset if len(block.offset) else 0) - centre
-    return floats([len(values), values.sum(), values @ values])
+    return np.array([len(values), values.sum(), values @ values])
 
 
 def _often_repeats(rows: Block) -> bool:
@@ -215,7 +217,7 @@ def _often_repeats(rows: Block) -> bool:
     sample = rows.columns[:, rng.choice(len(rows), min(len(rows), int(6 * len(rows) ** 0.5)), replace=False)]
     sizes = np.abs(sample).max(axis=1, initial=1e-300)
     digests = (sample * (rng.random(len(sizes)) / sizes)[:, None]).sum(axis=0)
-    return len(np.unique(digests)) < sample.shape[1] - 3
+    return len(np.unique(digests)) < len(digests) - 3
 
 
 def summed(parts: Sequence[Derivatives]) -> Derivatives:

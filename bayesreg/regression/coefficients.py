@@ -137,7 +137,7 @@ class LinearPrior:
 
     @staticmethod
     def of(priors: Sequence[CoefficientPrior], covariates: Covariates, scale: float) -> "LinearPrior":
-        """Put each prior on its coefficient as written, or if it is `UnitFree` in the predictor's ``scale``."""
+        """Put each prior on its coefficient as written; a `UnitFree` one is in units of ``scale``."""
         given = [prior for prior in priors if not isinstance(prior, UnitFree)]
         if len(given) == len(priors):
             return LinearPrior(covariates.to_coefficients, given)

@@ -18,7 +18,7 @@ from bayesreg.regression.coefficients import Covariates, LinearPrior
 from bayesreg.regression.families import Family
 from bayesreg.regression.hypers import Hypers
 from bayesreg.regression.separation import fewest_terms, separating, singular
-from bayesreg.regression.terms.base import Term
+from bayesreg.regression.terms.base import Sparse, Term, picking
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.panels import ORDER
 
@@ -67,6 +67,21 @@ class Density:
     def by_term(self, values: Floats) -> list[Floats]:
         """Split the values of the hyperparameters among the terms."""
         return np.split(values, np.cumsum([len(term.hypers) for term in self.terms], dtype=int), axis=1)[:-1]
+
+    def _variables(self, term: Term) -> slice:
+        first = sum(other.size for other in self.terms[: self.terms.index(term)])
+        return slice(first, first + term.size)
+
+    def placed(self, term: Term) -> Sparse:
+        """Return the matrix that picks a term's variables from those of all the terms."""
+        own = self._variables(term)
+        return picking(np.arange(own.start, own.stop), own.stop)
+
+    def level_totals(self, term: Term, values: Floats) -> Floats:
+        """Return the sums over each level of a term, of ``values`` whose last axis is the rows."""
+        assert self.rows.effects is not None
+        touched = self.rows.effects[:, self._variables(term)] @ term.levels.T
+        return floats(values @ (touched != 0))
 
     @cached_property
     def _own(self) -> Hypers:
@@ -121,15 +136,14 @@ class Density:
         return floats(np.broadcast_to(terms, (len(nuisance), len(times))) @ times)
 
     def _log_rest(self, coordinates: Floats) -> tuple[Floats, Floats]:
-        """Return the hyperparameters' values, and the terms of the log density that have only those in them."""
+        """Return the hyperparameters' values, and the terms of the log density that have only those."""
         values = self.hypers.values(coordinates)
         return values, self.hypers.log_prior(coordinates) + self.log_normaliser(self.nuisance(values))
 
     def likelihood(self, points: Floats, values: Floats, with_gradient: bool) -> tuple[Floats, Floats]:
         """Return the log likelihood without its normaliser, and if asked its gradient in the coefficients."""
-        options = {"points": points, "nuisance": self.nuisance(values), "with_gradient": with_gradient}
-        parts = self.data.map(partial(Block.log_likelihood, centre=self.covariates.centre, **options))
-        totals, gradients = zip(*parts, strict=True)
+        work = partial(_log_likelihood, self.covariates.centre, points, self.nuisance(values), with_gradient)
+        totals, gradients = zip(*self.data.map(work), strict=True)
         return floats(sum(totals)), floats(sum(gradients) if with_gradient else ())
 
     def log_density(self, points: Floats) -> Floats:
@@ -137,18 +151,26 @@ class Density:
         coefficients, (values, rest) = points[:, : self.size], self._log_rest(points[:, self.size :])
         return self.likelihood(coefficients, values, False)[0] + self.prior.log_density(coefficients) + rest
 
+    def log_density_of_values(self, values: Floats) -> Floats:
+        """Return the log density, up to a constant, of the parameters in their own units."""
+        points, size, log_slope = values.copy(), self.size, np.zeros(len(values))
+        points[:, :size] += np.outer(points[:, :size] @ self.covariates.centre, self.covariates.constant)
+        for column, scale in zip(points.T[size:], self.hypers.scales.values(), strict=True):
+            column[:] = scale.coordinate(column)
+            log_slope += scale.log_slope(column)
+        inside = np.isfinite(points).all(axis=1)
+        return np.where(inside, self.condensed().log_density(points) - log_slope, -np.inf)
+
     def gradient(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the log density and its gradient; that in the hyperparameters is by differences."""
         coefficients, (values, rest) = points[:, : self.size], self._log_rest(points[:, self.size :])
-        (total, gradient), prior = (
-            self.likelihood(coefficients, values, True),
-            self.prior.gradient(coefficients),
-        )
-        steps = _DIFFERENCE * np.eye(points.shape[1])[self.size :]
-        rises = [self.log_density(points + step) - self.log_density(points - step) for step in steps]
-        return total + prior[0] + rest, np.column_stack(
-            [gradient + prior[1], *(x / (2 * _DIFFERENCE) for x in rises)]
-        )
+        total, gradient = self.likelihood(coefficients, values, True)
+        prior, prior_gradient = self.prior.gradient(coefficients)
+        slopes = [
+            (self.log_density(points + step) - self.log_density(points - step)) / (2 * _DIFFERENCE)
+            for step in _DIFFERENCE * np.eye(points.shape[1])[self.size :]
+        ]
+        return total + prior + rest, np.column_stack([gradient + prior_gradient, *slopes])
 
     def derivatives_at(self, coefficients: Floats, coordinates: Floats) -> list[Derivatives]:
         """Return the derivatives in the coefficients, at each of the hyperparameters' ``coordinates``."""
@@ -220,7 +242,7 @@ class Density:
 
     @cached_property
     def coefficients(self) -> Mode:
-        """The coefficients' mode at typical hyperparameters. Raises ImproperError if flat priors leave none."""
+        """The coefficients' mode at typical hyperparameters; ImproperError if flat priors leave none."""
         flat = self.prior.flat
         if not flat.any():
             return self.rough_mode
@@ -243,8 +265,8 @@ class Density:
             involved = fewest_terms(direction, flat, self.covariates, self.data)
         raise ImproperError(
             f"The posterior is improper: the outcomes are separated by {self.named(involved)}, so the "
-            "likelihood rises for ever along a direction with a flat prior. A level with no events does that. "
-            f"To fit it, {_REMEDY}"
+            "likelihood rises for ever along a direction with a flat prior. A level with no events does "
+            f"that. To fit it, {_REMEDY}"
         )
 
     @cached_property
@@ -293,6 +315,12 @@ def _tally(block: Block) -> tuple[Floats, Floats]:
     return block.family.tally(block.outcome)
 
 
+def _log_likelihood(
+    centre: Floats, points: Floats, nuisance: Floats, with_gradient: bool, block: Block
+) -> tuple[Floats, Floats]:
+    return block.log_likelihood(centre, points, nuisance, with_gradient)
+
+
 def _derivatives(
     centre: Floats, point: Floats, nuisances: Sequence[float], block: Block
 ) -> list[Derivatives]:
@@ -300,6 +328,6 @@ def _derivatives(
 
 
 def _on_panels(least: float, width: float, panels: int, block: Block) -> tuple[Floats, float]:
-    """Move the outcomes and sizes to a few positions, which keeps the likelihood for slopes to 2 / ``width``."""
+    """Move the rows to a few positions, which keeps the likelihood for slopes up to 2 / ``width``."""
     counts = np.stack([block.outcome, block.size])
     return np.vstack(on_panels((block.columns[1] - least) / width, counts, panels)), block.constant

@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from bayesreg.data.formulas import Encoder
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.scales import LINEAR, Scale
 from bayesreg.distributions.views import OnScale, Stacked, WithMoments
+from bayesreg.errors import check_probability
 from bayesreg.inference.planar import Plane, RatioScale
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.posterior import Posterior
-from bayesreg.regression.variables import CaseBlocks, Cases, along, encode
+from bayesreg.regression.variables import Amount, CaseBlocks, Cases, Category, Variables, along, encode
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -27,8 +29,17 @@ _MOST_LEVELS = 512
 _OTHER_COLUMNS = ("mean", "sd", "lower", "median", "upper", "raw", "size", "n", "se")
 
 
-def dose_ranges(cases: CaseBlocks, dose: Hashable, by: Hashable | None) -> dict[Any, Floats]:
-    """Return the least and the greatest dose at each level of ``by``; without it, under the key None."""
+def checked_chances(p: ArrayLike) -> Floats:
+    """Return one probability or a list of them as an array."""
+    if (chances := floats(p)).ndim > 1 or not chances.size:
+        raise ValueError(f"p must be a probability or a list of them, not {p!r}.")
+    for chance in chances.ravel().tolist():
+        check_probability("p", chance)
+    return chances
+
+
+def _dose_ranges(cases: CaseBlocks, dose: Hashable, by: Hashable) -> dict[Any, Floats]:
+    """Return the least and the greatest dose at each level of ``by``."""
     ranges: dict[Any, Floats] = {}
     for block in cases.map(partial(_ranges, dose, by)):
         for level, ends in block:
@@ -37,8 +48,8 @@ def dose_ranges(cases: CaseBlocks, dose: Hashable, by: Hashable | None) -> dict[
     return ranges
 
 
-def _ranges(dose: Hashable, by: Hashable | None, cases: Cases) -> list[tuple[Any, Floats]]:
-    codes, levels = (np.zeros(len(cases)), pd.Index([None])) if by is None else cases.frame[by].factorize()
+def _ranges(dose: Hashable, by: Hashable, cases: Cases) -> list[tuple[Any, Floats]]:
+    codes, levels = cases.frame[by].factorize()
     if len(levels) > _MOST_LEVELS:
         raise ValueError(f"by={by!r} has over {_MOST_LEVELS} values. Hold it at one of them with at=.")
     ends = pd.Series(cases.numbers(dose)).groupby(codes).agg(["min", "max"])
@@ -156,16 +167,27 @@ def _marginals(posterior: Posterior, line: Line, targets: Floats) -> tuple[Margi
 
 def effective_doses(
     posterior: Posterior,
-    lines: Sequence[Line],
-    spans: Floats,
-    targets: Floats,
-    index: "pd.Index[Any]",
+    encoder: Encoder,
+    cases: CaseBlocks,
+    variables: Variables,
+    p: Floats,
+    dose: Hashable,
     held: Mapping[Hashable, Any],
+    by: Hashable | None,
 ) -> Table:
-    """Return the table of the doses at which each line reaches each of the ``targets``.
-
-    ``spans`` has each line's least and greatest dose fitted, and ``held`` the other covariates.
-    """
+    """Return the table of `RegressionResults.effective_dose`, with the other covariates ``held``."""
+    amount, density = variables[dose], posterior.density
+    assert isinstance(amount, Amount)
+    span, index = floats([amount.least, amount.most]), pd.Index(p.ravel(), name="p")
+    settings, spans = [held], span[None]
+    if by is not None:
+        ranges, column = _dose_ranges(cases, dose, by), variables[by]
+        levels = column.levels if isinstance(column, Category) else sorted(ranges)
+        settings, spans = [{**held, by: one} for one in levels], floats([ranges[one] for one in levels])
+        labels = pd.Index(levels, name=by, tupleize_cols=False)
+        index = pd.MultiIndex.from_product([labels, index]) if p.ndim else labels
+    lines = [Line.of(encoder, density.covariates.centre, dose, span, setting) for setting in settings]
+    targets = density.family.scale.coordinate(p.ravel())
     parts, chances, rules = zip(*(_marginals(posterior, line, targets) for line in lines), strict=True)
     shape, rising = Stacked(list(parts)), floats(chances)
     median, (least, most) = shape.quantile(np.array([[0.5]]))[:, 0], spans.repeat(len(targets), axis=0).T

@@ -34,7 +34,7 @@ def with_remedy(family: Family, formula: Formula, rows: Rows, encode: Callable[[
     try:
         return encode(rows)
     except DataError as error:
-        if hasattr(family, "background") and formula.zero_logs(rows).any():
+        if family.bounded and formula.zero_logs(rows).any():
             raise DataError(f"{error} If they are an assay's controls, fit with background=True.") from None
         raise
 
@@ -103,16 +103,15 @@ class Encoding:
 
     def loadings(self, rows: Rows, kept: Sequence[str]) -> tuple[Sparse, Bools]:
         """Return the rows by the fitted variables, and then by the terms' unseen ones, which take turns."""
-        entries, first, new = [], 0, np.zeros(len(rows), dtype=bool)
+        entries: list[tuple[Any, Any, Any]] = []
+        first, new = 0, np.zeros(len(rows), dtype=bool)
         total, count = sum(term.size for term in self.terms), len(self.terms)
         for at, term in enumerate(self.terms):
             if term.effects.keys() & set(kept):
                 found = term.loadings(rows, kept)
                 fitted, unseen, new = found.fitted.tocoo(), found.unseen.tocoo(), new | found.new
-                entries.append((fitted.data, fitted.coords[0], first + fitted.coords[1]))
-                entries.append(
-                    (unseen.data, unseen.coords[0], total + at + count * unseen.coords[1].astype(np.intp))
-                )
+                entries.append((fitted.data, fitted.row, first + fitted.col))
+                entries.append((unseen.data, unseen.row, total + at + count * unseen.col.astype(np.intp)))
             first += term.size
         values, row, column = map(np.concatenate, zip(*entries, strict=True))
         width = max(total, int(column.max(initial=0)) + 1)
@@ -130,11 +129,10 @@ class Encoding:
         rows, treated = treated_rows(self.reader.family, formula, rows)
         columns = {name: rows.column(name).array for name in (*formula.covariates, *self.term_columns)}
         largest = max(self.terms, key=lambda term: len(term.labels), default=None)
-        cases = Cases(
-            pd.DataFrame(columns, index=rows.index, copy=False),
-            *(values if treated is None else values[treated] for values in (outcome, size)),
-            np.empty(0, dtype=np.intp) if largest is None else largest.codes,
-        )
+        if treated is not None:
+            outcome, size = outcome[treated], size[treated]
+        groups = np.empty(0, dtype=np.intp) if largest is None else largest.codes
+        cases = Cases(pd.DataFrame(columns, index=rows.index, copy=False), outcome, size, groups)
         return cases if cases.size.all() else cases.take(np.flatnonzero(cases.size))
 
 

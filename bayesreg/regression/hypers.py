@@ -21,12 +21,14 @@ class Hyper:
     """A positive parameter, with a ``prior`` that is restricted to positive values, or else a known value.
 
     A search starts from ``typical``. ``default`` tells that the user did not choose the prior.
+    Where the summary shows a function of it, as for a correlation, the prior is ``stated`` in words.
     """
 
     name: str
     prior: Univariate | float
     typical: float = 0.5
     default: bool = False
+    stated: str = ""
 
     @staticmethod
     def given(name: str, given: Any, default: Univariate, typical: float = 0.5) -> "Hyper":
@@ -48,7 +50,8 @@ class Hyper:
     def __str__(self) -> str:
         if not isinstance(self.prior, Univariate):
             return f"{self.name} = {self.prior:g} (known)"
-        return f"{self.name} ~ {self.prior}{', above 0' * (self.prior.support[0] < 0)}{' (default)' * self.default}"
+        restriction = ", above 0" * (self.prior.support[0] < 0)
+        return self.stated or f"{self.name} ~ {self.prior}{restriction}{' (default)' * self.default}"
 
     def widened(self, factor: float) -> "Hyper":
         """Return it under a prior with ``factor`` times the spread."""
@@ -97,7 +100,7 @@ class Hypers:
         values = np.empty((len(points), len(self.every)))
         unknown = iter(zip(self.scales.values(), points.T, strict=True))
         for at, one in enumerate(self.every):
-            if at in self.priors:
+            if isinstance(one.prior, Univariate):
                 scale, coordinate = next(unknown)
                 values[:, at] = scale.value(coordinate).clip(1e-100, 1e100)
             else:

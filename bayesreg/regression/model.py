@@ -58,6 +58,8 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
     """A linear predictor with fixed and random terms, and a family."""
 
     methods = ("auto", "grid", "sample", "laplace")
+    #: Whether the class's name tells its family.
+    implies_family: ClassVar[bool] = False
     __dataclass_fields__: ClassVar[dict[str, Any]]
 
     formula: Hashable
@@ -116,7 +118,7 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
     def infer(self, statistics: CheckedRows, options: Options) -> RegressionResults:
         encoding, data, unit = self._encode(statistics)
         family, terms, encoder = encoding.reader.family, encoding.terms, encoding.encoder
-        check_two_labels(encoding.formula.outcome, statistics.labels, getattr(family, "success", None))
+        check_two_labels(encoding.formula.outcome, statistics.labels, family.event)
         chosen = priors_by_coefficient(self.prior, encoder.names, encoder.terms, family.default_prior)
         covariates, own = Covariates(data, family, encoder), family.own(unit)
         if terms and sum(term.size for term in terms) + len(chosen) >= covariates.rows:
@@ -151,10 +153,8 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
             design, observed = formula.without_rows(), Observed(np.empty(0), np.empty(0))
         else:
             formula, every = reader.kept_rows(statistics.kept)
-            (rows, treated), observed = (
-                treated_rows(family, formula, every),
-                family.read(every, formula.outcome),
-            )
+            rows, treated = treated_rows(family, formula, every)
+            observed = family.read(every, formula.outcome)
             if not len(rows):
                 raise DataError("Every row is a control, with a dose of 0, so there is no curve to fit.")
             design = with_remedy(family, formula, rows, formula.design)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
 from bayesreg.regression.families import Family
 from bayesreg.regression.solvers.sparse_sampler import JointDraws
-from bayesreg.regression.terms.base import Sparse, picking
+from bayesreg.regression.terms.base import Sparse
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -73,6 +73,11 @@ class Posterior(Source):
                 marginals, mean + above - below, np.where((powers > 2).all(axis=0), sd, np.inf)
             )
         self.marginals = marginals
+
+    @property
+    def mixed(self) -> "MixedPosterior":
+        """Itself, for an answer that needs random terms."""
+        raise ValueError("The model has no groups. Pass group=, or write a random term such as (1 | g).")
 
     @property
     def diagnostics(self) -> Diagnostics:
@@ -152,6 +157,10 @@ class MixedPosterior(Posterior):
         super().__init__(density, solved, marginals, options, powers)
         self._simulate, self._evidence = simulate, evidence
 
+    @property
+    def mixed(self) -> "MixedPosterior":
+        return self
+
     @cached_property
     def _joint(self) -> JointDraws:
         return self._simulate()
@@ -185,7 +194,7 @@ class MixedPosterior(Posterior):
         return values
 
     def variables(self, columns: Ints) -> Floats:
-        """Return some variables at all the draws. Unseen ones follow the fitted ones, the terms taking turns."""
+        """Return variables at all the draws. Unseen ones follow the fitted, the terms taking turns."""
         terms = self.density.terms
         unseen = columns - sum(term.size for term in terms)
         if unseen.max(initial=-1) < 0:
@@ -194,9 +203,7 @@ class MixedPosterior(Posterior):
         values[unseen < 0] = self._joint.effects[columns[unseen < 0]]
         for at, (term, hypers) in enumerate(zip(terms, self._by_term, strict=True)):
             own = (unseen >= 0) & (unseen % len(terms) == at)
-            values[own] = term.unseen(
-                unseen[own] // len(terms), hypers, lambda some, at=at: self._normals(at, some)
-            )
+            values[own] = term.unseen(unseen[own] // len(terms), hypers, partial(self._normals, at))
         return values
 
     def exchangeable(self, loadings: Sparse) -> Sparse:
@@ -213,11 +220,10 @@ class MixedPosterior(Posterior):
 
         Both are given the other effects of the term at this ``position``.
         """
-        terms, density = self.density.terms, self.density
-        term, first = terms[position], sum(other.size for other in terms[:position])
+        density, term = self.density, self.density.terms[position]
         assert term.intercepts is not None
         multipliers = term.precision(density.by_term(density.hyper_values(points))[position])[0].T
-        own, placed = term.intercepts[levels], picking(first + np.arange(term.size), first + term.size)
+        own, placed = term.intercepts[levels], density.placed(term)
         pairs = list(zip(term.structures, multipliers, strict=True))
         precision = sum(np.outer(structure.diagonal()[own], multiplier) for structure, multiplier in pairs)
         pull = sum(
@@ -230,14 +236,14 @@ class MixedPosterior(Posterior):
         terms, total = self.density.terms, np.zeros((unseen.shape[0], len(self.rule)))
         for at, (term, hypers) in enumerate(zip(terms, self._by_term, strict=True)):
             own = unseen[:, at :: len(terms)]
-            used = np.unique(own.indices)
-            total += own[:, used].power(2) @ term.unseen_sd(used, hypers) ** 2
+            used = np.unique(own.indices).astype(np.intp)
+            total += (own * own)[:, used] @ term.unseen_sd(used, hypers) ** 2
         return total
 
     def effects(self, loadings: Sparse, points: Floats) -> Floats:
         """Return the rows-by-points sums of effects, for rows-by-variables ``loadings``."""
         used, columns = np.unique(loadings.indices, return_inverse=True)
-        values = self.variables(used)
+        values = self.variables(used.astype(np.intp))
         if points is not self.rule.points:
             values = values.take(points[:, -1].astype(np.intp), axis=1)
         compact = type(loadings)(

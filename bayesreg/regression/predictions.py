@@ -88,7 +88,7 @@ class Means(_Simulated):
 
     @cached_property
     def distinct(self) -> tuple[Ints, Ints]:
-        """`Block.alike`, where new levels count as alike: they differ in their draws, but not in distribution."""
+        """`Block.alike`, where new levels count as alike, since they have one distribution."""
         rows, posterior = self.rows, self.posterior
         if rows.effects is None or not isinstance(posterior, MixedPosterior):
             return rows.alike()
@@ -127,7 +127,7 @@ class Means(_Simulated):
         return mean, sd
 
     def _with_heavy_tails(self, rows: Ints) -> Marginals:
-        """Under a log link, a new level's mean is that of exp(tau^2 / 2), which tau's tail may make infinite."""
+        """Under a log link, a new level's mean is that of exp(tau^2 / 2), which may be infinite."""
         marginals, posterior, scale = self._drawn(rows), self.posterior, self.rows.family.scale
         if (
             self.rows.effects is None
@@ -196,7 +196,7 @@ class NewOutcomes(Joint):
 
     @property
     def _simulated(self) -> bool:
-        """Whether an outcome depends on the family's own parameter as well as on its mean, and not exactly."""
+        """Whether an outcome depends on the family's own parameter too, and has no closed form."""
         density = self.means.posterior.density
         unknown = density.has_own and not density.hypers.every[-1].known and not density.family.has_controls
         return unknown and not isinstance(self.means.posterior.rule, Linear)

@@ -87,13 +87,13 @@ class Reader:
             return self._checked(missing, True, as_frame(data))
         if not is_dask(data):
             raise DataError(
-                "A regression reads its rows many times, and an iterator or a list gives them in pieces, once. "
-                "Join them with pd.concat, or read the file with dask.dataframe."
+                "A regression reads its rows many times, and an iterator or a list gives them in pieces, "
+                "once. Join them with pd.concat, or read the file with dask.dataframe."
             )
         if self.terms:
             raise DataError(
                 "A random term needs each group's rows together, and these are in Dask partitions. "
-                "Call .compute() on the columns that the model reads, or leave out group= and the random terms."
+                "Call .compute() on the columns that the model reads, or leave out the groups."
             )
         columns = [*parse(self.fixed, data).columns, *self.others]
         checked = reduce_table(data, columns, partial(self._checked, missing, False))
@@ -102,7 +102,7 @@ class Reader:
     def _checked(self, missing: Missing, keep: bool, frame: pd.DataFrame) -> CheckedRows:
         formula, rows = self.rows(frame, missing)
         ledger = rows.ledger(*self.family.fingerprint(self.family.read(rows, formula.outcome)))
-        labels = outcome_labels(rows, formula.outcome, getattr(self.family, "success", None))
+        labels = outcome_labels(rows, formula.outcome, self.family.event)
         kept = KeptRows.of(rows, [*formula.columns, *self.others], ledger) if keep else None
         return CheckedRows(ledger, labels, kept)
 

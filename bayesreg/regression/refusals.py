@@ -16,7 +16,6 @@ from bayesreg.regression.coefficients import CoefficientPrior
 from bayesreg.regression.density import Density
 from bayesreg.regression.hypers import Hypers
 from bayesreg.regression.terms.base import Term
-from bayesreg_kernels.arrays import Floats
 
 #: The most effects in all the random terms, and the most sds and correlations among them.
 MOST_EFFECTS, MOST_HYPERS = 300_000, 40
@@ -61,66 +60,55 @@ def check_model(density: Density) -> None:
         _check_background(density)
 
 
-def level_totals(density: Density, term: Term, values: Floats) -> Floats:
-    """Return the sums of some ``values`` of the fitted rows over each level of a term."""
-    assert density.rows.effects is not None
-    first = sum(other.size for other in density.terms[: density.terms.index(term)])
-    touched = density.rows.effects[:, first : first + term.size] @ term.levels.T
-    return np.asarray(values @ (touched != 0), dtype=np.float64)
-
-
 def _check_terms(density: Density) -> None:
     rows, family = density.rows, density.family
-    if (
-        family.discrete
-        and (total := (rows.size if family.bounded else rows.outcome).sum()) > MOST_GROUPED_COUNT
-    ):
+    total = (rows.size if family.bounded else rows.outcome).sum()
+    if family.discrete and total > MOST_GROUPED_COUNT:
         raise DataError(
-            f"The {'trials' if family.bounded else 'counts'} sum to {total:.3g}, and with random terms the limit is "
-            f"{MOST_GROUPED_COUNT:g}. With so many, use HierNormal on the groups' {family.scale.quantity}."
+            f"The {'trials' if family.bounded else 'counts'} sum to {total:.3g}, and with random terms the "
+            f"limit is {MOST_GROUPED_COUNT:g}. With so many, use HierNormal on the groups' "
+            f"{family.scale.quantity}."
         )
-    free = [term for term in density.terms if not term.hypers[0].known]
-    for term in free:
-        name, used = next(iter(term.effects)), np.count_nonzero(np.bincount(term.codes))
+    free = {
+        term: np.count_nonzero(np.bincount(term.codes)) for term in density.terms if not term.hypers[0].known
+    }
+    own = density.hypers.every[-1] if density.has_own and not family.bounded else None
+    for term, used in free.items():
+        tau = term.hypers[0].name
         if used < 2:
             raise DataError(
-                f"{name!r} has only one level, {term.labels[term.codes[:1]].tolist()[0]!r}, so the data say nothing "
-                f"about {term.hypers[0].name}. Leave it out, or give tau as a number."
+                f"{term.name!r} has only one level, {term.labels[term.codes[:1]].tolist()[0]!r}, so the data "
+                f"say nothing about {tau}. Leave it out, or give tau as a number."
             )
-        if not term.independent:
-            continue
-        own = density.hypers.every[-1] if density.has_own and not family.bounded else None
-        if own and not own.known and len(term.codes) <= used * len(term.effects):
+        if term.independent and own and not own.known and len(term.codes) <= used * len(term.effects):
             raise DataError(
-                f"The effects of {name!r} are as many as the rows, so the data cannot tell {term.hypers[0].name} "
-                f"from the residual spread, {own.name}. Use coarser groups, leave the term out, or give "
+                f"The effects of {term.name!r} are as many as the rows, so the data cannot tell {tau} from "
+                f"the residual spread, {own.name}. Use coarser groups, leave the term out, or give "
                 f"{own.name} as a number."
             )
-        if family.bounded and level_totals(density, term, rows.size).max() == 1:
+        if term.independent and family.bounded and density.level_totals(term, rows.size).max() == 1:
             raise DataError(
-                f"No group in {name!r} has two trials, so the data say nothing about {term.hypers[0].name}. "
+                f"No group in {term.name!r} has two trials, so the data say nothing about {tau}. "
                 "Use coarser groups, give tau as a number, or leave the groups out."
             )
     for first, second in combinations([term for term in free if term.plain], 2):
-        pairs = len(np.unique(first.codes * len(second.labels) + second.codes))
-        if all(pairs == np.count_nonzero(np.bincount(term.codes)) for term in (first, second)):
+        if free[first] == free[second] == len(np.unique(first.codes * len(second.labels) + second.codes)):
             raise DataError(
-                f"{next(iter(first.effects))!r} and {next(iter(second.effects))!r} divide the rows into the same "
-                "groups, so the data cannot tell their effects apart. Keep one of them."
+                f"{first.name!r} and {second.name!r} divide the rows into the same groups, so the data "
+                "cannot tell their effects apart. Keep one of them."
             )
 
 
 def _check_background(density: Density) -> None:
     if density.prior.flat.any():
         raise ImproperError(
-            "With a background, the likelihood levels off as the curve sinks to it, so a flat prior leaves the "
-            "posterior improper. Use the default prior, or a proper one such as priors.Normal(mean=0, sd=20)."
+            "With a background, the likelihood levels off as the curve sinks to it, so a flat prior leaves "
+            "the posterior improper. Use the default prior, or a proper one such as priors.Normal(sd=20)."
         )
     covariates = density.covariates
     doses = [j for j, name in enumerate(covariates.names) if re.fullmatch(r"(np\.)?log\w*\([^:]*\)", name)]
-    doses = doses or np.flatnonzero(~covariates.constant).tolist() * bool(
-        np.count_nonzero(~covariates.constant) == 1
-    )
+    if not doses and len(varying := np.flatnonzero(~covariates.constant)) == 1:
+        doses = varying.tolist()
     if not covariates.size or not doses:
         return
     family = replace(density.family, background=None)  # type: ignore[call-arg]
@@ -133,6 +121,7 @@ def _check_background(density: Density) -> None:
     )
     if slopes.max() < -_PLAIN_EVIDENCE / 2 or excess > _PLAIN_EVIDENCE:
         raise DataError(
-            f"The outcome falls with {covariates.names[doses[0]]}, and a background is a floor from which it rises. "
-            "Count the other outcome: the dead in place of the survivors, or for labels the other success=."
+            f"The outcome falls with {covariates.names[doses[0]]}, and a background is a floor from which "
+            "it rises. Count the other outcome: the dead in place of the survivors, or for labels the other "
+            "success=."
         )

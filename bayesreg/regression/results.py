@@ -14,24 +14,23 @@ from bayesreg.data.groups import Key
 from bayesreg.data.new_rows import Effects, kept_terms, term_name
 from bayesreg.data.partitions import is_partitioned
 from bayesreg.data.rows import Rows
-from bayesreg.errors import DataError, ImproperError, check_probability, public, suggestion
+from bayesreg.errors import DataError, ImproperError, public, suggestion
 from bayesreg.priors import Univariate
 from bayesreg.regression.coefficients import CoefficientPrior
 from bayesreg.regression.curves import curve
-from bayesreg.regression.doses import Line, dose_ranges, effective_doses
-from bayesreg.regression.encoding import Encoding, PartitionedCases, treated_rows
+from bayesreg.regression.doses import checked_chances, effective_doses
+from bayesreg.regression.effects import effects_table, new_group_table
+from bayesreg.regression.encoding import Encoding, PartitionedCases
+from bayesreg.regression.fitted import FittedRows
 from bayesreg.regression.margins import marginal_effects
-from bayesreg.regression.posterior import MixedPosterior, Posterior
-from bayesreg.regression.predictions import Deviations, Means, NewOutcomes
+from bayesreg.regression.posterior import Posterior
+from bayesreg.regression.predictions import Means, NewOutcomes
 from bayesreg.regression.reading import CheckedRows
-from bayesreg.regression.refusals import level_totals
 from bayesreg.regression.solvers.choose import approximate
-from bayesreg.regression.terms.base import Sparse, Term, picking
-from bayesreg.regression.units import GroupUnits, RowUnits
+from bayesreg.regression.terms.base import Term
 from bayesreg.regression.variables import (
     Amount,
     CaseBlocks,
-    Category,
     Variables,
     checked_setting,
     summarise,
@@ -39,13 +38,13 @@ from bayesreg.regression.variables import (
 from bayesreg.regression.wording import describe
 from bayesreg.results.estimator import Estimator
 from bayesreg.results.protocol import Description, Display, Outcomes, need_data
-from bayesreg.results.results import NEW_GROUP, Results
+from bayesreg.results.results import Results
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, floats
 
 
 class RegressionResults(Results):
-    """A fitted regression. As a table, it has the coefficients, the terms' parameters, and the family's own."""
+    """A fitted regression. Its rows are the coefficients, the terms' parameters, and the family's own."""
 
     model: Any
     statistics: CheckedRows
@@ -67,22 +66,11 @@ class RegressionResults(Results):
         return self.diagnostics.effective_draws
 
     @property
-    def _mixed(self) -> MixedPosterior:
-        if not isinstance(self._posterior, MixedPosterior):
-            raise ValueError("The model has no groups. Pass group=, or write a random term such as (1 | g).")
-        return self._posterior
-
-    @property
     def _only_term(self) -> Term:
-        if len(terms := self._mixed.density.terms) > 1:
-            raise ValueError(
-                f"The model has several random terms. Use effects(name), with one of {self._encoding.effect_names}."
-            )
+        if len(terms := self._posterior.mixed.density.terms) > 1:
+            names = self._encoding.effect_names
+            raise ValueError(f"The model has several random terms. Use effects(name), with one of {names}.")
         return terms[0]
-
-    def _deviations(self, loadings: Sparse, index: "pd.Index[Any]", **extras: Floats) -> Table:
-        joint = Deviations(self._mixed, loadings)
-        return Table(joint.marginals(), joint, index, extras)
 
     @public
     def effects(self, term: Key) -> Table:
@@ -102,68 +90,22 @@ class RegressionResults(Results):
         >>> round(float(results.effects("experiment").params[1]), 1)
         -0.7
         """
-        terms, name = self._mixed.density.terms, term_name(term)
-        name = next(
-            (
-                known
-                for known in self._encoding.effect_names
-                if known.replace(" ", "") == name.replace(" ", "")
-            ),
-            name,
-        )
-        kept_terms([name], self._encoding.effect_names)
-        at = next(at for at, one in enumerate(terms) if name in one.effects)
-        first, size = (
-            sum(one.size for one in terms[:at]),
-            level_totals(self._density, terms[at], self._density.rows.size),
-        )
-        loadings = terms[at].effects[name] @ picking(
-            first + np.arange(terms[at].size), first + terms[at].size
-        )
-        table = self._deviations(loadings, terms[at].labels, size=size)
-        return (
-            table
-            if terms[at].independent
-            else Table(
-                table.marginals, table.joint, table.index, table.extras, np.ones(len(size), dtype=bool)
-            )
-        )
+        posterior, names = self._posterior.mixed, self._encoding.effect_names
+        unspaced, name = {known.replace(" ", ""): known for known in names}, term_name(term)
+        (name,) = kept_terms([unspaced.get(name.replace(" ", ""), name)], names)
+        return effects_table(posterior, name)
 
     @cached_property
     @public
     def groups(self) -> Table:
-        """The effects of the only random term; for plain intercepts, beside ``raw`` estimates and their ``se``."""
-        term, rows, family = self._only_term, self._density.rows, self._family
-        table = self.effects(next(iter(term.effects)))
-        if not term.plain or family.has_controls or len(rows.width):
-            return table
-        point = (self._posterior.rule.weights @ self._posterior.rule.points)[None]
-        predictor = self._posterior.predictor(point)
-        expected = rows.size * predictor.mean(predictor(replace(rows, effects=None)))[:, 0]
-        count, size, *totals = (
-            level_totals(self._density, term, x)
-            for x in (np.ones(len(rows)), rows.size, rows.outcome, expected)
-        )
-        seen, fitted = (np.where(size > 0, family.overall(total, size), np.nan) for total in totals)
-        variance = (
-            count * family.distribution(family.scale.value(seen), size / count, predictor.own).moments()[1]
-        )
-        extras = {
-            "raw": seen - fitted,
-            "size": size,
-            "se": np.sqrt(variance) / size / family.scale.slope(seen),
-        }
-        return Table(table.marginals, table.joint, table.index, extras)
+        """The effects of the only random term; for plain intercepts, with ``raw`` estimates and ``se``."""
+        return effects_table(self._posterior.mixed, self._only_term.name, with_raw=True)
 
     @cached_property
     @public
     def new_group(self) -> Table:
         """The deviation of a group not yet seen, on the link's scale."""
-        if (term := self._only_term).intercepts is None and not term.independent:
-            raise ValueError(
-                "A walk's effect depends on the time. Use get_prediction, with the times wanted."
-            )
-        return self._deviations(picking(np.array([term.size]), term.size + 1), pd.Index([NEW_GROUP]))
+        return new_group_table(self._posterior.mixed, self._only_term)
 
     @property
     @public
@@ -171,7 +113,8 @@ class RegressionResults(Results):
         if not self._density.proper:
             raise ImproperError(
                 "A flat prior gives no evidence, and nor does 1 / sigma. Give proper priors, such as "
-                "prior=priors.Normal(mean=0, sd=...) and sigma=priors.HalfNormal(scale=...), or compare by loo()."
+                "prior=priors.Normal(mean=0, sd=...) and sigma=priors.HalfNormal(scale=...), or compare by "
+                "loo()."
             )
         evidence, self.diagnostics = self._posterior.log_evidence, self._posterior.diagnostics
         return evidence
@@ -255,15 +198,13 @@ class RegressionResults(Results):
     @public
     def fittedvalues(self) -> Series:
         """Each fitted row's expected outcome, with its effects: for counts, in its own trials or exposure."""
-        rows = self._rows.rows
-        means = Means(self._posterior, rows).marginals().moments()[0]
-        return pd.Series(rows.size * means, index=self._index, name="fitted")
+        return self._fitted.expected.rename("fitted")
 
     @property
     @public
     def resid(self) -> Series:
         """Each fitted row's outcome less its `fittedvalues`; NaN for a suppressed count."""
-        return (self._known_outcomes - self.fittedvalues).rename("resid")
+        return (self._fitted.known - self.fittedvalues).rename("resid")
 
     @public
     def get_margeff(
@@ -299,16 +240,8 @@ class RegressionResults(Results):
         {'dose': 0.7}
         """
         need_data(self, "get_margeff")
-        return marginal_effects(
-            self._posterior,
-            self._encoding,
-            self._cases,
-            self._variables,
-            at,
-            method,
-            atexog,
-            dummy,
-        )
+        fitted = self._posterior, self._encoding, self._cases, self._variables
+        return marginal_effects(*fitted, at, method, atexog, dummy)
 
     @public
     def effective_dose(
@@ -349,27 +282,11 @@ class RegressionResults(Results):
             raise ValueError(
                 "An effective dose is where a probability is reached, so it needs the binomial family."
             )
-        chances, encoder = np.atleast_1d(floats(p)), self._encoding.encoder
-        if chances.ndim > 1 or not len(chances):
-            raise ValueError(f"p must be a probability or a list of them, not {p!r}.")
-        for chance in chances.tolist():
-            check_probability("p", chance)
+        chances = checked_chances(p)
         need_data(self, "effective_dose")
-        held, variable = self._held(dose, at, by), self._variables[dose]
-        assert isinstance(variable, Amount)
-        span = floats([variable.least, variable.most])
-        if by is None:
-            settings, spans, index = [held], span[None], pd.Index(chances, name="p")
-        else:
-            ranges, column = dose_ranges(self._cases, dose, by), self._variables[by]
-            levels = column.levels if isinstance(column, Category) else sorted(ranges)
-            settings, spans = [held | {by: one} for one in levels], floats([ranges[one] for one in levels])
-            index = pd.Index(levels, name=by, tupleize_cols=False)
-            index = pd.MultiIndex.from_product([index, chances], names=[by, "p"]) if np.ndim(p) else index
-        centre = self._density.covariates.centre
-        lines = [Line.of(encoder, centre, dose, span, setting) for setting in settings]
+        held, encoder = self._held(dose, at, by), self._encoding.encoder
         return effective_doses(
-            self._posterior, lines, spans, self._family.scale.coordinate(chances), index, held
+            self._posterior, encoder, self._cases, self._variables, chances, dose, held, by
         )
 
     @property
@@ -405,32 +322,33 @@ class RegressionResults(Results):
         typical = {name: self._variables[name].typical for name in others if name != by}
         return typical | checked_setting("at", at, list(typical))
 
-    def _fitted_rows(self, job: str) -> Rows:
-        need_data(self, job)
+    @cached_property
+    def _fitted(self) -> FittedRows:
+        need_data(self, "This call")
         if self.statistics.kept is None:
             raise DataError(
-                f"{job} needs the rows one by one, and they are in Dask partitions. Fit a table in memory."
+                "This call needs the rows one by one, and they are in Dask partitions. Fit a table in memory."
             )
-        return self._encoding.reader.kept_rows(self.statistics.kept)[1]
+        rows = self._encoding.reader.kept_rows(self.statistics.kept)[1]
+        return FittedRows(self._posterior, self._encoding, rows)
 
     def _dose_response(self, dose: Hashable | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows = self._fitted_rows("A dose-response curve")
+        rows = self._fitted.rows
         if dose is None and not self._doses:
             raise ValueError("A dose-response curve needs a numeric covariate, and the formula has none.")
         dose = self._doses[0] if dose is None else dose
-        predict, units = partial(self.get_prediction, effects=False), self._rows
+        predict, units = partial(self.get_prediction, effects=False), self._fitted.units
         return curve(predict, dose, self._held(dose), rows.numbers(dose), units.observed, units.rows.size)
 
     def display(self) -> Display:
         density, terms, outcome = self._density, self._density.terms, self._encoding.formula.outcome
         one_covariate = self.statistics.kept is not None and len(self._encoding.encoder.columns) == 1
-        of_terms = [self.index.get_loc(one.name) for term in terms for one in term.hypers if not one.known]
         levels = [len(term.labels) for term in terms for one in term.hypers if not one.known]
-        sds = {one.name: one.prior for one in density.hypers.every if not one.name.startswith("corr[")}
+        sds = {one.name: one.prior for one in density.hypers.every if not one.stated}
         return Display(
             f"deviation in {self._family.scale.quantity} of {outcome}",
             self.groups if len(terms) == 1 else None,
-            spread=density.size if of_terms else None,
+            spread=density.size if levels else None,
             priors={
                 name: prior for name, prior in sds.items() if isinstance(prior, Univariate) and prior.proper
             },
@@ -445,100 +363,23 @@ class RegressionResults(Results):
 
     @public
     def _log_posterior(self, points: Floats) -> Floats:
-        """Return the log density, up to a constant, at points-by-parameters values in their own units."""
-        density, inner, size, log_slope = self._density, floats(points).copy(), self._density.size, 0.0
-        inner[:, :size] += np.outer(inner[:, :size] @ density.covariates.centre, density.covariates.constant)
-        for scale in density.hypers.scales.values():
-            inner[:, -1] = scale.coordinate(inner[:, -1])
-            log_slope = scale.log_slope(inner[:, -1])
-        return np.where(
-            np.isfinite(inner[:, -1]), density.condensed().log_density(inner) - log_slope, -np.inf
-        )
+        return self._density.log_density_of_values(floats(points))
 
     def description(self) -> Description:
-        return describe(
-            self._posterior,
-            self._encoding.formula.outcome,
-            list(self._priors.values()),
-            not hasattr(self.model, "family"),
-        )
-
-    @cached_property
-    def _rows(self) -> RowUnits:
-        rows, encoding = self._fitted_rows("Working with the fitted rows"), self._encoding
-        observed = self._family.read(rows, encoding.formula.outcome)
-        return RowUnits(self._posterior, encoding.encode(rows, encoding.effect_names, observed)[0])
-
-    @property
-    def _index(self) -> "pd.Index[Any]":
-        return self._fitted_rows("Working with the fitted rows").index
-
-    @property
-    def _known_outcomes(self) -> Series:
-        rows = self._rows.rows
-        return pd.Series(
-            np.where(rows.width > 0, np.nan, rows.outcome) if len(rows.width) else rows.outcome, self._index
-        )
-
-    def _levels(self, position: int) -> GroupUnits:
-        treated = treated_rows(self._family, self._encoding.formula, self._fitted_rows("Leaving out"))[1]
-        codes = np.full(self.nobs, -1)
-        codes[slice(None) if treated is None else treated] = self._density.terms[position].codes
-        return GroupUnits(self._mixed, self._rows, position, codes)
-
-    @cached_property
-    def _finest(self) -> GroupUnits | None:
-        """The levels of the term that has the most independent intercepts, if any term has such."""
-        terms = self._density.terms
-        having = [at for at, term in enumerate(terms) if term.intercepts is not None]
-        return self._levels(max(having, key=lambda at: len(terms[at].labels))) if having else None
-
-    def _row_outcomes(self, observed: Series) -> Outcomes:
-        rows, finest = self._rows, self._finest
-        log_probability = rows.log_likelihood if finest is None else finest.row_log_likelihood
-        return Outcomes(
-            observed,
-            self._posterior.rule.sample,
-            rows.given,
-            None,
-            None,
-            log_probability,
-            "row",
-            self._family.remedies,
-        )
-
-    def _group_outcomes(self, levels: GroupUnits) -> Outcomes:
-        observed = pd.Series(levels.totals(self._rows.observed), self._density.terms[levels.position].labels)
-        return Outcomes(
-            observed, self._posterior.rule.sample, levels.given, log_probability=levels.log_likelihood
-        )
+        outcome, priors = self._encoding.formula.outcome, list(self._priors.values())
+        return describe(self._posterior, outcome, priors, self.model.implies_family)
 
     def outcomes(self) -> Outcomes:
-        if self._finest is None:
-            return self._row_outcomes(pd.Series(self._rows.observed, self._index))
-        return self._group_outcomes(self._finest)
+        return self._fitted.outcomes()
 
     def rows_within(self) -> Outcomes | None:
-        if self._finest is None or np.bincount(self._finest.codes + 1)[1:].max(initial=0) <= 1:
-            return None
-        return self._row_outcomes(pd.Series(self._rows.observed, self._index))
+        return self._fitted.rows_within()
 
     def left_out(self, by: Key) -> Outcomes | None:
-        if by is None and self._finest is None and not self._rows.rows.width.any():
-            return None
-        if by is None:
-            return self._row_outcomes(self._known_outcomes)
-        terms, name = self._mixed.density.terms, term_name(by)
-        able = {next(iter(term.effects)): at for at, term in enumerate(terms) if term.plain}
-        if name not in able:
-            raise ValueError(
-                f"A group can be left out where its term is a plain intercept, (1 | g), and {name!r} is not. {suggestion(name, able)}"
-            )
-        return None if self._density.has_one_factor else self._group_outcomes(self._levels(able[name]))
+        return self._fitted.left_out(by)
 
     def held_out(self) -> "Series | None":
-        values = (self._finest or self._rows).held_out()
-        return None if values is None else pd.Series(values, self.outcomes().units)
+        return self._fitted.held_out()
 
     def widened(self, factor: float) -> Estimator[Any, Any]:
         density = self._density

@@ -12,7 +12,6 @@ from bayesreg.errors import ImproperError
 from bayesreg.priors import Flat, HalfCauchy, StudentT
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
-from bayesreg.regression.refusals import level_totals
 from bayesreg.regression.terms.base import Term
 from bayesreg_kernels.arrays import Floats, floats
 
@@ -35,38 +34,24 @@ def _extremes(block: Block) -> Floats:
 def _with_term(density: Density, term: Term, powers: Floats) -> None:
     """Write the powers of a term's sds. Far out, each level that its rows bound gives a factor 1 / tau."""
     rows, flat = density.rows, density.prior.flat
-    bounded = np.count_nonzero(
-        np.all([level_totals(density, term, floats(side)) > 0 for side in rows.bounds()], axis=0)
-    )
+    bounded = np.count_nonzero(density.level_totals(term, floats(rows.bounds())).min(axis=0))
     # A flat coefficient that the effects can stand in for gives up to a factor tau, and shares its tail.
     loose = flat & (density.covariates.constant if term.independent else False)
-    spent = np.count_nonzero(loose) if term.independent else 1
     if term.plain and flat.any():
-        totals = floats(
-            [
-                level_totals(density, term, x)
-                for x in (np.ones(len(rows)), *(rows.columns[flat] - density.covariates.centre[flat, None]))
-            ]
-        )
-        squares = np.sum((rows.columns[flat] - density.covariates.centre[flat, None]) ** 2, axis=1)
-        loose[flat] = np.sum(totals[1:] ** 2 / totals[0].clip(1), axis=1) > squares * (1 - 1e-9)
-        spent = np.count_nonzero(loose)
+        columns = rows.columns[flat] - density.covariates.centre[flat, None]
+        counts = density.level_totals(term, np.ones(len(rows))).clip(1)
+        between = np.sum(density.level_totals(term, columns) ** 2 / counts, axis=1)
+        loose[flat] = between > np.vecdot(columns, columns) * (1 - 1e-9)
+    spent, family = np.count_nonzero(loose) if term.independent else 1, density.family
+    needed = 2 + (spent if family.gaussian else max(flat.sum(), spent))
     for one in term.hypers[: len(term.effects)]:
         if one.known:
             continue
-        if not one.proper and bounded < (
-            needed := (spent if density.family.gaussian else max(flat.sum(), spent)) + 2
-        ):
-            kind = (
-                "groups with both outcomes"
-                if density.family.bounded
-                else "groups with events"
-                if density.family.discrete
-                else "groups"
-            )
+        if not one.proper and bounded < needed:
+            kind = " with both outcomes" if family.bounded else " with events" * family.discrete
             raise ImproperError(
-                f"Under a flat prior on {one.name}, {needed} {kind} ensure a proper posterior, and there are "
-                f"{bounded}. Use a proper prior, such as priors.HalfNormal(scale=1)."
+                f"Under a flat prior on {one.name}, {needed} groups{kind} ensure a proper posterior, and "
+                f"there are {bounded}. Use a proper prior, such as priors.HalfNormal(scale=1)."
             )
         powers[0, density.names.index(one.name)] = power = _power(one.prior) + bounded - spent
         powers[:, np.flatnonzero(loose)] = np.minimum(powers[:, np.flatnonzero(loose)], power)

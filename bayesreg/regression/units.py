@@ -18,7 +18,7 @@ from bayesreg.regression.posterior import MixedPosterior, Posterior
 from bayesreg.regression.solvers.choose import on_grid
 from bayesreg.regression.solvers.linear import Linear
 from bayesreg.regression.solvers.one_factor import Integrals, OneFactor, integrals, members
-from bayesreg.regression.terms.base import picking
+from bayesreg.regression.terms.base import Sparse, picking
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.intercepts import LEFT_OUT, NOTHING
 from bayesreg_kernels.threads import blocks
@@ -73,17 +73,16 @@ class RowUnits:
 
         def refit(unit: int) -> float:
             others = rows.take(np.delete(np.arange(len(rows)), first[unit])).compacted()
-            return rule.log_integral - _log_integral(
-                Linear if isinstance(rule, Linear) else on_grid, density, others
-            )
+            solve = Linear if isinstance(rule, Linear) else on_grid
+            return rule.log_integral - _log_integral(solve, density, others)
 
         if isinstance(rule, Linear):
-            return held_out(rule.grid, partial(rule.log_predictive, rows.take(first)), len(first), refit)[
-                codes
-            ]
-        return held_out(
-            rule, lambda points, units: self.log_likelihood(points, first[units]), len(first), refit
-        )[codes]
+            values = held_out(rule.grid, partial(rule.log_predictive, rows.take(first)), len(first), refit)
+        else:
+            values = held_out(
+                rule, lambda points, at: self.log_likelihood(points, first[at]), len(first), refit
+            )
+        return values[codes]
 
 
 @dataclass(frozen=True)
@@ -120,12 +119,8 @@ class GroupUnits:
             predictor = self.by_row.rows.take(rows).predictor(density.covariates.centre, points)
             return rows, starts, predictor, np.tile(density.hyper_values(points)[:, 0], (len(levels), 1))
         excess, sd = self.posterior.intercepts(self.position, levels, points)
-        return (
-            rows,
-            starts,
-            self.posterior.predictor(points)(self.by_row.rows.take(rows)) - excess.repeat(counts, axis=0),
-            sd,
-        )
+        predictor = self.posterior.predictor(points)(self.by_row.rows.take(rows))
+        return rows, starts, predictor - excess.repeat(counts, axis=0), sd
 
     def _batches(self, levels: Ints, points: int) -> list[Ints]:
         """Cut the levels into runs whose rows by points are few enough to hold."""
@@ -136,20 +131,15 @@ class GroupUnits:
         at, starts, predictor, sd = self._without_intercepts(points, levels)
         rows = self.by_row.rows.take(at)
         nuisance = self.posterior.density.nuisance(self.posterior.density.hyper_values(points))
-        return (
-            at,
-            starts,
-            integrals(rows, starts, predictor, sd, nuisance, wanted),
-            rows.log_constants(nuisance),
-        )
+        found = integrals(rows, starts, predictor, sd, nuisance, wanted)
+        return at, starts, found, rows.log_constants(nuisance)
 
     def log_likelihood(self, points: Floats, units: Ints) -> Floats:
         """Return the levels-by-points log probability of all of each level's rows."""
         parts = []
         for levels in self._batches(units, len(points)):
             _, starts, found, constants = self._integrals(points, levels, NOTHING)
-            member = picking(np.arange(len(levels)).repeat(np.diff(starts)), len(levels))
-            parts.append(found.log_likelihood + member.T @ constants)
+            parts.append(found.log_likelihood + _membership(starts).T @ constants)
         return np.concatenate(parts)
 
     def held_out(self) -> Floats | None:
@@ -182,13 +172,9 @@ class GroupUnits:
         family, predictor, parts = self.by_row.rows.family, self.posterior.predictor(points), []
         for levels in self._batches(units, len(points)):
             at, starts, linear, sd = self._without_intercepts(points, levels)
-            member, size = (
-                picking(np.arange(len(levels)).repeat(np.diff(starts)), len(levels)),
-                self.by_row.rows.size[at, None],
-            )
-            scores, weights = special.roots_hermitenorm(
-                2 if family.gaussian else int(np.clip(6 * sd.max(initial=0), 7, 40))
-            )
+            member, size = _membership(starts), self.by_row.rows.size[at, None]
+            nodes = 2 if family.gaussian else int(np.clip(6 * sd.max(initial=0), 7, 40))
+            scores, weights = special.roots_hermitenorm(nodes)
             shift, moments = member @ sd, []
             for score in scores:
                 found = family.distribution(
@@ -198,6 +184,11 @@ class GroupUnits:
             (means, variances), weights = np.moveaxis(floats(moments), 0, -1), weights / weights.sum()
             mean = means @ weights
             parts.append([mean, (variances + (means - mean[..., None]) ** 2) @ weights])
-        return family.matching(
-            *np.concatenate(parts, axis=1), self.totals(self.by_row.rows.size)[units, None]
-        )
+        mean, variance = np.concatenate(parts, axis=1)
+        return family.matching(mean, variance, self.totals(self.by_row.rows.size)[units, None])
+
+
+def _membership(starts: Ints) -> Sparse:
+    """Return the rows-by-levels indicators, for levels whose rows begin at these ``starts``."""
+    count = len(starts) - 1
+    return picking(np.arange(count).repeat(np.diff(starts)), count)

@@ -19,34 +19,23 @@ _MOST_LINES = 12
 def describe(
     posterior: Posterior, outcome: Hashable, priors: Sequence[CoefficientPrior], named: bool
 ) -> Description:
-    """Return the summary's facts, priors and notes. ``named`` tells that the model's name gives its family."""
+    """Return the summary's facts, priors and notes. The family is left out if the model is ``named`` so."""
     density, family = posterior.density, posterior.density.family
     facts = {} if named else {"Family": family.name, "Link": family.link}
-    facts |= family.describe(
-        outcome,
-        *np.sum(density.data.map(Block.totals), axis=0)
-        if family.has_controls
-        else (density.covariates.outcome, density.covariates.size),
-    )
+    totals = density.covariates.outcome, density.covariates.size
+    if family.has_controls:  # which the covariates leave out
+        totals = np.sum(density.data.map(Block.totals), axis=0)
+    facts |= family.describe(outcome, *totals)
+    lines = [*_prior_lines(density, priors), *dict.fromkeys(map(str, density.hypers.every))]
+    notes = _influence(posterior, priors)
     if len(density.terms) == 1:
         facts["No. Groups"] = f"{len(density.terms[0].labels):,}"
-    lines, notes = _prior_lines(density, priors), _influence(posterior, priors)
-    for one in density.hypers.every:
-        if one.name.startswith("corr["):
-            line = (
-                f"the correlations in {one.name[:-1].rpartition('|')[2]} ~ uniform over correlation matrices"
-            )
-            lines += [line] * (line not in lines)
-        else:
-            lines.append(str(one))
-    if len(density.terms) == 1:
         notes.append(f"The groups' rows are their deviations in {family.scale.quantity}, from draws.")
-    if family.gaussian and any(
-        term.centred and term.intercepts is not None and len(term.codes) <= len(term.labels)
-        for term in density.terms
-    ):
+    maps = [term for term in density.terms if term.centred and term.intercepts is not None]
+    if family.gaussian and any(len(term.codes) <= len(term.labels) for term in maps):
         notes.append(
-            "With one row to an area, the data cannot tell the independent part of its effect from sigma. Only the priors divide the two."
+            "With one row to an area, the data cannot tell the independent part of its effect from sigma. "
+            "Only the priors divide the two."
         )
     if density.covariates.size and (aliased := singular(np.eye(density.size), density.covariates)).any():
         notes.append(f"The design is singular: only the prior tells apart {density.named(aliased)}.")
@@ -88,16 +77,11 @@ def _influence(posterior: Posterior, priors: Sequence[CoefficientPrior]) -> list
     density, rule, size = posterior.density, posterior.solved, posterior.density.size
     if not density.covariates.size:
         return []
-    coordinates = rule.points[:, rule.points.shape[1] - len(density.hypers) :]
-    log_ratio = density.hypers.widened(WIDENING).log_prior(coordinates) - density.hypers.log_prior(
-        coordinates
-    )
+    hypers = density.hypers
+    coordinates = rule.points[:, rule.points.shape[1] - len(hypers) :]
+    log_ratio = hypers.widened(WIDENING).log_prior(coordinates) - hypers.log_prior(coordinates)
     if rule.points.shape[1] < len(density.names):  # the coefficients were integrated out
-        return (
-            influence_notes(density.names[size:], coordinates, rule.weights, log_ratio)
-            if len(density.hypers)
-            else []
-        )
+        return influence_notes(density.names[size:], coordinates, rule.weights, log_ratio) if hypers else []
     pairs = zip(priors, density.prior.priors, strict=True)
     wider = LinearPrior(
         density.prior.matrix, [p.widened(WIDENING) if isinstance(g, UnitFree) else p for g, p in pairs]

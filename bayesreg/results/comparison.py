@@ -124,6 +124,7 @@ def _paired(pointwise: Mapping[Hashable, Series], name: Hashable, best: Hashable
     if alike and ((order := values.index.get_indexer(units)) >= 0).all():
         return floats(values)[order]
     raise DataError(
-        f"{name!r} and {best!r} leave out different units ({len(values):,}, such as {values.index[0]!r}, and "
-        f"{len(units):,}, such as {units[0]!r}). Give both the same groups and name those in by=, or use bayes_factor."
+        f"{name!r} and {best!r} leave out different units ({len(values):,}, such as {values.index[0]!r}, "
+        f"and {len(units):,}, such as {units[0]!r}). Give both the same groups and name those in by=, or use "
+        "bayes_factor."
     )

@@ -13,8 +13,9 @@ from bayesreg_kernels.jit import kernel, subroutine
 from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.special import log, where
 
+Indices: TypeAlias = NDArray[np.signedinteger[Any]]
 #: A sparse matrix by rows or by columns: where each starts, and its entries' indices and values.
-Compressed: TypeAlias = tuple[NDArray[np.int32], NDArray[np.int32], Floats]
+Compressed: TypeAlias = tuple[Indices, Indices, Floats]
 
 
 class Pattern(NamedTuple):
@@ -25,15 +26,15 @@ class Pattern(NamedTuple):
     their ``positions`` in the factor.
     """
 
-    column_starts: Ints
-    rows: Ints
-    row_starts: Ints
-    columns: Ints
-    positions: Ints
+    column_starts: Indices
+    rows: Indices
+    row_starts: Indices
+    columns: Indices
+    positions: Indices
 
 
 @kernel
-def fill_in(starts: Ints, columns: Ints, most: int) -> tuple[Ints, Ints]:
+def fill_in(starts: Indices, columns: Indices, most: int) -> tuple[Ints, Ints]:
     """Return the factor's pattern by rows, unsorted, from the matrix's; it stops at ``most`` entries."""
     size = len(starts) - 1
     parent, seen = np.empty(size, np.intp), np.empty(size, np.intp)

@@ -104,7 +104,6 @@ _function_of_reals(abs, lambda builder, x: _llvm_call("fabs", builder, x))
 _function_of_reals(np.sqrt, lambda builder, x: _llvm_call("sqrt", builder, x))
 
 
-@intrinsic
 def _select(_context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     """Choose between two real numbers without a branch, in each lane if any argument has lanes."""
     kinds = condition, chosen, otherwise
@@ -137,7 +136,6 @@ def _address(context: Any, builder: Any, signature: Any, given: Any) -> Any:
     return builder.bitcast(first, context.get_value_type(_REALS).as_pointer())
 
 
-@intrinsic
 def _get(_context: Any, array: Any, _row: Any) -> Any:
     """Return a row of a contiguous array that has a column for each lane."""
 
@@ -147,7 +145,6 @@ def _get(_context: Any, array: Any, _row: Any) -> Any:
     return _REALS(array, types.intp), generate
 
 
-@intrinsic
 def _put(_context: Any, array: Any, _row: Any, value: Any) -> Any:
     """Write lanes, or one number for them all, to a row of such an array."""
 
@@ -159,15 +156,15 @@ def _put(_context: Any, array: Any, _row: Any, value: Any) -> Any:
     return types.none(array, types.intp, value), generate
 
 
-@intrinsic
 def _in_every_lane(_context: Any, value: Any) -> Any:
     """Return a number in every lane."""
-    return _REALS(value), lambda context, builder, _, given: _widened(
-        context, builder, given[0], value, _REALS
-    )
+
+    def generate(context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        return _widened(context, builder, given[0], value, _REALS)
+
+    return _REALS(value), generate
 
 
-@intrinsic
 def _any_lane(_context: Any, flags: Any) -> Any:
     """Tell whether a comparison holds in any lane."""
 
@@ -179,8 +176,8 @@ def _any_lane(_context: Any, flags: Any) -> Any:
 
 
 # Numba passes each its typing context, so callers see one argument fewer.
-select: Callable[[Any, Any, Any], Any] = _select
-get: Callable[[Floats, Any], Any] = _get
-put: Callable[[Floats, Any, Any], None] = _put
-in_every_lane: Callable[[float], Any] = _in_every_lane
-any_lane: Callable[[Any], bool] = _any_lane
+select: Callable[[Any, Any, Any], Any] = intrinsic(_select)
+get: Callable[[Floats, Any], Any] = intrinsic(_get)
+put: Callable[[Floats, Any, Any], None] = intrinsic(_put)
+in_every_lane: Callable[[float], Any] = intrinsic(_in_every_lane)
+any_lane: Callable[[Any], bool] = intrinsic(_any_lane)

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg_kernels.arrays import Floats, Ints
-from bayesreg_kernels.cholesky import Compressed, Pattern, factorise, solve_lower, solve_upper
+from bayesreg_kernels.cholesky import Compressed, Indices, Pattern, factorise, solve_lower, solve_upper
 from bayesreg_kernels.jit import formula, kernel, named_after, subroutine
 from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.likelihoods import Formula
@@ -33,8 +33,8 @@ class Model(NamedTuple):
     """The exact density of x.
 
     ``data`` has each row's offset, outcome, trials or exposure, and width. The effects' prior has this
-    ``precision``, each entry times the setting that ``multipliers`` names. The ``combinations`` of coefficients have Student-t ``priors``: each one's mean,
-    1 / scale^2 and 1 / df.
+    ``precision``, each entry times the setting that ``multipliers`` names. The ``combinations`` of
+    coefficients have Student-t ``priors``: each one's mean, 1 / scale^2 and 1 / df.
     """
 
     design: Compressed
@@ -73,7 +73,7 @@ def _parts(model: Model, approximation: Approximation, state: Floats) -> tuple[F
 
 
 @formula
-def _dot(starts: Ints, columns: Ints, values: Floats, i: int, x: Floats) -> Any:
+def _dot(starts: Indices, columns: Indices, values: Floats, i: int, x: Floats) -> Any:
     """Return row i of a sparse matrix times x."""
     total = in_every_lane(0.0)
     for k in range(starts[i], starts[i + 1]):
@@ -240,7 +240,7 @@ def sampler(row_terms: Formula) -> Sampler:
         steps: Floats,
         slack: Floats,
         powers: Floats,
-        leaps: int,
+        leapfrogs: int,
         state: Floats,
         spare: Floats,
         work: Floats,
@@ -266,12 +266,12 @@ def sampler(row_terms: Formula) -> Sampler:
                 margin = power * (get(trial, 3 * size) - get(moving, 3 * size)) + get(slack[t], move)
                 _copy(margin, spare, state)
                 put(tallies, HYPER_ACCEPTANCE, get(tallies, HYPER_ACCEPTANCE) + where(margin > 0.0, 1.0, 0.0))
-            if leaps:
+            if leapfrogs:
                 _copy(always, moving, trial)
                 _copy(always, momenta[t], momentum)
                 kick, cos, sin = 0.5 * power * get(steps[t], 0), get(steps[t], 1), get(steps[t], 2)
                 gain = 0.5 * (_squares(trial[:size]) + _squares(momentum)) - power * get(trial, 3 * size)
-                for _ in range(leaps):
+                for _ in range(leapfrogs):
                     for j in range(size):  # under a standard normal, the exact flow is a rotation
                         z, p = get(trial, j), get(momentum, j) + kick * get(trial, 2 * size + j)
                         put(trial, j, cos * z + sin * p)
@@ -331,7 +331,7 @@ def workspace_rows(size: int) -> int:
 
 @kernel
 def whitened(model: Model, approximation: Approximation, state: Floats, vectors: Floats) -> None:
-    """Replace each of the ``vectors`` v by K' v, whose squared length is the approximation's variance of v' x."""
+    """Replace each of the ``vectors`` v by K' v, whose squared length is the approximate variance of v' x."""
     _, factor, normals, _, _ = _parts(model, approximation, state)
     for k in range(len(vectors)):
         _whiten(approximation, factor, normals, vectors[k])

@@ -107,7 +107,7 @@ def exp_single(x: Any) -> Any:
 
 
 def _mills_series() -> tuple[float, ...]:
-    """Interpolate (z + 5) times Mills's ratio as a polynomial in (z - 5) / (z + 5), the highest power first."""
+    """Interpolate (z + 5) times Mills's ratio by a polynomial in (z - 5) / (z + 5), highest power first."""
 
     def scaled(t: Any) -> Any:
         return 10 / (1 - t) * math.sqrt(math.pi / 2) * erfcx(5 * (1 + t) / (1 - t) / math.sqrt(2))

@@ -64,6 +64,11 @@ class Family(ABC):
         return None
 
     @property
+    def event(self) -> Hashable | None:
+        """The label that counts as an event, where the outcomes are labels."""
+        return None
+
+    @property
     def has_controls(self) -> bool:
         """Whether a linear predictor may be minus infinity."""
         return False

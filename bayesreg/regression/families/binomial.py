@@ -41,6 +41,10 @@ class Binomial(Family):
             raise ValueError(f"background must be True, a priors.Beta or a probability below 1, not {c!r}.")
 
     @property
+    def event(self) -> Hashable | None:
+        return self.success
+
+    @property
     def has_controls(self) -> bool:
         return self.background is not None and self.background is not False
 

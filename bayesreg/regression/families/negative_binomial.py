@@ -28,7 +28,7 @@ class NegativeBinomial(Poisson):
         return [Hyper.given("cv", self.cv, HALF_T)]
 
     def nuisance(self, own: Floats) -> Floats:
-        return own.clip(max=1e50) ** 2
+        return floats(own.clip(max=1e50) ** 2)
 
     @property
     def formula(self) -> likelihoods.Formula:

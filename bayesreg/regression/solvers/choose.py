@@ -47,8 +47,8 @@ def solve(density: Density, options: Options) -> Posterior:
     gridded = exact and count <= 2 and (not density.terms or density.has_one_factor)
     if options.method == "grid" and not (linear or gridded):
         raise ValueError(
-            f'method="grid" is for one or two parameters and at most a plain random intercept, and this model has '
-            f'{count} parameters. Use "auto".'
+            f'method="grid" is for one or two parameters and at most a plain random intercept, and this '
+            f'model has {count} parameters. Use "auto".'
         )
     if not density.terms:
         rule = Linear(density) if linear else on_grid(density) if gridded else _sampled(density, options, rng)

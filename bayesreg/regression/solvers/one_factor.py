@@ -42,16 +42,15 @@ def integrals(
         values if count == len(lanes) else values.take(lanes, axis=-1) for values in (predictor, sd, nuisance)
     )
     bend = 1e-110 if rows.family.gaussian else 1.0
-    found, by_row = integrator(rows.family.formula)(rows.data().T, starts, *padded, bend, wanted)
-    return Integrals(*found[..., :count], by_row[:, :count])
+    (values, mode, sd), by_row = integrator(rows.family.formula)(rows.data().T, starts, *padded, bend, wanted)
+    return Integrals(values[:, :count], mode[:, :count], sd[:, :count], by_row[:, :count])
 
 
 def members(codes: Ints, count: int) -> tuple[Ints, Ints]:
-    """Return the order that sorts rows into ``count`` groups, and where each group begins. Code -1 is last."""
+    """Return the order that sorts rows into ``count`` groups, and where each begins. Code -1 is last."""
     codes = np.where(codes < 0, count, codes)
-    return np.argsort(codes, kind="stable"), np.append(
-        0, np.cumsum(np.bincount(codes, minlength=count + 1)[:count])
-    )
+    sizes = np.bincount(codes, minlength=count + 1)[:count]
+    return np.argsort(codes, kind="stable"), np.append(0, np.cumsum(sizes))
 
 
 @dataclass(frozen=True)
@@ -109,10 +108,11 @@ class OneFactor(Density):
 
     def normal_effects(self, points: Floats, rng: np.random.Generator) -> Floats:
         """Draw the groups-by-points intercepts from their own normal approximations."""
-        values, parts = self.hyper_values(points), [[] for _ in self._batches]  # type: ignore[var-annotated]
+        values = self.hyper_values(points)
+        parts: list[list[Floats]] = [[] for _ in self._batches]
         for batch, at in self._jobs(len(points)):
             _, mode, sd, _ = self._integrals(batch, points[at], values[at])
-            parts[batch].append(rng.normal(mode, sd).astype(np.float32))
+            parts[batch].append(rng.normal(mode, sd))
         return np.block(parts)[:-1]
 
     @cached_property

@@ -5,12 +5,15 @@ warm-up; and then moves z by Hamiltonian Monte Carlo. `bayesreg_kernels.mixed` s
 """
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
 from bayesreg.inference.mode import Mode, find_mode
+from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Ellipse, Proposal
 from bayesreg.regression.solvers.sparse_system import SparseSystem
 from bayesreg_kernels import mixed
@@ -18,11 +21,14 @@ from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.lanes import LANES, aligned
 from bayesreg_kernels.threads import blocks, in_threads
 
+T = TypeVar("T")
+R = TypeVar("R")
+
 #: The chains form this many teams, each of which has a thread.
 TEAMS = 2
 CHAINS = TEAMS * LANES
 
-_MOST_LEAPS = 64
+_MOST_LEAPFROGS = 64
 _MOST_WINDOWS = 25
 _REJECTION = 0.2  # of the trajectories
 _LEAST_ACCEPTANCE = 0.25  # of the hyperparameters' moves
@@ -48,13 +54,10 @@ def find_start(system: SparseSystem, coefficients: Floats, start: Floats) -> tup
         if not len(start):
             break
 
-        def laplace(points: Floats, approximation: mixed.Approximation = approximation) -> Floats:
-            return log_marginal(system, approximation, points)
-
-        before, mode = mode.point, find_mode(laplace, mode.point, width, tolerance=0.2)
-        if (gaussian and not system.detached) or (
-            np.abs(mode.point - before) < np.maximum(mode.sd, 0.02)
-        ).all():
+        before = mode.point
+        mode = find_mode(partial(log_marginal, system, approximation), before, width, tolerance=0.2)
+        is_exact = gaussian and not system.detached
+        if is_exact or (np.abs(mode.point - before) < np.maximum(mode.sd, 0.02)).all():
             break
     return approximation, mode
 
@@ -122,7 +125,7 @@ class Chains:
 
     Attributes
     ----------
-    leaps : int
+    leapfrogs : int
         The number of gradients in a trajectory, which is a quarter turn.
     tallies : ndarray
         The shares of moves accepted, and the number of divergences, in the last `run`.
@@ -136,7 +139,7 @@ class Chains:
         bounded = [math.isfinite(scale.upper) for scale in system.density.hypers.scales.values()]
         self._coordinates = _Coordinates(mode.point, np.array(bounded, dtype=bool))
         self._teams = [_Team(system, rng) for _ in range(TEAMS)]
-        self.leaps, self._innovation = 1 if system.density.family.gaussian else 2, 1.0
+        self.leapfrogs, self._innovation = 1 if system.density.family.gaussian else 2, 1.0
         u = self._coordinates.of(
             mode.point + rng.standard_normal((400, count)) @ np.linalg.cholesky(mode.covariance).T
         )
@@ -150,12 +153,13 @@ class Chains:
         """The entries that a team's iteration goes through."""
         system = self.system
         return float(
-            (self.leaps + self._moves) * (system.design.nnz + 8 * len(system.model.data) + 2 * system.entries)
+            (self.leapfrogs + self._moves)
+            * (system.design.nnz + 8 * len(system.model.data) + 2 * system.entries)
         )
 
     @property
     def _moves(self) -> int:
-        return min(self._count, 1) * (1 + self.leaps // 3)
+        return min(self._count, 1) * (1 + self.leapfrogs // 3)
 
     def _settings(self, u: Floats) -> Floats:
         """Return the settings at these coordinates, as moves by settings by lanes."""
@@ -181,7 +185,8 @@ class Chains:
 
         return np.concatenate(self._each(move, list(zip(self._teams, self._settings(u), strict=True)), 1))
 
-    def _each(self, work, jobs, length):  # type: ignore[no-untyped-def]
+    def _each(self, work: Callable[[T], R], jobs: Sequence[T], length: int) -> list[R]:
+        """Do each team's job; in threads, if ``length`` iterations are worth starting them."""
         return in_threads(work, jobs) if self.work * length > 1e5 else list(map(work, jobs))
 
     def _iterate(self, team: _Team, powers: Floats) -> tuple[Floats, Floats]:
@@ -190,7 +195,7 @@ class Chains:
         trace = np.empty((length, system.width + system.size + 1, LANES))
         # Varied turns break cycles, and the rare short one frees a chain from a tight corner.
         turns = np.where(rng.random((length, LANES)) < 0.05, 0.3, rng.uniform(0.85, 1.15, (length, LANES)))
-        steps = turns * (math.pi / 2 / self.leaps)
+        steps = turns * (math.pi / 2 / self.leapfrogs)
         steps = np.stack([steps, np.cos(steps), np.sin(steps)], axis=1)
         momenta = rng.standard_normal((length, system.size, LANES))
         slack = rng.standard_exponential((length, moves + 1, LANES))
@@ -199,13 +204,13 @@ class Chains:
             u = rng.permutation(self._proposal.sample(length * moves * LANES, rng))
             proposals = self._settings(u).reshape(length, moves, system.width, LANES)
             return trace, system.advance(
-                *state, proposals, slack, trace, powers, (momenta, steps, self.leaps)
+                *state, proposals, slack, trace, powers, (momenta, steps, self.leapfrogs)
             )
         tallies = np.zeros(3)
         for t, move in np.ndindex(length, moves):
-            at, leaps = slice(t, t + 1), self.leaps * (move == moves - 1)
+            at, leapfrogs = slice(t, t + 1), self.leapfrogs * (move == moves - 1)
             proposals = self._settings(self._proposal.near(self._held(team), self._innovation, rng))[None]
-            trajectories = momenta[at], steps[at], leaps
+            trajectories = momenta[at], steps[at], leapfrogs
             tallies += system.advance(
                 *state, proposals, slack[at, move:], trace[at], powers[at], trajectories
             )
@@ -236,39 +241,41 @@ class Chains:
         self._teams = [_Team(self.system, self._rng) for _ in range(TEAMS)]
 
     def shorten_steps(self, factor: float) -> bool:
-        """Take ``factor`` times the leaps, and at least one more; tell whether that was still possible."""
-        before, self.leaps = self.leaps, min(max(round(self.leaps * factor), self.leaps + 1), _MOST_LEAPS)
-        return self.leaps > before
+        """Take ``factor`` times the leapfrogs, and at least one more; tell whether that was possible."""
+        before, self.leapfrogs = (
+            self.leapfrogs,
+            min(max(round(self.leapfrogs * factor), self.leapfrogs + 1), _MOST_LEAPFROGS),
+        )
+        return self.leapfrogs > before
 
     def _window(self, length: int) -> tuple[Floats, Floats]:
         """Run a window of warm-up. Return its hyperparameters' coordinates, and its last traces."""
-        system, points, traces, tallies = self.system, [], [], np.zeros(3)
+        system, points, traces, tallies = self.system, [], list[Floats](), np.zeros(3)
         for batch in self.batches(length):
             trace = self.run(np.ones(batch.stop - batch.start))
             tallies += self.tallies * len(trace) / length
             points.append(trace[:, :, system.width - self._count : system.width].transpose(0, 1, 3, 2))
             traces = [*traces, *trace][-8:]
         self.tallies = tallies
-        return self._coordinates.of(np.concatenate(points).reshape(length * CHAINS, -1)), np.concatenate(
-            traces
-        )
+        held = np.concatenate(points).reshape(length * CHAINS, -1)
+        return self._coordinates.of(held), np.concatenate(traces)
 
-    def warm_up(self, progress) -> None:  # type: ignore[no-untyped-def]
+    def warm_up(self, progress: Progress) -> None:
         """Refit the approximation, the proposal and the steps in windows, until none of them changes much."""
         self._window(3)
-        before, least_leaps = None, 1
+        before, least_leapfrogs = None, 1
         for window in range(_MOST_WINDOWS):
             u, trace = self._window(min(8 + 6 * window, 24 + 4 * self._count))
-            hyper_acceptance, acceptance, divergences = self.tallies
+            hyper_acceptance, acceptance, divergences = self.tallies.tolist()
             settled = window > 0 and _alike(u, before) and acceptance > 1 - 1.7 * _REJECTION
             if window and divergences and self.shorten_steps(1.4):
-                least_leaps, settled = self.leaps, False
+                least_leapfrogs, settled = self.leapfrogs, False
             elif window or acceptance < 0.3:  # rejections fall as the square of the step
-                wanted = self.leaps * min(math.sqrt((1 - acceptance) / _REJECTION), 2)
-                self.leaps = int(np.clip(math.ceil(wanted - 0.15), least_leaps, _MOST_LEAPS))
+                wanted = self.leapfrogs * min(math.sqrt((1 - acceptance) / _REJECTION), 2)
+                self.leapfrogs = int(np.clip(math.ceil(wanted - 0.15), least_leapfrogs, _MOST_LEAPFROGS))
             if self._count:
                 if window > 1 or hyper_acceptance < 0.1:
-                    factor = np.clip(hyper_acceptance / _LEAST_ACCEPTANCE, 0.5, 2) ** 0.7
+                    factor = float(np.clip(hyper_acceptance / _LEAST_ACCEPTANCE, 0.5, 2)) ** 0.7
                     innovation = min(self._innovation * factor, 1.0)
                     settled &= innovation > 0.75 * self._innovation
                     self._innovation = 1.0 if innovation > 0.9 else innovation
@@ -276,18 +283,6 @@ class Chains:
             self._approximation, before = self.system.approximation(trace), u
             self._move_to(np.concatenate([self._held(team) for team in self._teams]))
             progress.reach(0)
-            import os
-
-            if os.environ.get("DBG"):
-                print(
-                    window,
-                    self.tallies.round(2),
-                    self.leaps,
-                    round(self._innovation, 2),
-                    len(self._proposal.parts),
-                    u.mean(0).round(3),
-                    u.std(0).round(3),
-                )
             if settled and window > 1:
                 break
         self._window(2)

@@ -1,19 +1,19 @@
 """Run a mixed model's chains until they have the draws wanted, or on to its evidence."""
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bayesreg.errors import ImproperError, warn
-from bayesreg.inference.chains import MOST_R_HAT, least_mixed
+from bayesreg.inference.chains import MOST_R_HAT, chains_shortfall, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.rules import normalise
 from bayesreg.regression.solvers.sparse_chains import CHAINS, Chains
-from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.lanes import LANES
 
 #: The most effects times draws that are kept (1.5 GB).
@@ -24,18 +24,28 @@ _MOST_RESTARTS = 3
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
 _EVIDENCE_WORK = 2e10
 _PILOT_STEPS = 40
+_CAUSE = (
+    "The posterior is far from normal, as when most groups have only one kind of outcome under a large tau, "
+    "or the data hardly tell some terms apart. Fewer terms, or a narrower prior on tau, help."
+)
+
+
+class Effects(Protocol):
+    """The effects' draws, as an array of variables by draws would give them."""
+
+    def __getitem__(self, variables: Ints, /) -> NDArray[np.floating[Any]]: ...
 
 
 class JointDraws(NamedTuple):
-    """Draws-by-coordinates ``points``, the variables-by-draws ``effects``, and the draws that they are worth."""
+    """Draws-by-coordinates ``points``, their ``effects``, and the independent draws that they are worth."""
 
     points: Floats
-    effects: NDArray[np.float32]
+    effects: Effects
     effective_draws: float
 
 
 class _Record:
-    """Every iteration's parameters, and the effects of every ``stride``-th, which doubles when room runs out."""
+    """Each iteration's parameters, and the effects of each ``stride``-th; it doubles when room runs out."""
 
     def __init__(self, chains: Chains, target: int) -> None:
         self._system, count = chains.system, len(chains.system.places)
@@ -76,12 +86,8 @@ class _Record:
         """Return the parameters' least effective draws and greatest R-hat."""
         points, density = self.points[::stride], self._system.density
         values = density.values(points.reshape(-1, points.shape[2])).reshape(points.shape)
-        positive = density.size + np.flatnonzero(
-            [scale.upper == math.inf for scale in density.hypers.scales.values()]
-        )
-        values[..., positive] = np.sqrt(
-            values[..., positive]
-        )  # an sd's own tail may be too heavy to judge by
+        is_sd = [scale.upper == math.inf for scale in density.hypers.scales.values()]
+        values[..., density.size + np.flatnonzero(is_sd)] **= 0.5  # its tail may be too heavy to judge by
         return least_mixed(values)
 
     def joint(self) -> JointDraws:
@@ -98,12 +104,11 @@ class _ByVariable:
     """Effects that are held by iteration, as they were drawn, and read as variables by draws."""
 
     held: NDArray[np.float32]
-    places: NDArray[np.intp]
+    places: Ints
 
-    def __getitem__(self, variables: NDArray[np.intp]) -> NDArray[np.float32]:
-        return self.held.transpose(1, 0, 2)[self.places[variables]].reshape(
-            len(variables), len(self.held) * CHAINS
-        )
+    def __getitem__(self, variables: Ints) -> NDArray[np.float32]:
+        chosen = self.held.transpose(1, 0, 2)[self.places[variables]]
+        return chosen.reshape(len(variables), len(self.held) * CHAINS)
 
 
 def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics]:
@@ -137,21 +142,9 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
         nodes=len(points),
         r_hat=r_hat,
         divergences=record.divergences,
-        shortfall=_shortfall(effective, r_hat, record.divergences, target),
     )
+    diagnostics = replace(diagnostics, shortfall=chains_shortfall(diagnostics, target, _CAUSE))
     return points, record.joint(), diagnostics
-
-
-def _shortfall(effective: float, r_hat: float, divergences: int, target: int) -> str | None:
-    cause = (
-        "The posterior is far from normal, as when most groups have only one kind of outcome under a large tau, "
-        "or the data hardly tell some terms apart. Fewer terms, or a narrower prior on tau, help."
-    )
-    if effective < target or r_hat > MOST_R_HAT:
-        return f"The chains did not mix: {effective:,.0f} effective draws of the {target:,} wanted, with R-hat {r_hat:.3f}. {cause}"
-    if divergences:
-        return f"{divergences:,} transitions diverged, so the chains may have missed a part of the posterior. {cause}"
-    return None
 
 
 def log_evidence(chains: Chains) -> tuple[float, float]:
@@ -167,7 +160,7 @@ def log_evidence(chains: Chains) -> tuple[float, float]:
         for batch in chains.batches(steps - 1) if steps > 1 else ():
             heights.append(chains.run(powers[1:-1][batch])[:, :, -1].reshape(-1, CHAINS))
             progress.reach(0)
-        return np.diff(powers) @ np.concatenate(heights).clip(-1e200)
+        return floats(np.diff(powers) @ np.concatenate(heights).clip(-1e200))
 
     budget = max(_EVIDENCE_WORK / chains.work, 2_000)
     with Progress("Evidence") as progress:
@@ -176,8 +169,8 @@ def log_evidence(chains: Chains) -> tuple[float, float]:
         if not math.sqrt(difficulty / budget / CHAINS) < 5 * _EVIDENCE_ERROR:
             chains.release()
             raise ImproperError(
-                "The evidence of this model is out of reach: its posterior is too far from normal in too many "
-                "effects for a run of reasonable length. Compare the models with loo()."
+                "The evidence of this model is out of reach: its posterior is too far from normal in too "
+                "many effects for a run of reasonable length. Compare the models with loo()."
             )
         steps = int(np.clip(4 * difficulty, 8, budget / 4))
         runs: list[Floats] = []

@@ -4,8 +4,7 @@ The variables x are the terms' effects, the largest term first, and then the coe
 a Cholesky factor has no fill-in between nested terms.
 """
 
-from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -13,6 +12,7 @@ from scipy import sparse
 from bayesreg.errors import DataError
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
+from bayesreg.regression.solvers.sparse_pattern import MOST_ENTRIES, by_rows, compressed, factor_pattern
 from bayesreg.regression.terms.base import Sparse, diagonal
 from bayesreg_kernels import cholesky, mixed
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -21,24 +21,16 @@ from bayesreg_kernels.mixed import DATA, FIRST_MULTIPLIER, LOG_BASE, NUISANCE, O
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
 
-#: The most entries in a Cholesky factor, of which the chains hold 64 copies (2 GB).
-MOST_ENTRIES = 4_000_000
-_STRETCHED = 40
+_MOST_STRETCHED = 40
 
 
-def _compressed(matrix: Any) -> cholesky.Compressed:
-    return (
-        matrix.indptr.astype(np.int32, copy=False),
-        matrix.indices.astype(np.int32, copy=False),
-        matrix.data,
-    )
+class _Entries(NamedTuple):
+    """A matrix in which each entry is one of the ``values`` times the ``setting`` at that position."""
 
-
-def _by_rows(rows: Ints, columns: Ints, values: Floats, count: int) -> tuple[cholesky.Compressed, Ints]:
-    """Return these entries as a matrix of ``count`` rows, which keeps repeats apart, and their order in it."""
-    order = np.argsort(rows, kind="stable")
-    starts = np.append(0, np.cumsum(np.bincount(rows, minlength=count)))
-    return (starts.astype(np.int32), columns[order].astype(np.int32), values[order]), order
+    row: Ints
+    column: Ints
+    values: Floats
+    setting: Ints
 
 
 class SparseSystem:
@@ -61,7 +53,6 @@ class SparseSystem:
         firsts, by_size = np.cumsum(sizes) - sizes, np.argsort(-sizes, kind="stable")
         order = np.concatenate([firsts[at] + terms[at].order for at in by_size])
         self.places, self.size = np.argsort(order), len(order) + count
-        self._owner = np.append(by_size.repeat(sizes[by_size]), np.full(count, -1))
 
         # Centring would fill in a column of mostly zeros, which is near enough to 0 as it is.
         centre = density.covariates.centre
@@ -71,37 +62,26 @@ class SparseSystem:
         self._by_column = self.design.tocsc()
         self._typical = float(rows.outcome.mean()) if len(rows) else 0.0
 
-        parts = [(firsts[at], matrix.tocoo()) for at, term in enumerate(terms) for matrix in term.structures]
-        row, column = (
-            np.concatenate([self.places[first + m.coords[side]] for first, m in parts]) for side in (0, 1)
-        )
-        values = np.concatenate([matrix.data for _, matrix in parts])
-        setting = FIRST_MULTIPLIER + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
-        self._precision = row, column, values, setting
-        self.width = FIRST_MULTIPLIER + len(parts) + len(density.hypers)
-        self._combinations = density.prior.matrix @ self._to_point
-        precision, at = _by_rows(row, column, values, self.size)
-        i, j = np.nonzero(self._combinations)
+        self._precision = effects = self._effects_precision(firsts)
+        self.width = FIRST_MULTIPLIER + sum(len(term.structures) for term in terms) + len(density.hypers)
+        combinations = density.prior.matrix @ self._to_point
+        precision, at = by_rows(effects.row, effects.column, effects.values, self.size)
+        i, j = np.nonzero(combinations)
         self.model = mixed.Model(
-            _compressed(self.design),
+            compressed(self.design),
             np.ascontiguousarray(rows.data().T),
             precision,
-            setting[at],
-            _by_rows(i, len(order) + j, self._combinations[i, j], count)[0],
+            effects.setting[at],
+            by_rows(i, len(order) + j, combinations[i, j], count)[0],
             np.ascontiguousarray(density.prior.student_t.T),
         )
-        centred = [self.places[firsts[at] + one] for at, term in enumerate(terms) for one in term.centred]
-        if len(centred) * self.size > MOST_ENTRIES:
-            raise DataError(
-                f"The map has {len(centred):,} separate parts, and with {self.size:,} effects the limit is "
-                f"{MOST_ENTRIES // self.size:,}. Join the small parts to their nearest neighbours."
-            )
-        self._constraints = np.zeros((len(centred), self.size))
-        for constraint, members in zip(self._constraints, centred, strict=True):
-            constraint[members] = len(members) ** -0.5
-        self.detached: list[int] = []
-        self.pattern = self._pattern(by_size[1:].tolist())
+        self._constraints = self._centring(firsts)
+        owner = np.append(by_size.repeat(sizes[by_size]), np.full(count, -1))
+        self.pattern, self.detached = factor_pattern(
+            self._by_column, effects[:2], owner, by_size[1:].tolist()
+        )
         self.entries = len(self.pattern.rows) + self.size
+        self._prior = self._whole_precision(combinations)
         self._matrix, self._data_entries = self._assembly()
         self.state_rows = self.width + self.entries + self._constraints.size + 4 * self.size + 1
 
@@ -109,76 +89,46 @@ class SparseSystem:
     def _kernels(self) -> mixed.Sampler:
         return mixed.sampler(self.density.family.formula)
 
-    def _pattern(self, detachable: list[int]) -> cholesky.Pattern:
-        """Return the factor's pattern, having detached large terms until it costs little beside the rows."""
-        size, first = self.size, self.size - self.density.size
-        effects, columns = self._by_column[:, :first], self._by_column[:, first:]
-        dense = np.diff(columns.indptr) > self.design.shape[0] / 4  # such a column meets nearly every level
-        rest = np.append(np.arange(first), first + np.flatnonzero(~dense))
-        marks = abs(self._by_column[:, rest])
-        meetings = (marks.T @ marks).tocoo()
-        full, corner = first + np.flatnonzero(dense), np.tril_indices(size - first)
-        ends = [
-            np.concatenate(
-                [rest[meetings.coords[0]], self._precision[0], full.repeat(first), first + corner[0]]
-            ),
-            np.concatenate(
-                [
-                    rest[meetings.coords[1]],
-                    self._precision[1],
-                    np.tile(np.arange(first), len(full)),
-                    first + corner[1],
-                ]
-            ),
+    def _effects_precision(self, firsts: Ints) -> _Entries:
+        """Return the terms' structures among x, each with a setting of its own."""
+        parts = [
+            (first, matrix.tocoo())
+            for first, term in zip(firsts, self.density.terms, strict=True)
+            for matrix in term.structures
         ]
-        row, column = (end[ends[0] > ends[1]] for end in ends)
-        budget = 8 * (15 * effects.shape[0] + 2 * self.design.nnz) + 3e6
-        while True:
-            starts, columns, _ = _by_rows(row, column, floats(row), size)[0]
-            starts, found = cholesky.fill_in(starts, columns, min(MOST_ENTRIES, size * size // 2 + 1))
-            counts = np.bincount(found, minlength=size)
-            fits = len(found) < MOST_ENTRIES
-            if fits and (counts @ counts / 2 <= budget or not detachable):
-                break
-            if not detachable:
-                raise DataError(
-                    f"{size - self.density.size:,} effects with {self.density.size} coefficients need a factor "
-                    f"past the limit of {MOST_ENTRIES:,} entries. Give a category that has many levels as a "
-                    "term (1 | g), or use fewer covariates."
-                )
-            self.detached.append(term := detachable.pop(0))
-            together = (self._owner[row] == term) == (self._owner[column] == term)
-            row, column = row[together], column[together]
-        by_row = sparse.csr_array((np.ones(len(found)), found, starts), shape=(size, size)).sorted_indices()
-        by_row.data = floats(np.arange(len(found)))
-        by_column = by_row.tocsc()
-        indices = (
-            by_column.indptr,
-            by_column.indices,
-            by_row.indptr,
-            by_row.indices,
-            np.argsort(by_column.data),
-        )
-        return cholesky.Pattern(*(array.astype(np.int32) for array in indices))
+        row, column = self.places[np.hstack([first + np.array(matrix.coords) for first, matrix in parts])]
+        setting = FIRST_MULTIPLIER + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
+        return _Entries(row, column, np.concatenate([matrix.data for _, matrix in parts]), setting)
+
+    def _whole_precision(self, combinations: Floats) -> _Entries:
+        """Return the prior precision of all of x, where a Student-t counts by its Fisher information."""
+        _, precision, inverse_df = self.density.prior.student_t
+        prior = (combinations.T * (precision * (1 + inverse_df) / (1 + 3 * inverse_df))) @ combinations
+        (i, j), first = np.nonzero(prior), len(self.places)
+        coefficients: list[Any] = [first + i, first + j, prior[i, j], np.full(len(i), ONE)]
+        return _Entries._make(np.append(*pair) for pair in zip(self._precision, coefficients, strict=True))
+
+    def _centring(self, firsts: Ints) -> Floats:
+        """Return the unit vectors to which x must be orthogonal."""
+        terms = zip(firsts, self.density.terms, strict=True)
+        centred = [self.places[first + members] for first, term in terms for members in term.centred]
+        if len(centred) * self.size > MOST_ENTRIES:
+            raise DataError(
+                f"The map has {len(centred):,} separate parts, and with {self.size:,} effects the limit is "
+                f"{MOST_ENTRIES // self.size:,}. Join the small parts to their nearest neighbours."
+            )
+        constraints = np.zeros((len(centred), self.size))
+        for constraint, members in zip(constraints, centred, strict=True):
+            constraint[members] = len(members) ** -0.5
+        return constraints
 
     def _assembly(self) -> tuple[cholesky.Compressed, Ints]:
-        """Return the matrix that takes settings to the factor's entries, and where the rows' part goes in it."""
-        size, first, pattern = self.size, self.size - self.density.size, self.pattern
-        _, precision, inverse_df = self.density.prior.student_t
-        prior = (
-            self._combinations.T * (precision * (1 + inverse_df) / (1 + 3 * inverse_df))
-        ) @ self._combinations
-        i, j = np.nonzero(prior)
-        row, column, values, setting = (
-            np.concatenate(pair)
-            for pair in zip(
-                self._precision, (first + i, first + j, prior[i, j], np.full(len(i), ONE)), strict=True
-            )
-        )
+        """Return the matrix that takes settings to the factor's entries, and where the rows' part goes."""
+        (row, column, values, setting), size, pattern = self._prior, self.size, self.pattern
         keys = np.arange(size).repeat(np.diff(pattern.column_starts)) * size + pattern.rows
         position = np.where(row == column, len(keys) + row, np.searchsorted(keys, column * size + row))
         lower, every = row >= column, np.arange(self.entries)
-        matrix, order = _by_rows(
+        matrix, order = by_rows(
             np.append(every, position[lower]),
             np.append(np.full(self.entries, DATA), setting[lower]),
             np.append(np.zeros(self.entries), values[lower]),
@@ -187,7 +137,7 @@ class SparseSystem:
         return matrix, np.flatnonzero(order < self.entries)
 
     def settings(self, points: Floats) -> Floats:
-        """Return the points-by-settings numbers that the kernels need, ending with the ``points`` themselves."""
+        """Return the points-by-settings numbers that the kernels need, ending with the ``points``."""
         density, settings = self.density, np.empty((len(points), self.width))
         values = density.hypers.values(points)
         nuisance = density.nuisance(values)
@@ -206,7 +156,7 @@ class SparseSystem:
 
     def points(self, x: Floats) -> Floats:
         """Return the density's coordinates of the coefficients, from values of x along the last axis."""
-        return x[..., -self.density.size :] @ self._to_point.T
+        return floats(x[..., -self.density.size :] @ self._to_point.T)
 
     def start(self, coefficients: Floats) -> Floats:
         """Return the x that has no effects, and these coordinates of the coefficients."""
@@ -228,14 +178,12 @@ class SparseSystem:
         weights = np.maximum(np.where(varies, -covariance / variance, curvature), 1e-9 * np.abs(curvature))
         values = self._matrix[2].copy()
         values[self._data_entries] = cholesky.weighted_squares(
-            self.pattern, self.model.design, _compressed(self._by_column), weights
+            self.pattern, self.model.design, compressed(self._by_column), weights
         )
         centre = trace[:, self.width : -1].mean(axis=(0, 2))
         row, column, structure, setting = self._precision
-        gradient = -np.bincount(
-            row * self.width + setting, structure * centre[column], self.size * self.width
-        )
-        gradient = gradient.reshape(self.size, self.width)
+        pulls = np.bincount(row * self.width + setting, structure * centre[column], self.size * self.width)
+        gradient = -floats(pulls).reshape(self.size, self.width)
         gradient[:, DATA] = scores @ self.design
         gradient[len(self.places) :, ONE] = (
             self.density.prior.gradient(self.points(centre[None]))[1][0] @ self._to_point
@@ -244,15 +192,15 @@ class SparseSystem:
         found = mixed.Approximation(
             self.pattern,
             (*self._matrix[:2], values),
-            _by_rows(i, j, gradient[i, j], self.size)[0],
+            by_rows(i, j, gradient[i, j], self.size)[0],
             centre,
             self._constraints,
             np.empty((0, self.size)),
             np.empty(0),
         )
-        return (
-            self._stretched(found, weights, trace[-1, : self.width].mean(axis=1)) if self.detached else found
-        )
+        if not self.detached:
+            return found
+        return self._stretched(found, weights, trace[-1, : self.width].mean(axis=1))
 
     def _stretched(
         self, found: mixed.Approximation, weights: Floats, settings: Floats
@@ -260,37 +208,22 @@ class SparseSystem:
         """Widen the directions in which detached terms trade off with the others, which the factor misses."""
         from scipy.sparse.linalg import LinearOperator, eigsh, spsolve_triangular
 
-        state, size = self.prepared(found, settings[None])[1], self.size
-        entries = state[self.width : self.width + self.entries, 0]
-        lower = sparse.csc_array(
-            (entries[:-size], self.pattern.rows, self.pattern.column_starts), shape=(size, size)
-        )
-        inverse_root = entries[-size:]
+        size, pattern, (row, column, values, setting) = self.size, self.pattern, self._prior
+        factor = self.prepared(found, settings[None])[1][self.width : self.width + self.entries, 0]
+        lower = sparse.csc_array((factor[:-size], pattern.rows, pattern.column_starts), shape=(size, size))
+        inverse_root = factor[-size:]
         lower = (lower @ diagonal(inverse_root) + diagonal(np.ones(size))).tocsc()
-        starts, columns, values = found.matrix
-        held = sparse.csr_array((values, columns, starts), shape=(self.entries, self.width)) @ settings
-        kept = sparse.csc_array(
-            (held[:-size], self.pattern.rows, self.pattern.column_starts), shape=(size, size)
-        )
-        data = sparse.csc_array(
-            (values[self._data_entries[:-size]], kept.indices, kept.indptr), shape=(size, size)
-        )
-        prior, prior_diagonal = (
-            kept - settings[DATA] * data,
-            held[-size:] - settings[DATA] * values[self._data_entries[-size:]],
-        )
-        options: dict[str, Any] = {"unit_diagonal": True}
+        prior = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
 
-        def whitened_precision(y: Floats) -> Floats:
-            x = spsolve_triangular(lower.T, inverse_root * y, lower=False, **options)
-            product = (settings[DATA] * weights * (self.design @ x)) @ self.design
-            product += prior @ x + x @ prior + prior_diagonal * x
-            return floats(inverse_root * spsolve_triangular(lower, product, **options))
+        def shortfall(y: Floats) -> Floats:
+            """Multiply by the identity less the whitened precision."""
+            x = spsolve_triangular(lower.T, inverse_root * y, lower=False, unit_diagonal=True)
+            product = (settings[DATA] * weights * (self.design @ x)) @ self.design + prior @ x
+            return floats(y - inverse_root * spsolve_triangular(lower, product, unit_diagonal=True))
 
-        operator = LinearOperator((size, size), matvec=lambda y: y - whitened_precision(y), dtype=np.float64)
-        shortfalls, directions = eigsh(
-            operator, min(_STRETCHED, size - 2), which="LA", tol=0.02, v0=np.ones(size)
-        )
+        operator = LinearOperator((size, size), matvec=shortfall, dtype=np.float64)
+        count = min(_MOST_STRETCHED, size - 2)
+        shortfalls, directions = eigsh(operator, count, which="LA", tol=0.02, v0=np.ones(size))
         wide = shortfalls > 0.3
         gains = np.maximum(1 - shortfalls[wide], 1e-8) ** -0.5 - 1
         return found._replace(stretch=np.ascontiguousarray(directions.T[wide]), gains=gains)
@@ -321,7 +254,7 @@ class SparseSystem:
         trajectories: tuple[Floats, Floats, int] = (np.empty((0, 0, LANES)), np.empty((0, 0, LANES)), 0),
     ) -> Floats:
         """Run the kernel of that name, and return its tallies."""
-        (momenta, steps, leaps), tallies = trajectories, aligned(3)
+        (momenta, steps, leapfrogs), tallies = trajectories, aligned(3)
         self._kernels.advance(
             self.model,
             approximation,
@@ -330,7 +263,7 @@ class SparseSystem:
             steps,
             slack,
             np.ones(len(trace)) if powers is None else powers,
-            leaps,
+            leapfrogs,
             state=state,
             spare=spare,
             work=aligned(mixed.workspace_rows(self.size)),
@@ -340,7 +273,7 @@ class SparseSystem:
         return floats(tallies.sum(axis=1))
 
 
-def _design(rows: Block, places: Sequence[int] | Ints, shift: Floats) -> Sparse:
+def _design(rows: Block, places: Ints, shift: Floats) -> Sparse:
     """Return the rows by the variables, with each row's entries in order."""
     assert rows.effects is not None
     effects = rows.effects
@@ -348,6 +281,8 @@ def _design(rows: Block, places: Sequence[int] | Ints, shift: Floats) -> Sparse:
         (effects.data, np.take(places, effects.indices), effects.indptr), shape=effects.shape
     )
     fixed = [sparse.csr_array(rows.columns[:, at].T - shift) for at in blocks(len(rows), 2**22 // len(shift))]
-    design = sparse.hstack([moved, fixed[0] if len(fixed) == 1 else sparse.vstack(fixed)], format="csr")
+    design: Sparse = sparse.hstack(
+        [moved, fixed[0] if len(fixed) == 1 else sparse.vstack(fixed)], format="csr"
+    )
     design.sort_indices()
     return design

@@ -20,7 +20,7 @@ Normals: TypeAlias = Callable[[Ints], Floats]
 
 
 class Loadings(NamedTuple):
-    """Rows' effects, as matrices times the ``fitted`` variables and the ``unseen``, which ``new`` rows have."""
+    """Rows' effects, as matrices times the ``fitted`` variables and the ``unseen`` ones of ``new`` rows."""
 
     fitted: Sparse
     unseen: Sparse
@@ -64,6 +64,11 @@ class Term(ABC):
     needed: Sequence[Hashable] = ()
 
     @property
+    def name(self) -> str:
+        """The name of the first effects."""
+        return next(iter(self.effects))
+
+    @property
     def size(self) -> int:
         """The number of variables."""
         return int(self.design.shape[1])
@@ -91,7 +96,7 @@ class Term(ABC):
         """Return how the ``kept`` effects enter any rows."""
 
     def unseen_sd(self, variables: Ints, values: Floats) -> Floats:
-        """Return the variables-by-draws sds of unseen variables. By default that is the first hyperparameter."""
+        """Return the variables-by-draws sds of unseen variables; by default, the first hyperparameter."""
         return np.broadcast_to(values[:, 0], (len(variables), len(values)))
 
     def unseen(self, variables: Ints, values: Floats, normals: Normals) -> Floats:

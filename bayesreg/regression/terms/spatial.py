@@ -57,7 +57,7 @@ class Spatial(Term):
         borders = ((borders + borders.T) > 0).astype(np.float64)
         joined = np.flatnonzero(borders.sum(axis=1))
         borders, self._joined, self._islands = borders[joined][:, joined], len(joined), count - len(joined)
-        part = connected_components(borders, directed=False)[1]
+        part = connected_components(borders, directed=False)[1].astype(np.intp)
         field, self._field_order, self._log_determinant = _scaled(
             diagonal(borders.sum(axis=1)) - borders, part
         )
@@ -84,7 +84,7 @@ class Spatial(Term):
 
     @property
     def order(self) -> Ints:
-        return np.r_[: len(self.labels), len(self.labels) + self._field_order]
+        return np.append(np.arange(len(self.labels)), len(self.labels) + self._field_order)
 
     def precision(self, values: Floats) -> tuple[Floats, Floats]:
         tau, phi = values.T

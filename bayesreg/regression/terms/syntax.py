@@ -16,7 +16,7 @@ _CALL = re.compile(r"(spatial|walk)\s*\((.*)\)", re.DOTALL)
 class Written:
     """A random term as it was written: its ``kind``, the columns of its ``key``, and any ``slopes``.
 
-    The kind is ``"|"``, ``"||"``, ``"spatial"``, ``"walk"``, or ``"group"`` for an intercept given as an option.
+    The kind is ``"|"``, ``"||"``, ``"spatial"``, ``"walk"``, or ``"group"`` for the option ``group=``.
     """
 
     kind: str
@@ -51,8 +51,8 @@ def _pieces(text: str, separator: str) -> list[str]:
 def _column(text: str) -> Hashable:
     if not (match := _COLUMN.fullmatch(text)):
         raise ValueError(
-            f"A random term's groups must be columns, joined by : or /, and {text.strip()!r} is not one. Make "
-            "it a column first, and give each factor a term of its own, as in (1 | a) + (1 | b)."
+            f"A random term's groups must be columns, joined by : or /, and {text.strip()!r} is not one. "
+            "Make it a column first, and give each factor a term of its own, as in (1 | a) + (1 | b)."
         )
     return next(name for name in match.groups() if name is not None)
 
@@ -81,8 +81,8 @@ def split_terms(formula: Hashable) -> tuple[Hashable, tuple[Written, ...]]:
         bare = _QUOTED.sub("", piece)
         if re.search(r"(^|[-*:/(])\s*(spatial|walk)\s*\(|(^|[-*:/])\s*\([^()]*\||^[^()]*\|", bare):
             raise ValueError(
-                f"Cannot read {piece!r} in the formula. A random term is added on its own, in brackets, as in "
-                "y ~ x + (1 + x | g) + spatial(area) + walk(time)."
+                f"Cannot read {piece!r} in the formula. A random term is added on its own, in brackets, as "
+                "in y ~ x + (1 + x | g) + spatial(area) + walk(time)."
             )
         fixed.append(piece if piece.startswith("-") else f"+ {piece}")
     right = " ".join(fixed).removeprefix("+ ") or "1"

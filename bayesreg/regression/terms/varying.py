@@ -45,7 +45,11 @@ class Varying(Term):
             )
         units = self._units(slopes, columns, group)
         self.hypers = [tau(name, unit) for name, unit in zip(names, units, strict=True)] + [
-            Hyper(f"corr[{columns[a]},{columns[b]}|{group}]", Beta(a=(width - a) / 2, b=(width - a) / 2))
+            Hyper(
+                f"corr[{columns[a]},{columns[b]}|{group}]",
+                Beta(a=(width - a) / 2, b=(width - a) / 2),
+                stated=f"the correlations in {group} ~ uniform over correlation matrices",
+            )
             for a, b in self._pairs
         ]
         self.design, levels = picking(self.codes, count, slopes), np.arange(count)

@@ -1,0 +1,75 @@
+"""Where a mixed model's Cholesky factor has entries, and which terms must be left out of it."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bayesreg.errors import DataError
+from bayesreg_kernels import cholesky
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+#: The most entries in a Cholesky factor, of which the chains hold 64 copies (2 GB).
+MOST_ENTRIES = 4_000_000
+
+
+def compressed(matrix: Any) -> cholesky.Compressed:
+    """Return a SciPy matrix as the kernels take it."""
+    starts, indices = (array.astype(np.int32, copy=False) for array in (matrix.indptr, matrix.indices))
+    return starts, indices, matrix.data
+
+
+def by_rows(rows: Ints, columns: Ints, values: Floats, count: int) -> tuple[cholesky.Compressed, Ints]:
+    """Return these entries as a matrix of ``count`` rows, which keeps repeats apart, and their order."""
+    order = np.argsort(rows, kind="stable")
+    starts = np.append(0, np.cumsum(np.bincount(rows, minlength=count)))
+    return (starts.astype(np.int32), columns[order].astype(np.int32), values[order]), order
+
+
+def factor_pattern(
+    design: "sparse.csc_array[Any]", prior: tuple[Ints, Ints], owner: Ints, detachable: list[int]
+) -> tuple[cholesky.Pattern, list[int]]:
+    """Return the pattern of the factor of design' design plus a ``prior`` precision, and the terms detached.
+
+    ``owner`` is each variable's term, or -1 for a coefficient. While factorising would cost much more than
+    a pass over the rows, the next of the ``detachable`` terms is taken to be independent of the rest.
+    """
+    size, coefficients = len(owner), int(np.count_nonzero(owner < 0))
+    row, column = np.hstack([_meetings(design, size - coefficients), np.array(prior)])
+    row, column = row[row > column], column[row > column]
+    budget, detached = 8 * (15 * design.shape[0] + 2 * design.nnz) + 3e6, list[int]()
+    while True:
+        matrix = by_rows(row, column, floats(row), size)[0]
+        starts, columns = cholesky.fill_in(*matrix[:2], min(MOST_ENTRIES, size * size // 2 + 1))
+        counts, is_last = np.bincount(columns, minlength=size), len(detached) == len(detachable)
+        if len(columns) < MOST_ENTRIES and (counts @ counts / 2 <= budget or is_last):
+            return _by_rows_and_columns(starts, columns), detached
+        if is_last:
+            raise DataError(
+                f"{size - coefficients:,} effects with {coefficients} coefficients need a factor past the "
+                f"limit of {MOST_ENTRIES:,} entries. Give a category that has many levels as a term (1 | g), "
+                "or use fewer covariates."
+            )
+        detached.append(term := detachable[len(detached)])
+        together = (owner[row] == term) == (owner[column] == term)
+        row, column = row[together], column[together]
+
+
+def _meetings(design: "sparse.csc_array[Any]", effects: int) -> Ints:
+    """Return the pairs of columns that share a row. A mostly full column is taken to meet every other."""
+    size = design.shape[1]
+    is_full = (np.arange(size) >= effects) & (np.diff(design.indptr) > design.shape[0] / 4)
+    full, rest = np.flatnonzero(is_full), np.flatnonzero(~is_full)
+    marks = abs(design[:, rest])
+    with_full = full.repeat(effects), np.tile(np.arange(effects), len(full))
+    corner = effects + np.array(np.tril_indices(size - effects))
+    return np.hstack([rest[np.array((marks.T @ marks).tocoo().coords)], with_full, corner])
+
+
+def _by_rows_and_columns(starts: Ints, columns: Ints) -> cholesky.Pattern:
+    size = len(starts) - 1
+    by_row = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(size, size)).sorted_indices()
+    by_row.data = floats(np.arange(len(columns)))
+    by_column = by_row.tocsc()
+    positions = np.argsort(by_column.data).astype(np.int32)
+    return cholesky.Pattern(*compressed(by_column)[:2], *compressed(by_row)[:2], positions)
