@@ -31,7 +31,7 @@ class FixedPriorResults(CountResults):
         pair, pooled = data.pair, model.pooling == "complete"
         self._data, self._prior = data, model.prior or pair.default
         self._alpha = pair.alpha(self._prior)
-        self._groups = Groups.under(data, self._alpha, pooled)
+        self._groups = Groups.under(data, self._alpha, pooled, vague=model.prior is None and not pooled)
         shared = pooled or not len(data.labels)
         #: The counts behind the parameters.
         self._counts = data.totals if shared else data.values

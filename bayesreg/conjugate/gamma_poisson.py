@@ -13,6 +13,7 @@ from bayesreg.distributions.counts import NegativeBinomial, Poisson, log_factori
 from bayesreg.distributions.families import Gamma
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.scales import LOG
+from bayesreg.distributions.sums import Weights, owners
 from bayesreg.distributions.views import Repeated, Rescaled
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.condense import condense, tally
@@ -61,6 +62,14 @@ class GammaPoisson(Pair):
         codes, first = distinct_rows(cells.a)
         standard = Mixture.exact(Gamma(shape + cells.a[first], np.ones(1)))
         return Rescaled(Repeated(standard, codes), 1 / (rate + cells.b))
+
+    def exact_sums(self, alpha: Floats, weights: Weights) -> Marginals | None:
+        """Gammas of one scale add up to a gamma, as rates weighted by their exposures do."""
+        (shape, rate), owner = alpha[:, weights.indices], owners(weights)
+        common = (rate := rate / weights.data)[weights.indptr[:-1]]
+        if not np.allclose(rate, common[owner], rtol=1e-9, atol=0):
+            return None
+        return Mixture.exact(Gamma(floats(np.bincount(owner, shape)), common))
 
     def concentration(self, points: Floats) -> Floats:
         shape = np.exp(-2 * points[:, 1])

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesreg.conjugate.averages import GroupsJoint
 from bayesreg.conjugate.pair import Cells, Concentration
 from bayesreg.conjugate.sums import Counts
 from bayesreg.distributions.base import Joint, Marginals
@@ -17,7 +18,7 @@ class Groups:
     """Groups, observed and new, whose prior is the ``concentration`` at the points of a ``rule``.
 
     If they are ``pooled`` they are all one, which has all the data. Their marginals may be mixed over
-    a ``smoothed`` concentration, which gives the same answer at less cost.
+    a ``smoothed`` concentration, which gives the same answer at less cost. ``vague`` is as in `GroupsJoint`.
     """
 
     data: Counts
@@ -25,11 +26,15 @@ class Groups:
     concentration: Concentration
     pooled: bool = False
     smoothed: Concentration | None = None
+    vague: bool = False
 
     @staticmethod
-    def under(data: Counts, alpha: Floats, pooled: bool) -> "Groups":
+    def under(data: Counts, alpha: Floats, pooled: bool, vague: bool = False) -> "Groups":
         """Return the groups under a fixed prior."""
-        return Groups(data, Rule.at(alpha), np.transpose, pooled)
+        return Groups(data, Rule.at(alpha), np.transpose, pooled, vague=vague)
+
+    def _joint(self, counts: Floats) -> Joint:
+        return GroupsJoint(self.data.pair, self.rule, self.concentration, counts, self.vague)
 
     def _counts(self, groups: Ints) -> tuple[Floats, Ints]:
         """Return the counts of the distinct groups, and the position of each group among them."""
@@ -50,11 +55,11 @@ class Groups:
         pair, width, smoothed = self.data.pair, self.data.pair.width, self.smoothed or self.concentration
         if groups is None and not self.pooled:
             marginals = pair.marginals(self.rule, Cells.of(pair, smoothed, self.data.values))
-            return marginals, pair.joint(self.rule, self.concentration, self.data.values)
+            return marginals, self._joint(self.data.values)
         counts, group = self._counts(np.arange(len(self.data.labels)) if groups is None else groups)
         cells = np.arange(len(group) * width) if cells is None else cells
         sample, category = np.divmod(cells, width)
-        at, joint = group[sample] * width + category, pair.joint(self.rule, self.concentration, counts)
+        at, joint = group[sample] * width + category, self._joint(counts)
         chosen = Cells.of(pair, smoothed, counts).take(at)
         if new_size is not None:
             marginals = pair.marginals(self.rule, replace(chosen, new_size=new_size[sample]))

@@ -15,6 +15,7 @@ from bayesreg.distributions.counts import BetaBinomial, Count, NegativeBinomial
 from bayesreg.distributions.families import Beta, Family, Gamma, Normal
 from bayesreg.distributions.mixture import Components, Mixture
 from bayesreg.distributions.scales import Scale
+from bayesreg.distributions.sums import Weights
 from bayesreg.distributions.views import Repeated
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.joints import Independent, NewCounts, Shared, Unconditional
@@ -128,6 +129,10 @@ class Pair(ABC):
     def joint(self, rule: Rule, concentration: Concentration, counts: Floats) -> Joint:
         """Return the joint posterior of the cells of groups with these counts, group by group."""
         return Independent(rule, Cells.of(self, concentration, counts), counts.shape[1])
+
+    def exact_sums(self, alpha: Floats, weights: Weights) -> Marginals | None:
+        """Return weighted sums of cells with the posteriors ``alpha``, if they have a closed form."""
+        return None
 
     def new_counts(self, joint: Joint, groups: Ints, sizes: Floats) -> Joint:
         """Return the joint distribution of new samples of these ``sizes`` from the `joint`'s ``groups``."""

@@ -19,6 +19,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.inference.shrinkage import population_share
+from bayesreg.results.keys import RowKeys
 from bayesreg.results.protocol import IN_BLOCKS, Description, Display, Outcomes
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
@@ -46,7 +47,8 @@ class CountResults(Results):
         pair, counts = self._data.pair, self._data.values
         size = pair.size(counts)
         extras = {"raw": (counts[: pair.width] / size).T.ravel(), "size": (size * unit).repeat(pair.width)}
-        return Table(*self._posterior(), pair.index(self._data.labels), extras)
+        keys = RowKeys.of_cells(len(size), pair.width)
+        return Table(*self._posterior(), pair.index(self._data.labels), extras, keys=keys)
 
     @cached_property
     @public
@@ -75,6 +77,7 @@ class CountResults(Results):
         model, pair = self.model, self._data.pair
         category, pooled = model.named_cells(rows, pair), model.pooling == "complete"
         index = pair.index(rows.index) if category is None else rows.index
+        keys = RowKeys.of_cells(len(rows), pair.width if category is None else 1, rows.frame)
         if not kept_terms(effects, [] if pooled else [term_name(model.group)]) and not pooled:
             if model.pooling == "none":
                 raise ValueError(
@@ -82,7 +85,7 @@ class CountResults(Results):
                     f"{model.instead('partial')}."
                 )
             mean = self.take(np.tile(np.arange(pair.width), len(rows)) if category is None else category)
-            return Table(mean.marginals, mean.joint, index)
+            return Table(mean.marginals, mean.joint, index, keys=keys)
         groups, extras, cells = np.zeros(len(rows), dtype=np.intp), {}, None
         add = add and category is not None
         if not pooled or (add and model.group is not None):
@@ -95,7 +98,7 @@ class CountResults(Results):
                 groups, sample = np.unique(groups, return_inverse=True)
                 size = floats(np.bincount(sample, size))
             cells = sample * pair.width + category
-        return Table(*self._posterior(groups, size, cells), index, extras)
+        return Table(*self._posterior(groups, size, cells), index, extras, keys=keys)
 
     @public
     def get_prediction(self, new: Any, effects: Effects = True) -> Table:

@@ -175,7 +175,7 @@ def _as_number(spelling: str) -> str:
 
 def _twins(known: Labels, labels: Labels) -> "pd.Series[Any]":
     """Map each of the distinct, unseen ``labels`` to a known one that it equals but for its spelling."""
-    labels = labels[(_positions(known, labels) < 0) & labels.notna()]
+    labels = labels[(match(known, labels) < 0) & labels.notna()]
     if not len(labels) or (labels.dtype == known.dtype and not types.is_string_dtype(labels.dtype)):
         return pd.Series(dtype=object)
     known = known.dropna()
@@ -217,7 +217,7 @@ def locate(known: Labels, rows: Rows, key: Key) -> Ints:
     if labels.nlevels != known.nlevels:
         return np.full(len(rows), -1)
     if known.is_unique:
-        positions = _positions(known, labels)
+        positions = match(known, labels)
     else:
         repeated = known.duplicated(keep=False)
         if len(ambiguous := labels[labels.isin(known[repeated])]):
@@ -225,14 +225,17 @@ def locate(known: Labels, rows: Rows, key: Key) -> Ints:
                 f"Row label {ambiguous.tolist()[0]!r} names several of the fitted rows. "
                 "Fit with a unique index, or with group=."
             )
-        positions = np.append(np.flatnonzero(~repeated), -1)[_positions(known[~repeated], labels)]
+        positions = np.append(np.flatnonzero(~repeated), -1)[match(known[~repeated], labels)]
     if (unseen := positions < 0).any():
         for level in range(known.nlevels):
             _refuse_twins(known.unique(level), labels.get_level_values(level)[unseen], rows.index[unseen])
     return positions
 
 
-def _positions(known: Labels, labels: Labels) -> Ints:
+def match(known: Labels, labels: Labels) -> Ints:
+    """Return the position of each label among the distinct ``known`` ones, or -1."""
+    if known.nlevels != labels.nlevels:
+        return np.full(len(labels), -1)
     return _comparable(known).get_indexer(_comparable(labels))
 
 

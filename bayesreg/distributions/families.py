@@ -113,6 +113,10 @@ class Gamma(Continuous):
         mean = self.shape / self.rate
         return mean, mean / self.rate
 
+    def third_moment(self) -> Floats:
+        """Return the third central moment."""
+        return 2 * self.shape / (self.rate * self.rate * self.rate)
+
     def log_pdf(self, x: Floats) -> Floats:
         value = log_poisson(self.shape, self.rate * x) + np.log(self.shape) - np.log(x)
         at_zero = special.xlogy(self.shape - 1, 0.0) + np.log(self.rate)
@@ -144,6 +148,11 @@ class Beta(Continuous):
         total = self.a + self.b
         mean = self.a / total
         return mean, mean * (self.b / total) / (total + 1)
+
+    def third_moment(self) -> Floats:
+        """Return the third central moment."""
+        total = self.a + self.b
+        return 2 * self.moments()[1] * (self.b - self.a) / (total * (total + 2))
 
     def log_pdf(self, x: Floats) -> Floats:
         a, b = self.a, self.b

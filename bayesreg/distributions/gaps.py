@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.sums import Sums, Weights, relabelled, sums_of
 from bayesreg.distributions.views import Stacked
 from bayesreg_kernels.arrays import Bools, Floats, Ints
 
@@ -52,6 +53,11 @@ class _Padded(Joint):
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         first, second = int(self.codes[first]), int(self.codes[second])
         return _Undefined(1) if min(first, second) < 0 else self.base.contrast(first, second, kind)
+
+    def sums(self, weights: Weights) -> Sums | None:
+        if (self.codes[weights.indices] < 0).any():
+            return None
+        return sums_of(self.base, relabelled(weights, self.codes))
 
 
 def marginals_with_gaps(marginals: Marginals, present: Bools) -> Marginals:

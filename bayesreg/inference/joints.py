@@ -10,6 +10,7 @@ from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.families import Family
 from bayesreg.distributions.mixture import Components
+from bayesreg.distributions.sums import Sums, Weights, relabelled, sums_of
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.inference.contrasts import independent_contrast
 from bayesreg.inference.mixing import Conditionals
@@ -77,6 +78,9 @@ class Shared(Joint):
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         first, second = int(self.codes[first]), int(self.codes[second])
         return None if first == second else self.distinct.contrast(first, second, kind)
+
+    def sums(self, weights: Weights) -> Sums:
+        return sums_of(self.distinct, relabelled(weights, self.codes))
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,9 @@ from scipy import special
 from bayesreg.distributions import families
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.blockwise import Blockwise
+from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.mixture import Components, Mixture
+from bayesreg.distributions.sums import Sums, Weights, compact, relabelled
 from bayesreg.distributions.views import OnScale, Repeated, WithMoments
 from bayesreg.inference.importance import Sampled
 from bayesreg.inference.mixing import mix
@@ -24,6 +26,8 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_PER_BLOCK = 2**20
+_CELLS_IN_CACHE = 2**18
+_MOST_INTEGRATED = 5_000
 
 
 @dataclass(frozen=True)
@@ -46,9 +50,66 @@ class _Simulated(Joint):
             values[at] = self.values(rows[at], points)
         return values.T
 
+    def sums(self, weights: Weights) -> Sums:
+        return _DrawnSums(self, weights)
+
     def _drawn(self, rows: Ints) -> Marginals:
         draws = self.posterior.draws
         return Blockwise(self.values, draws.weights, draws.effective_draws, rows)
+
+
+@dataclass(frozen=True)
+class _DrawnSums(Sums):
+    """Sums of such rows, added up a block of rows at a time."""
+
+    base: _Simulated
+
+    def _values(self, rows: Ints, points: Floats) -> Floats:
+        used, weights = compact(self.weights[rows])
+        columns, length = weights.T.tocsr(), max(_CELLS_IN_CACHE // len(points), 32)
+
+        def part(some: slice) -> Floats:
+            total = np.zeros((len(rows), len(points)))
+            for start in range(some.start, some.stop, length):
+                block = columns[start : min(start + length, some.stop)]
+                sums, block = compact(block)
+                total[sums] += block.T @ self.base.values(used[start : start + block.shape[0]], points)
+            return total
+
+        return floats(sum(in_threads(part, blocks(len(used), max(len(used) // 4, 4 * length))))).T
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        return self._values(rows, self.base.posterior.rule.sample(size, rng))
+
+    def draws(self, size: int, rng: np.random.Generator, rows: Ints) -> Draws:
+        rule = self.base.posterior.rule.draws(size, rng)
+        return Draws(self._values(rows, rule.points), rule.weights, rule.effective_draws)
+
+    def worth(self, size: int) -> float:
+        worth = self.base.posterior.effective_draws
+        return worth if math.isfinite(worth) else size
+
+
+@dataclass(frozen=True)
+class _MeanSums(_DrawnSums):
+    """Sums of means. Under the identity link they are themselves linear predictors."""
+
+    base: "Means"
+
+    def marginals(self) -> Marginals | None:
+        if not (self.base.exact and self.base.rows.family.scale.linear):
+            return None
+        used, weights = compact(self.weights)
+        directions, offset = self.base.directions(used)
+        return self.base.posterior.combinations(
+            weights @ directions, weights @ (offset + np.zeros(len(used)))
+        )
+
+    def moments(self, rows: Marginals, weights: Weights) -> tuple[Floats, Floats] | None:
+        """The rows' own moments cost as much again, and add to the draws only if exact or infinite."""
+        if (self.base.exact and self.cost <= _MOST_INTEGRATED) or self.base.may_have_heavy_tails:
+            return super().moments(rows, weights)
+        return None
 
 
 @dataclass(frozen=True)
@@ -75,12 +136,13 @@ class Means(_Simulated):
     rows: Block
 
     @property
-    def _exact(self) -> bool:
+    def exact(self) -> bool:
+        """Whether the rows' marginals need no draws."""
         return self.posterior.rule.exact_combinations and not self.rows.family.has_controls
 
     @property
     def effective_draws(self) -> float:
-        return math.inf if self._exact else super().effective_draws
+        return math.inf if self.exact else super().effective_draws
 
     def values(self, rows: Ints, points: Floats | None = None) -> Floats:
         predictor = self.posterior.predictor(points)
@@ -94,6 +156,20 @@ class Means(_Simulated):
             return rows.alike()
         return replace(rows, effects=posterior.exchangeable(rows.effects)).alike()
 
+    def sums(self, weights: Weights) -> Sums:
+        codes, first = self.rows.alike()
+        return _MeanSums(self, relabelled(weights, first[codes]))
+
+    @property
+    def may_have_heavy_tails(self) -> bool:
+        """Whether some row has a new level under a log link."""
+        effects, scale = self.rows.effects, self.rows.family.scale
+        if effects is None or scale.linear or scale.upper < np.inf:
+            return False
+        return bool(
+            effects.indices.max(initial=-1) >= sum(term.size for term in self.posterior.density.terms)
+        )
+
     def directions(self, rows: Ints) -> tuple[Floats, Floats | float]:
         """Return some rows' linear predictors as combinations of the coefficients, and their offsets."""
         some = self.rows.take(rows)
@@ -104,7 +180,7 @@ class Means(_Simulated):
     def marginals(self) -> Marginals:
         """Return each row's distribution."""
         (codes, first), scale = self.distinct, self.rows.family.scale
-        if not self._exact:
+        if not self.exact:
             return Repeated(self._with_heavy_tails(first), codes)
         linear = self.posterior.combinations(*self.directions(first))
         return Repeated(
@@ -128,12 +204,11 @@ class Means(_Simulated):
 
     def _with_heavy_tails(self, rows: Ints) -> Marginals:
         """Under a log link, a new level's mean is that of exp(tau^2 / 2), which may be infinite."""
-        marginals, posterior, scale = self._drawn(rows), self.posterior, self.rows.family.scale
+        marginals, posterior = self._drawn(rows), self.posterior
         if (
-            self.rows.effects is None
+            not self.may_have_heavy_tails
+            or self.rows.effects is None
             or not isinstance(posterior, MixedPosterior)
-            or scale.linear
-            or scale.upper < np.inf
         ):
             return marginals
         unseen = posterior.exchangeable(self.rows.effects[rows])[

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.frames import as_frame
 from bayesreg.data.groups import Key, Labels
 from bayesreg.data.new_rows import Effects, read_new
 from bayesreg.data.partitions import Statistics
@@ -23,6 +24,7 @@ from bayesreg.results.checks import Check, check
 from bayesreg.results.density_plots import Names
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.export import to_datatree
+from bayesreg.results.keys import RowKeys
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
 from bayesreg.results.plotting import default_kind, plot
 from bayesreg.results.protocol import Fit, need_data
@@ -76,7 +78,7 @@ class Results(Table, Fit):
         params: Table,
         diagnostics: Diagnostics,
     ) -> None:
-        super().__init__(params.marginals, params.joint, params.index, params.extras)
+        super().__init__(params.marginals, params.joint, params.index, params.extras, keys=params.row_keys)
         self.model, self.statistics, self.options = model, statistics, options
         self.nobs, self.diagnostics = statistics.ledger.used, diagnostics
         if diagnostics.shortfall:
@@ -117,9 +119,11 @@ class Results(Table, Fit):
 
         Where a row has several answers, ``cells`` makes their index from the rows' own.
         """
-        rows, complete, index = read_new(new, needed, self.options.missing)
+        rows, complete, index = read_new(frame := as_frame(new), needed, self.options.missing)
         table = answer(rows)
+        keys = RowKeys.of_cells(len(index), len(cells(index[:1])) if cells else 1, frame)
         if complete.all():
+            table.row_keys = keys
             return table
         index = cells(index) if cells else index
         present, extras = complete.repeat(len(index) // len(complete)), {}
@@ -130,7 +134,7 @@ class Results(Table, Fit):
             marginals_with_gaps(table.marginals, present),
             joint_with_gaps(table.joint, present),
         )
-        return Table(marginals, joint, index, extras, present)
+        return Table(marginals, joint, index, extras, present, keys=replace(keys, answered=complete))
 
     @abstractmethod
     def predictive(self, new: Any) -> Table:

@@ -34,6 +34,11 @@ class Probability(float):
         return probability
 
 
+def affordable_draws(cost: int) -> int:
+    """Return how many draws to make, from 4,000 to 100,000, if each takes ``cost`` random values."""
+    return min(max(10_000_000 // max(cost, 1), 4_000), 100_000)
+
+
 def simulate(joint: Joint, rows: int) -> Iterator[Floats]:
     """Yield seeded draws of all rows, a bounded block at a time."""
     size = min(max(_SIMULATED_CELLS // max(rows, 1), 1_000), 100_000)

@@ -18,7 +18,9 @@ from bayesreg.inference.joints import Shared
 from bayesreg.report import text
 from bayesreg.report.summary import Section, Summary, estimates_section
 from bayesreg.results import decisions
+from bayesreg.results.averages import average
 from bayesreg.results.contrasts import contrast
+from bayesreg.results.keys import Column, RowKeys, averaging
 from bayesreg.results.labels import position, positions
 from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
@@ -74,9 +76,11 @@ class Table:
         extras: Mapping[str, NDArray[Any]] | None = None,
         has_data: Bools | None = None,
         transform_of: "Table | None" = None,
+        keys: RowKeys | None = None,
     ) -> None:
         self.marginals, self.joint, self.index, self.extras = marginals, joint, index, extras or {}
         self._has_data, self._transform_of = has_data, transform_of
+        self.row_keys = keys or RowKeys()
 
     @property
     def has_data(self) -> Bools:
@@ -279,6 +283,7 @@ class Table:
             self.index[rows],
             extras,
             None if self._has_data is None else self._has_data[rows],
+            keys=self.row_keys.take(rows),
         )
 
     @public
@@ -302,13 +307,50 @@ class Table:
         return Table(*contrast(self.marginals, self.joint, pair, kind), pd.Index([name]))
 
     @public
+    def average(self, weights: Column = None, by: Column = None) -> "Table":
+        """Return the table of weighted means of the rows, sum(w * row) / sum(w), from their joint posterior.
+
+        That is post-stratification, direct standardisation, or a risk-adjusted rate. Shares are averaged
+        category by category. Unpooled groups under the default prior share one prior in each average, so a
+        standardised rate gains half an event in all, and not half an event a row.
+
+        Parameters
+        ----------
+        weights : name, Series or array, optional
+            Equal by default. A name is a level of the index, or a column of the rows that were predicted.
+            A Series or a dict is aligned by label, with the index or with the levels or columns that its
+            own index names. Anything else goes by position.
+        by : name, Series or array, or a list of them, optional
+            Gives a row for each value, or each combination of values. It is read as ``weights`` is.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> table = {"town": list("AABB"), "age": ["young", "old"] * 2, "deaths": [9, 60, 4, 130]}
+        >>> table["people"] = [9000, 3000, 4000, 8000]
+        >>> model = br.PoissonGamma("deaths", exposure="people", per=1000, group=["town", "age"])
+        >>> standard = {"young": 0.7, "old": 0.3}
+        >>> model.fit(table).groups.average(standard, by="town").params.round(1).to_dict()
+        {'A': 6.7, 'B': 5.6}
+        """
+        if self.unlike:
+            raise ValueError(
+                f"The parameters {listed(self.index)} are not alike, so they have no average. Average "
+                "results.groups or results.get_prediction(new), or select parameters that share a unit."
+            )
+        matrix, index, keys = averaging(self.index, self.row_keys, weights, by)
+        has_data = matrix @ floats(self.has_data[: matrix.shape[1]]) > 0
+        return Table(*average(self.marginals, self.joint, matrix), index, has_data=has_data, keys=keys)
+
+    @public
     def transform(self, function: Elementwise) -> "Table":
         """Return the table under an increasing or a decreasing function of arrays, such as ``np.exp``."""
         marginals = Transformed.of(self.marginals, function, self.joint.effective_draws)
         extras = {name: values for name, values in self.extras.items() if values.dtype == bool}
         if "raw" in self.extras:
             extras["raw"] = apply(function, self.extras["raw"])
-        return Table(marginals, Mapped(self.joint, function), self.index, extras, self.has_data, self)
+        joint = Mapped(self.joint, function)
+        return Table(marginals, joint, self.index, extras, self.has_data, self, self.row_keys)
 
     @public
     def ranks(self, alpha: float = 0.05, top: int = 1) -> pd.DataFrame:

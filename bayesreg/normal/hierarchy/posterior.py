@@ -16,10 +16,12 @@ from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.moments import mixed_moments
+from bayesreg.distributions.sums import Sums, Weights
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
+from bayesreg.normal.hierarchy.averages import target_sums
 from bayesreg.normal.hierarchy.model import Given, NormalModel
 from bayesreg.normal.hierarchy.tree import GroupMeans
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -322,6 +324,9 @@ class _Together(Joint):
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         return self.posterior.draw_targets(self.targets.take(rows), *self.posterior.draw(size, rng), rng)
+
+    def sums(self, weights: Weights) -> Sums:
+        return target_sums(self.posterior, self.targets, weights)
 
     def _linear(self, rows: Ints) -> Callable[[Given], Linear]:
         return partial(self.posterior.linear, targets=self.targets, rows=rows)

@@ -1,0 +1,245 @@
+"""Averages of groups' rates, proportions or shares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.conjugate.pair import Cells, Concentration, Pair
+from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.moments import mixed_moments
+from bayesreg.distributions.sums import Sums, Weights, compact, owners, weight_matrix
+from bayesreg.distributions.variates import draw_in_blocks, shares
+from bayesreg.inference.rules import Rule
+from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks, in_threads
+
+_CELLS_PER_BLOCK = 2**16
+_MOST_MOMENT_CELLS = 5_000_000
+#: Past this many rows, those that weigh alike are drawn together, if there are at least so many of them.
+_MOST_ONE_BY_ONE, _LEAST_TOGETHER = 1_000, 8
+_LOG_STRENGTH_STEP = 0.4
+
+
+@dataclass(frozen=True)
+class GroupsJoint(Joint):
+    """The cells of groups with these ``counts``, which are independent given the population.
+
+    Under a ``vague`` prior, the default without pooling, the groups of an average share one prior.
+    """
+
+    pair: Pair
+    rule: Rule
+    concentration: Concentration
+    counts: Floats
+    vague: bool = False
+
+    @cached_property
+    def _joint(self) -> Joint:
+        return self.pair.joint(self.rule, self.concentration, self.counts)
+
+    @property
+    def independent(self) -> bool:
+        return self._joint.independent
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        return self._joint.sample(size, rng, rows)
+
+    def covariance(self) -> Floats | None:
+        return self._joint.covariance()
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        return self._joint.contrast(first, second, kind)
+
+    def sums(self, weights: Weights) -> Sums:
+        return _GroupSums(self._sharing_the_prior(weights) if self.vague else self, weights, self)
+
+    def _sharing_the_prior(self, weights: Weights) -> "GroupsJoint":
+        """Give each group the part of the prior that it would have of the variance, were all alike.
+
+        Half an event for each of 100 groups would add 50 in all. A group without data keeps its prior.
+        """
+        group, owner, size = weights.indices // self.pair.width, owners(weights), self.pair.size(self.counts)
+        variance = np.where(size[group] > 0, weights.data**2 / size[group], 0.0)
+        part = floats(size == 0)
+        np.fmax.at(part, group, variance / np.bincount(owner, variance)[owner])
+        counts = self.counts + self.concentration(self.rule.points) * np.maximum(part, 1e-100)
+        if self.pair.family.support[1] == 1:
+            counts = _with_sampling_variance(counts, part, group, owner, weights.data)
+        return GroupsJoint(self.pair, self.rule, _no_prior, counts)
+
+
+def _with_sampling_variance(alpha: Floats, part: Floats, group: Ints, owner: Ints, weights: Floats) -> Floats:
+    """Widen proportions or shares that kept only ``part`` of the prior, and leave their averages' means.
+
+    With no prior the variance is p(1 - p) / (n + 1), where the unbiased estimate has n - 1; over many small
+    groups that adds up. A single trial shows no variance at all, so such groups take their common mean.
+    """
+    strength = alpha.sum(axis=0)
+    mean, single = alpha / strength, ((strength < 1.5) & (part < 1))[group]
+    group, owner, weights = group[single], owner[single], weights[single]
+    for shares in mean:
+        shares[group] = (np.bincount(owner, weights * shares[group]) / np.bincount(owner, weights))[owner]
+    return floats(mean * np.maximum(strength - 2 * (1 - part), 0.01))
+
+
+def _no_prior(points: Floats) -> Floats:
+    return np.zeros_like(points.T)
+
+
+@dataclass(frozen=True)
+class _GroupSums(Sums):
+    """Sums of cells. ``fitted`` is their joint before the prior was shared."""
+
+    base: GroupsJoint
+    fitted: GroupsJoint
+
+    def sums(self, weights: Weights) -> Sums:
+        return self.fitted.sums(weights @ self.weights[: weights.shape[1]])
+
+    @cached_property
+    def _cells(self) -> Cells:
+        return Cells.of(self.base.pair, self.base.concentration, self.base.counts)
+
+    def moments(self, rows: Marginals, weights: Weights) -> tuple[Floats, Floats] | None:
+        rule, (used, own) = self.base.rule, compact(self.weights)
+        if len(rule) > 1 and len(rule) * len(used) > _MOST_MOMENT_CELLS:
+            return super().moments(rows, weights)
+        means, variances = self._cells(rule.points)(used).moments()
+        mean, sd = mixed_moments(rule.weights, own @ means, own.power(2) @ variances, rule.edge)
+        # The table's own means may plug the population in, where its sds do not.
+        return mean if self.fitted.vague else weights @ rows.moments()[0][: weights.shape[1]], sd
+
+    def marginals(self) -> Marginals | None:
+        rule, weights = self.base.rule, self.weights
+        if len(rule) > 1 or weights.data.min(initial=0) < 0 or not weights.nnz:
+            return None
+        return self.base.pair.exact_sums(self.base.concentration(rule.points) + self.base.counts, weights)
+
+    @cached_property
+    def _bins(self) -> "_Bins | None":
+        if self.base.pair.width > 1 or self.weights.nnz <= _MOST_ONE_BY_ONE:
+            return None
+        return _Bins(self._cells, self.base.rule, self.weights)
+
+    @property
+    def cost(self) -> int:
+        return super().cost if self._bins is None else self._bins.cost
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        if self._bins is None:
+            return super().sample(size, rng, rows)
+        bins = (
+            self._bins
+            if np.array_equal(rows, np.arange(len(self)))
+            else _Bins(self._cells, self.base.rule, self.weights[rows])
+        )
+        return bins.sample(size, rng)
+
+
+class _Bins:
+    """Sums of very many gammas or betas, in which the cells of like scale are drawn together.
+
+    Within a bin the scales differ by less than a factor of 2, so that the bin's sum is all but a gamma. It
+    is drawn with the right mean, variance and skew, given the population.
+    """
+
+    def __init__(self, cells: Cells, rule: Rule, weights: Weights) -> None:
+        self._cells, self._rule = cells, rule
+        rows, owner = weights.indices.astype(np.intp), owners(weights)
+        a, b = cells.concentration(rule.points[[np.argmax(rule.weights)]])
+        typical = cells.pair.family(a + cells.a[rows], b + cells.b[rows])
+        third = typical.third_moment()
+        size = cells.pair.size(np.stack(typical.parameters))
+        scale = np.floor(np.log2(np.maximum(weights.data / size, 1e-300))).astype(np.intp)
+        key = (owner * 4096 + scale) * 2 + (third < 0)  # betas near 1 are binned apart, and mirrored
+        code = pd.factorize(key)[0]
+        # A cell that is in several sums must take the same value in each.
+        lone = np.bincount(rows)[rows] == 1
+        together = lone & (np.bincount(code, lone)[code] >= _LEAST_TOGETHER)
+        code, distinct = pd.factorize(key[together])
+        self._binned = rows[together]
+        self._within = weight_matrix(weights.data[together], code, np.arange(len(code)), len(distinct))
+        self._alone, place = np.unique(rows[~together], return_inverse=True)
+        self._owner = np.empty(len(distinct), dtype=np.intp)
+        self._owner[code] = owner[together]
+        self._weights = weight_matrix(
+            np.r_[np.ones(len(distinct)), weights.data[~together]],
+            np.r_[self._owner, owner[~together]],
+            np.r_[: len(distinct), len(distinct) + place].astype(np.intp),
+            weights.shape[0],
+        )
+        self._most = self._within.sum(axis=1)[:, None] * typical.support[1]
+        self._mirrored = (distinct % 2 == 1)[:, None]
+        self.cost = len(self._alone) + 3 * len(distinct)
+
+    def _summed(self, alpha: Floats) -> Floats:
+        """Return the cumulants-by-bins-by-columns sums, under the prior in each column of ``alpha``."""
+        cells, powers = self._cells.take(self._binned), [self._within.power(k) for k in (1, 2, 3)]
+
+        def part(at: slice) -> Floats:
+            family = cells.pair.family(alpha[0, at] + cells.a[:, None], alpha[1, at] + cells.b[:, None])
+            cumulants = *family.moments(), family.third_moment()
+            return floats([power @ values for power, values in zip(powers, cumulants, strict=True)])
+
+        return np.concatenate(
+            in_threads(part, blocks(alpha.shape[1], _CELLS_PER_BLOCK // len(cells.a))), axis=2
+        )
+
+    def _interpolated(self, alpha: Floats) -> Callable[[slice], Floats]:
+        """Return the function that gives `_summed` for some columns of ``alpha``, from a few evaluations.
+
+        The cumulants are cubics in the population's mean, and smooth in the log of its strength.
+        """
+        from scipy.interpolate import make_interp_spline
+
+        pair = self._cells.pair
+        if not len(self._binned) or (alpha == alpha[:, :1]).all():
+            fixed = (
+                self._summed(alpha[:, :1])
+                if len(self._binned) and alpha.size
+                else np.zeros((3, len(self._owner), 1))
+            )
+            return lambda _: fixed
+        strength = pair.size(alpha)
+        mean, x = alpha[0] / strength, np.log(strength)
+        nodes = np.linspace(x.min() - 0.01, x.max() + 0.01, 6 + int(np.ptp(x) / _LOG_STRENGTH_STEP))
+        means = np.linspace(mean.min() * 0.999, mean.max(), 4)
+        first = np.outer(np.exp(nodes), means).ravel()
+        total = np.exp(nodes).repeat(4)
+        second = total - pair.size(np.stack([first, 0 * first]))
+        grid = self._summed(np.stack([first, second])).reshape(3, -1, len(nodes), 4)
+        by_strength = make_interp_spline(nodes, np.eye(len(nodes)), k=5)
+        by_mean = make_interp_spline(means, np.eye(4), k=3)
+        return lambda at: (
+            grid.reshape(3, -1, 4 * len(nodes))
+            @ (by_strength(x[at])[:, :, None] * by_mean(mean[at])[:, None]).reshape(-1, 4 * len(nodes)).T
+        )
+
+    def sample(self, size: int, rng: np.random.Generator) -> Floats:
+        """Return size-by-sums draws."""
+        points, count = self._rule.sample(size, rng), len(self._owner)
+        cumulants = self._interpolated(self._cells.concentration(points))
+
+        def draw(at: slice, rng: np.random.Generator) -> Floats:
+            mean, variance, third = np.broadcast_to(cumulants(at), (3, count, at.stop - at.start))
+            mean = np.where(self._mirrored, self._most - mean, mean)
+            sums = _matching_draws(mean, variance, np.where(self._mirrored, -third, third), rng)
+            sums = np.where(self._mirrored, self._most - sums, sums)
+            alone = self._cells(points[at])(self._alone).sample(rng)
+            return floats(self._weights @ np.vstack([np.clip(sums, 0, self._most), alone])).T
+
+        return draw_in_blocks(size, self._weights.shape[0], rng, draw, cost=self.cost // 4)
+
+
+def _matching_draws(mean: Floats, variance: Floats, third: Floats, rng: np.random.Generator) -> Floats:
+    """Draw positive values with these moments: a stretched beta, or past a gamma's skew a shifted gamma."""
+    mean, variance = np.maximum(mean, 1e-150), np.maximum(variance, 1e-300)
+    rest = np.where(third > 0, np.minimum(mean, 2 * variance * (variance / third)), mean)
+    spread, skew = variance / rest**2, third / variance / (2 * rest)
+    strength = np.clip((1 + 2 * skew - spread) / np.maximum(spread - skew, 1e-9 * spread), 1e-9, 1e30)
+    odds = spread * (strength + 1)
+    beta = shares(np.stack([np.ones_like(odds), odds]) * (strength / (1 + odds)), rng)[0]
+    return floats(mean - rest + rest * (1 + odds) * beta)
