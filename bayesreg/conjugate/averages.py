@@ -80,8 +80,8 @@ def _with_sampling_variance(alpha: Floats, part: Floats, group: Ints, owner: Int
     strength = alpha.sum(axis=0)
     mean, single = alpha / strength, ((strength < 1.5) & (part < 1))[group]
     group, owner, weights = group[single], owner[single], weights[single]
-    for shares in mean:
-        shares[group] = (np.bincount(owner, weights * shares[group]) / np.bincount(owner, weights))[owner]
+    for row in mean:
+        row[group] = (np.bincount(owner, weights * row[group]) / np.bincount(owner, weights))[owner]
     return floats(mean * np.maximum(strength - 2 * (1 - part), 0.01))
 
 

@@ -6,13 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesreg.data.groups import distinct_rows
 from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.sums import Sums, Weights, compact, owners, weight_matrix
 from bayesreg.inference.mixing import mix
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 if TYPE_CHECKING:
@@ -26,7 +25,7 @@ def target_sums(posterior: "Posterior", targets: "Targets", weights: Weights) ->
     """Return sums of targets, of which those in one sum and one group are first merged into one."""
     taken, owner = targets.take(weights.indices.astype(np.intp)), owners(weights)
     paths = taken.paths if taken.levels is None or any(taken.levels) else np.full_like(taken.paths, -1)
-    codes, first = distinct_rows(floats(owner), *floats(paths))
+    codes, first = _combinations(owner, *paths)
     total = floats(np.bincount(codes, weights.data))
     share = weights.data / total[codes]
     covariates = floats([np.bincount(codes, share * values) for values in taken.covariates])
@@ -34,6 +33,14 @@ def target_sums(posterior: "Posterior", targets: "Targets", weights: Weights) ->
     merged = type(targets)(covariates, paths[:, first], noise, targets.levels)
     weights = weight_matrix(total, owner[first], np.arange(len(first)), weights.shape[0])
     return _TargetSums(posterior.targets(merged)[1], weights, posterior, merged)
+
+
+def _combinations(codes: Ints, *others: Ints) -> tuple[Ints, Ints]:
+    """Return a code for each distinct combination, and one position that bears each code."""
+    first = np.arange(len(codes))
+    for values in others:
+        _, first, codes = np.unique(codes * (np.ptp(values) + 1) + values, True, True)
+    return codes, first
 
 
 @dataclass(frozen=True)
@@ -49,7 +56,7 @@ class _TargetSums(Sums):
         used, weights = compact(self.weights)
         owner, maps = owners(weights), []
         for normals in [*self.targets.paths[:, used], *[used] * (self.targets.noise is not None)]:
-            codes, first = distinct_rows(floats(owner), floats(normals[weights.indices]))
+            codes, first = _combinations(owner, normals[weights.indices])
             loadings = weight_matrix(weights.data, codes, weights.indices, len(first))
             maps.append(
                 (loadings, weight_matrix(np.ones(len(first)), owner[first], np.arange(len(first)), len(self)))
