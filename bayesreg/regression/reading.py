@@ -93,7 +93,7 @@ class Reader:
         if self.terms:
             raise DataError(
                 "A random term needs each group's rows together, and these are in Dask partitions. "
-                "Call .compute() on the columns that the model reads, or leave out the groups."
+                "Call .compute() on the columns that the model reads, or leave out group= and any bars."
             )
         columns = [*parse(self.fixed, data).columns, *self.others]
         checked = reduce_table(data, columns, partial(self._checked, missing, False))

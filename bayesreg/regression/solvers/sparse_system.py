@@ -4,7 +4,7 @@ The variables x are the terms' effects, the largest term first, and then the coe
 a Cholesky factor has no fill-in between nested terms.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
