@@ -375,6 +375,14 @@ class RegressionResults(Results):
     def rows_within(self) -> Outcomes | None:
         return self._fitted.rows_within()
 
+    def grouping(self) -> Key:
+        keys = list(dict.fromkeys(term.key for term in self._encoding.reader.terms))
+        if len(keys) > 1:
+            raise ValueError(
+                f"The model has several groupings. Name one to leave out, as in influence(by={keys[0][0]!r})."
+            )
+        return keys[0] if keys else None
+
     def left_out(self, by: Key) -> Outcomes | None:
         return self._fitted.left_out(by)
 

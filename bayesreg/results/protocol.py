@@ -114,6 +114,8 @@ class Display:
         The positions of the parameters to print apart, and the number of levels behind the first of those.
     alike : bool
         Whether the parameters can be ranked though they are not the groups, as one set of shares can.
+    review : callable or None
+        For a meta-analysis, gives the studies' weights and a line on their heterogeneity, which may be empty.
     """
 
     quantity: str
@@ -128,6 +130,7 @@ class Display:
     response: str = ""
     variance_components: tuple[Ints, Floats] | None = None
     alike: bool = False
+    review: Callable[[], tuple[Series, str]] | None = None
 
 
 class Fit(Protocol):
@@ -192,6 +195,10 @@ class Fit(Protocol):
                 f"This model leaves out its own groups, and not those of {by!r}. Call loo() alone."
             )
         return None
+
+    def grouping(self) -> Key:
+        """Return the key of the groups that `influence` leaves out; None if each row is one."""
+        return getattr(self.model, "group", None)
 
     def held_out(self) -> "Series | None":
         """Return each unit's exact log probability given the others, or None to estimate it from draws."""

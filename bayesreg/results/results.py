@@ -24,6 +24,7 @@ from bayesreg.results.checks import Check, check
 from bayesreg.results.density_plots import Names
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.export import to_datatree
+from bayesreg.results.influence import influence
 from bayesreg.results.keys import RowKeys
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
 from bayesreg.results.plotting import default_kind, plot
@@ -191,6 +192,42 @@ class Results(Table, Fit):
         """
         need_data(self, "loo")
         return leave_one_out(self, by)
+
+    @public
+    def influence(
+        self, by: Key = None, *, only: Hashable | Sequence[Hashable] | None = None, alpha: float = 0.05
+    ) -> pd.DataFrame:
+        """Return the estimates of the parameters with each group left out in turn.
+
+        Each is a fit of the other rows, so a default prior that is scaled by the data is scaled anew.
+
+        Parameters
+        ----------
+        by : column name, optional
+            The column whose groups are left out. By default it is the model's ``group`` or its one random
+            term; without either, each row is a group.
+        only : label or list, optional
+            The groups to leave out. They must be named if there are over 2,000, or over 100 for a fit
+            that samples.
+        alpha : float
+            The probability outside the intervals.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``mean, sd, lower, median, upper``, indexed by (group, parameter). Where the model
+            cannot be fitted without a group, its rows are NaN, and a warning says why.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> results = br.HierNormal("effect", se="se", group="school", tau=5).fit(br.datasets.eight_schools())
+        >>> results.influence()["mean"].unstack().loc[["A", "E"], "mu"].round(1).to_dict()
+        {'A': 6.1, 'E': 9.9}
+        """
+        check_probability("alpha", alpha)
+        need_data(self, "influence")
+        return influence(self, by, only, alpha)
 
     @public
     def check(self, alpha: float = 0.05) -> Check:

@@ -6,23 +6,26 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.data.groups import Labels
-from bayesreg.distributions.clipped import BoundedEstimates
-from bayesreg.distributions.views import WithMoments
+from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.errors import ImproperError, public
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out_of_maximum
 from bayesreg.inference.mode import Mode
 from bayesreg.normal.hierarchy.empirical import Estimates
+from bayesreg.normal.hierarchy.heterogeneity import CochranQ, ProfiledEstimates, QProfile
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.base import NormalResults
+from bayesreg.normal.results.review import ReviewResults, p_in_words
 from bayesreg.priors import Normal, NormalMixture
+from bayesreg.report.text import number
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.protocol import Description, Display
 from bayesreg.results.table import Series, Table
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: With this many units or fewer, leave-one-out refits the prior without each.
 FEW_UNITS = 50
@@ -65,7 +68,7 @@ class EmpiricalBayesResults(NormalResults):
         )
 
 
-class NormalPriorResults(EmpiricalBayesResults):
+class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
     """The results under a normal prior: plugged in, or ``adjusted`` by integrating over its parameters."""
 
     def __init__(
@@ -86,9 +89,7 @@ class NormalPriorResults(EmpiricalBayesResults):
             params = Table(WithMoments(marginals, point, marginals.moments()[1]), joint, index)
             diagnostics = replace(posterior.rule.diagnostics, method=f"{method}, adjusted")
         else:
-            posterior, lower = estimates.plug_in, np.where(index == "tau", 0.0, -np.inf)
-            wald = BoundedEstimates(estimates.normal, lower, np.full(len(index), np.inf))
-            params = Table(wald.marginals(), wald, index)
+            posterior, params = estimates.plug_in, _with_confidence_limits(estimates, index)
             collapsed = estimates.tau == 0 and estimates.model.unknown
             shortfall = (
                 "tau is estimated as 0, so the plug-in gives every group the pooled estimate and interval. "
@@ -121,6 +122,67 @@ class NormalPriorResults(EmpiricalBayesResults):
         """Return the estimates with their large-sample errors; ``use_prior=False`` has ML for REML."""
         normal = (self._estimates if use_prior else replace(self._estimates, restricted=False)).normal
         return Table(normal.marginals(), normal, self.index)
+
+    def _spread(self, alpha: float) -> Floats:
+        tau = self._estimates.tau
+        if not self._estimates.model.unknown:
+            return np.full(3, tau)
+        return np.append(tau, self._q.tau_at(np.array([alpha / 2, 1 - alpha / 2])))
+
+    @property
+    def _weighting(self) -> Posterior:
+        return self._estimates.plug_in
+
+    @public
+    def moderator_tests(self) -> pd.DataFrame:
+        """Test that the moderators' coefficients are 0: all together, in the first row, and term by term.
+
+        For ``df`` coefficients b with covariance V at the estimate of tau, ``chi2`` is b' V^-1 b, which
+        metafor calls QM. Its ``pvalue`` is too small when the studies are few. ``F`` and ``F_pvalue`` are
+        Knapp and Hartung's test, which allows for tau having been estimated.
+
+        Examples
+        --------
+        >>> import bayesreg as br
+        >>> schools = br.datasets.eight_schools().assign(district=list("NNNSSSWW"))
+        >>> results = br.EmpiricalBayesNormal("effect ~ district", se="se").fit(schools)
+        >>> results.moderator_tests()["df"].to_dict()
+        {'all moderators': 2, 'district': 2}
+        """
+        encoder, normal, q = self.statistics.encoder, self._estimates.normal, self._q
+        if encoder is None or not self.statistics.has_slopes:
+            raise ValueError('The model has no moderators. Name them in its formula, as in "effect ~ dose".')
+        terms, slopes = np.array(encoder.terms), np.arange(encoder.intercept, len(encoder.terms))
+        tested = [slopes, *(np.flatnonzero(terms == term) for term in dict.fromkeys(terms[slopes]))]
+        sd = np.sqrt(normal.matrix.diagonal())
+        z, correlation = normal.mean / sd, normal.matrix / np.outer(sd, sd)
+        chi2 = floats([z[at] @ np.linalg.solve(correlation[np.ix_(at, at)], z[at]) for at in tested])
+        df = np.array([len(at) for at in tested])
+        ratio = chi2 / df / (q.at(floats([self._estimates.tau])) / q.df if q.df > 0 else np.nan)
+        return pd.DataFrame(
+            {
+                "chi2": chi2,
+                "df": df,
+                "pvalue": special.chdtrc(df, chi2),
+                "F": ratio,
+                "F_pvalue": special.fdtrc(df, q.df, ratio),
+            },
+            index=["all moderators", *(str(terms[at[0]]) for at in tested[1:])],
+        )
+
+    def _tests_in_words(self) -> list[str]:
+        notes = []
+        if self._estimates.model.unknown:
+            _, lower, upper = self._spread(0.05)
+            notes.append(f"The 95% Q-profile interval for tau is [{number(lower)}, {number(upper)}].")
+        if self.statistics.has_slopes:
+            test = self.moderator_tests().iloc[0]
+            small_sample = f"; Knapp-Hartung F = {number(test['F'])} ({p_in_words(test['F_pvalue'])})"
+            notes.append(
+                f"Test of the moderators together: QM = {number(test['chi2'])} (df {test['df']:.0f}, "
+                f"{p_in_words(test['pvalue'])}){small_sample * (self._q.df > 0)}."
+            )
+        return notes
 
     def widened(self, factor: float) -> Estimator[Any, Any]:
         tau = self._estimates.tau
@@ -160,7 +222,9 @@ class NormalPriorResults(EmpiricalBayesResults):
     def description(self) -> Description:
         known = not self._estimates.model.unknown
         if not self._adjusted:
-            notes = [f"{PLUG_IN.format('the mean' if known else 'tau')} The parameters have Wald intervals."]
+            notes = [
+                f"{PLUG_IN.format('the mean' if known else 'tau')} The coefficients have Wald intervals."
+            ]
         elif known:
             notes = ["The groups' intervals allow for the prior's mean having been estimated."]
         else:
@@ -171,4 +235,20 @@ class NormalPriorResults(EmpiricalBayesResults):
         if not np.isfinite(self._moments[1]).all():
             notes.append("With so few groups, an sd shown as inf does not exist; the quantiles do.")
         prior = f"{self._subject} ~ {self.fitted_prior} ({'tau known' if known else 'estimated'})"
-        return Description(self.statistics.outcome, self._facts(), [prior], [*notes, *self._data_notes()])
+        review = [
+            *self._review_notes(self.options.method.upper(), "Q-profile interval"),
+            *self._tests_in_words(),
+        ]
+        return Description(
+            self.statistics.outcome, self._facts(), [prior], [*review, *notes, *self._data_notes()]
+        )
+
+
+def _with_confidence_limits(estimates: Estimates, index: Labels) -> Table:
+    """Return the estimates, with Wald intervals for the coefficients and the Q-profile for tau."""
+    normal = estimates.normal
+    if not estimates.model.unknown:
+        return Table(normal.marginals(), normal, index)
+    q, coefficients = CochranQ(estimates.model.tree), normal.marginals().take(np.arange(len(index) - 1))
+    tau = QProfile(q, estimates.tau, float(np.sqrt(normal.matrix[-1, -1])))
+    return Table(Stacked([coefficients, tau]), ProfiledEstimates(normal, q), index)

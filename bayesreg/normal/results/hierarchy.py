@@ -12,18 +12,16 @@ from bayesreg.inference.influence import WIDENING, influence_notes
 from bayesreg.normal.hierarchy.model import Sd
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.measurements import Columns, Measurements
-from bayesreg.normal.results.base import NormalResults
+from bayesreg.normal.results.review import ReviewResults
 from bayesreg.priors import Univariate
-from bayesreg.report.text import number
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.protocol import Description, Display
 from bayesreg.results.table import Table
+from bayesreg_kernels.arrays import Floats, floats
 
-_TAILS = np.array([[0.025, 0.5, 0.975]])
 
-
-class HierNormalResults(NormalResults):
-    """A fitted `HierNormal`. Beyond every `Results`, it has `level` and `effects`."""
+class HierNormalResults(ReviewResults):
+    """A fitted `HierNormal`. It adds `level`, `effects`, `heterogeneity` and `weights`."""
 
     def __init__(
         self,
@@ -100,7 +98,7 @@ class HierNormalResults(NormalResults):
         )
 
     def description(self) -> Description:
-        notes = [*self._heterogeneity(), *self._data_notes(), *self._influence()]
+        notes = [*self._review_notes("median", "interval"), *self._data_notes(), *self._influence()]
         if self._scaled and not self._improper:
             notes.append("The evidence is under a default prior scaled by the data, so it is only a guide.")
         if not np.isfinite(self._moments[1]).all():
@@ -130,37 +128,15 @@ class HierNormalResults(NormalResults):
                 lines.append(f"{name} = {sd:.6g}, known")
         return lines
 
-    def _heterogeneity(self) -> list[str]:
-        """Return a meta-analysis's I-squared, and its interval for a new study."""
-        if not self._columns.known_errors or not self.nobs:
-            return []
-        lower, _, upper = self.new_group.marginals.quantile(_TAILS)[0]
-        bounds = ", ".join(number(bound, 4, (upper - lower) / 4) for bound in (lower, upper))
-        where = ", at the average covariates" * (self._tree.width > 2)
-        notes = [f"The 95% interval for the true effect in a new study{where} is [{bounds}]."]
-        variance = self._tree.sums.variance
-        variance = variance[(variance > 0) & (variance < np.inf)]
-        if len(variance) < 2:
-            return notes
-        # Higgins and Thompson's (2002) typical sampling variance, with no difference to cancel.
-        weights = variance.min() / variance
-        typical = (
-            variance.min() * (len(weights) - 1) * weights.sum() / (2 * weights[1:] @ np.cumsum(weights)[:-1])
-        )
-        shares = [f"{1 / (1 + typical / total):.1%}" for total in self._total_variance()]
-        spread = f" (median; 95% interval {shares[0]} to {shares[2]})" * (shares[0] != shares[2])
-        return [f"I-squared: {shares[1]}{spread}.", *notes]
-
-    def _total_variance(self) -> Any:
-        """Return quantiles of the levels' summed variances: exact unless several are unknown."""
-        taus = self._posterior.model.taus
-        known = sum(tau**2 for tau in taus.values() if not isinstance(tau, Univariate))
-        rows = np.flatnonzero(self.index.isin(list(taus)))
+    def _spread(self, alpha: float) -> Floats:
+        """Return quantiles of the root of the levels' summed variances: exact unless several are unknown."""
+        model, levels = self._posterior.model, np.array([0.5, alpha / 2, 1 - alpha / 2])
+        known = sum(tau**2 for tau in model.taus.values() if not isinstance(tau, Univariate))
+        rows = np.flatnonzero(self.index.isin(list(model.taus)))
         if len(rows) > 1:
-            model, rng = self._posterior.model, np.random.default_rng(self.options.seed)
-            draws = model.at(self._posterior.rule.sample(100_000, rng)).taus
-            return np.quantile(np.sum(draws**2, axis=1), _TAILS[0])
-        return known + np.sum(self.marginals.take(rows).quantile(_TAILS) ** 2, axis=0)
+            draws = model.at(self._posterior.rule.sample(100_000, np.random.default_rng(self.options.seed)))
+            return floats(np.quantile(np.linalg.norm(draws.taus, axis=1), levels))
+        return floats(np.sqrt(known + np.sum(self.marginals.take(rows).quantile(levels[None]) ** 2, axis=0)))
 
     def _influence(self) -> list[str]:
         if not self._scaled:

@@ -1,0 +1,165 @@
+"""What a meta-analysis reports of the spread between its studies: Q, I-squared and the studies' weights."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesreg.distributions.base import Joint, Marginals
+from bayesreg.distributions.gaussian import Gaussian
+from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.hierarchy.tree import Tree
+from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks
+
+#: A variance this far below its neighbours' changes nothing more by being smaller, but would cost digits.
+_NEGLIGIBLE = 1e-9
+_MOST_STEPS = 100
+
+
+@dataclass(frozen=True)
+class CochranQ:
+    """Q(tau): the groups' squared residuals about their weighted regression, over variance + tau^2.
+
+    At the true tau it is chi-squared with `df` degrees of freedom. The errors must be known.
+    """
+
+    tree: Tree
+
+    @cached_property
+    def df(self) -> int:
+        """The groups, less the coefficients between them."""
+        return self.tree.degrees_of_freedom(0, list(range(self.tree.width - 1)))
+
+    @cached_property
+    def _small_variance(self) -> float:
+        """The least variance among the groups that the regression cannot simply pass through."""
+        variance = self.tree.variance[self.tree.variance > 0]
+        rank = min(self.tree.width, len(variance)) - 1
+        return float(np.partition(variance, rank)[rank]) if len(variance) else 1.0
+
+    def at(self, tau: Floats) -> Floats:
+        """Return Q at these sds of the lowest level, with none at any higher."""
+        tree, taus = self.tree, np.zeros((len(tau), len(self.tree.sizes)))
+        taus[:, 0] = np.maximum(tau, 0 if tree.variance.all() else _NEGLIGIBLE * self._small_variance**0.5)
+        squares = tree.factor(np.ones(len(tau)), taus)[0][:, -1, -1] ** 2
+        return floats(np.maximum(squares - tree.within[-1, -1] ** 2, 0))
+
+    @cached_property
+    def statistic(self) -> float:
+        """Cochran's Q, which tests that tau is 0."""
+        return float(self.at(np.zeros(1))[0])
+
+    def tau_at(self, levels: Floats) -> Floats:
+        """Return the confidence limits that tau lies below with these probabilities: the Q-profile.
+
+        1 / Q is concave in tau^2, so secants that start below a root climb to it without overshooting.
+        """
+        target = special.chdtri(self.df, levels)
+        squares = np.where(target > 0, 0.0, np.inf)
+        (open_,) = np.nonzero((target > 0) & (target < self.statistic))
+        last, last_gap = squares[open_], 1 / target[open_] - 1 / (self.statistic or 1.0)
+        squares[open_] = 1e-3 * self._small_variance * (self.statistic / target[open_] - 1)
+        for _ in range(_MOST_STEPS):
+            if not len(open_):
+                break
+            here = squares[open_]
+            gap = 1 / target[open_] - 1 / self.at(np.sqrt(here))
+            going = (np.abs(gap) * target[open_] > 1e-11) & (gap != last_gap)
+            step = gap * (here - last) / (last_gap - gap)
+            open_, last, last_gap = open_[going], here[going], gap[going]
+            squares[open_] = np.maximum(last + step[going], last / 4)
+        return np.sqrt(squares)
+
+    @cached_property
+    def typical_variance(self) -> float:
+        """Higgins and Thompson's typical variance: with leverages h, df / sum((1 - h) / variance)."""
+        tree, noisy = self.tree, self.tree.variance > 0
+        if (df := self.df - np.count_nonzero(~noisy)) < 1:
+            return np.nan
+        weights = 1 / np.maximum(tree.variance[noisy], _NEGLIGIBLE * self._small_variance)
+        design = np.vstack([(tree.means[:-1, noisy] * np.sqrt(weights)).T, tree.within[:, :-1]])
+        basis, lengths, _ = np.linalg.svd(design / np.maximum(np.abs(design).max(axis=0), 1e-300), False)
+        leverage = np.square(basis[: len(weights), lengths > 1e-12 * lengths[0]]).sum(axis=1)
+        return float(df / (weights @ (1 - leverage)))
+
+    def i_squared(self, tau: Floats) -> Floats:
+        """Return the share of a typical group's variance that lies between the groups."""
+        return floats(1 / (1 + self.typical_variance / tau**2))
+
+
+@dataclass(frozen=True)
+class QProfile(Marginals):
+    """``size`` rows of an ``estimate`` of tau and its ``error``, whose quantiles are confidence limits."""
+
+    q: CochranQ
+    estimate: float
+    error: float
+    size: int = 1
+
+    def __len__(self) -> int:
+        return self.size
+
+    def take(self, rows: Ints) -> "QProfile":
+        return QProfile(self.q, self.estimate, self.error, len(rows))
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return np.full(self.size, self.estimate), np.full(self.size, self.error)
+
+    def quantile(self, q: Floats) -> Floats:
+        return np.broadcast_to(self.q.tau_at(q.ravel()).reshape(q.shape), (self.size, q.shape[1])).copy()
+
+    def _statistic(self, x: Floats) -> Floats:
+        return np.where(x < 0, np.inf, np.where(x < 1e150, self.q.at(np.clip(x, 0, 1e150)), 0.0))
+
+    def cdf(self, x: Floats) -> Floats:
+        return floats(special.chdtrc(self.q.df, self._statistic(x)))
+
+    def sf(self, x: Floats) -> Floats:
+        return floats(special.chdtr(self.q.df, self._statistic(x)))
+
+    def pdf(self, x: Floats) -> Floats:
+        step = 1e-4 * np.minimum(x, self.error)
+        return np.where(x > 0, (self.cdf(x + step) - self.cdf(x - step)) / (2 * step), 0.0)
+
+
+@dataclass(frozen=True)
+class ProfiledEstimates(Joint):
+    """Coefficients and then tau, with the errors of ``normal``; but tau is drawn as ``q`` has its limits."""
+
+    normal: Gaussian
+    q: CochranQ
+
+    @cached_property
+    def _limits(self) -> tuple[Floats, Floats]:
+        scores = np.linspace(-5.5, 5.5, 1_000)
+        return scores, self.q.tau_at(special.ndtr(scores))
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        draws = self.normal.sample(size, rng, np.arange(len(self.normal.mean)))
+        draws[:, -1] = np.interp(rng.standard_normal(size), *self._limits)
+        return draws[:, rows]
+
+    def covariance(self) -> Floats:
+        return self.normal.matrix
+
+
+def pooling_weights(posterior: Posterior) -> Floats:
+    """Return each lowest group's share of the precision-weighted mean of all, averaged over the sds."""
+    tree, rule = posterior.tree, posterior.rule
+    given, weights = posterior.at(rule.points), np.zeros(tree.sizes[0])
+    parents = [
+        tree.slots[level + 1][parent[tree.informed[level]]] for level, parent in enumerate(tree.parents)
+    ]
+    parents.append(np.zeros(len(tree.informed[-1]), dtype=np.intp))
+    for nodes in blocks(len(rule), 2**18 // max(len(tree.variance), 1)):
+        variance = np.multiply.outer(tree.variance, given.sigma[nodes] ** 2)
+        shares, ancestor = np.ones(variance.shape), np.arange(len(variance))
+        for tau, parent in zip(given.taus[nodes].T, parents, strict=True):
+            precision = 1 / (variance + tau**2)
+            variance = 1 / floats([np.bincount(parent, column) for column in precision.T]).T
+            shares *= (precision * variance[parent])[ancestor]
+            ancestor = parent[ancestor]
+        weights[tree.informed[0]] += shares @ rule.weights[nodes]
+    return weights
