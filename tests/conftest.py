@@ -3,6 +3,8 @@ import warnings
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("tests.support")
+
 # Seeded and quick. The first call of a kernel compiles it, so there are no deadlines.
 settings.register_profile(
     "quick",
