@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import special, stats
 
-from tests.studies.calibration_cases import CASES, Replicate
+from tests.studies import calibration_cases, calibration_glm
+from tests.studies.calibration_cases import Replicate
 
+CASES = calibration_cases.CASES | calibration_glm.CASES
 #: The chance that a study of correct posteriors fails, over all its tests together.
 FALSE_ALARM = 0.01
 

@@ -7,6 +7,7 @@ import pytest
 
 from bayesreg.conjugate.gamma_poisson import GammaPoisson
 from tests.studies import calibration_cases as cases
+from tests.studies import calibration_glm
 from tests.studies.calibration import calibrate
 
 SLOW_ROUTES = {"quadrature", "importance sampling", "HMC", "sparse HMC"}
@@ -18,6 +19,15 @@ def test_ranks_are_uniform(case):
     study = calibrate(case, replicates)
     assert not study.troubles
     assert study.routes[cases.CASES[case]] > 0.8 * replicates
+    assert study.calibrated
+
+
+@pytest.mark.parametrize("replicates", [10, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("case", calibration_glm.CASES, ids=lambda case: case.__name__)
+def test_a_regressions_ranks_are_uniform(case, replicates):
+    study = calibrate(case, replicates)
+    assert not study.troubles
+    assert study.routes[calibration_glm.CASES[case]] > 0.8 * replicates
     assert study.calibrated
 
 
