@@ -45,23 +45,24 @@ def rank_draws(rows: int) -> int:
     return int(min(np.clip(4_000_000 // rows, 1_000, 100_000), max(50_000_000 // rows, 200)))
 
 
-def ranks(marginals: Marginals, joint: Joint, alpha: float, top: int) -> dict[str, Floats | Ints]:
-    """Return the columns of `Table.ranks`."""
-    size, rng = len(marginals), np.random.default_rng(SEED)
+def ranks(marginals: Marginals, joint: Joint, sets: Ints, alpha: float, top: int) -> dict[str, Floats | Ints]:
+    """Return the columns of `Table.ranks`, for a sets-by-rows array of the rows that compete."""
+    size, width, rng = sets.size, sets.shape[1], np.random.default_rng(SEED)
     draws = rank_draws(size)
-    places, loss = np.empty((size, draws), dtype=np.uint16 if size < 2**16 else np.uint32), np.zeros(size)
+    places, loss = np.empty((size, draws), dtype=np.uint16 if width < 2**16 else np.uint32), np.zeros(size)
     for block in blocks(draws, _CELLS_AT_ONCE // size):
-        values = joint.sample(block.stop - block.start, rng, np.arange(size))
-        parts = blocks(len(values), _CELLS_PER_THREAD // size)
+        values = joint.sample(block.stop - block.start, rng, sets.ravel()).reshape(-1, width)
+        parts = blocks(len(values), _CELLS_PER_THREAD // width)
         jobs = [(values[part], child) for part, child in zip(parts, rng.spawn(len(parts)), strict=True)]
-        places[:, block] = np.concatenate(in_threads(lambda job: _places(*job), jobs), dtype=places.dtype).T
-        loss += (values.max(axis=1, keepdims=True) - values).sum(axis=0) / draws
+        found = np.concatenate(in_threads(lambda job: _places(*job), jobs), dtype=places.dtype)
+        places[:, block] = found.reshape(-1, size).T
+        loss += (values.max(axis=1, keepdims=True) - values).reshape(-1, size).sum(axis=0) / draws
     places.sort(axis=1)
     at = np.ceil(floats([alpha / 2, 0.5, 1 - alpha / 2]) * draws).astype(np.intp) - 1
     lower, median, upper = places[:, at].astype(np.intp).T
     mean, prob_top = places.mean(axis=1), np.count_nonzero(places <= top, axis=1) / draws
-    if joint.independent and not marginals.discrete and size <= _MOST_EXACT_ROWS:
-        mean, prob_top, loss = _integrated(marginals, top) or (mean, prob_top, loss)
+    if joint.independent and not marginals.discrete and len(marginals) == width <= _MOST_EXACT_ROWS:
+        mean, prob_top, loss = _integrated(marginals.take(sets[0]), top) or (mean, prob_top, loss)
     columns = {"mean": mean, "lower": lower, "median": median, "upper": upper}
     return columns | {"prob_top": prob_top, "expected_loss": loss}
 

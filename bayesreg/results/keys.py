@@ -14,6 +14,7 @@ from bayesreg.data.groups import Labels, check_spelling, factorize, first_rows, 
 from bayesreg.data.rows import Rows, is_blank
 from bayesreg.distributions.sums import Weights, weight_matrix
 from bayesreg.errors import DataError, suggestion
+from bayesreg.results.labels import positions
 from bayesreg_kernels.arrays import Bools, Floats, Ints
 
 #: A name, values by label, or values by position.
@@ -53,6 +54,44 @@ class RowKeys:
     def take(self, rows: Ints) -> "RowKeys":
         """Return the keys of some rows."""
         return replace(self, units=rows if self.units is None else self.units[rows], selected=True)
+
+
+def pairs_within(index: Labels, keys: RowKeys, a: Hashable, b: Hashable) -> tuple[Ints, Labels] | None:
+    """Pair two categories within each group, or two groups within each category; and label the pairs.
+
+    None says that ``a`` and ``b`` are to be taken as the labels of single rows.
+    """
+    if keys.units is None or not keys.categories:
+        return None
+    category, group = index.get_level_values(-1), cast(pd.MultiIndex, index).droplevel(-1)
+    if all(isinstance(one, tuple) and len(one) == index.nlevels for one in (a, b)):
+        return None
+    known = [one in category.unique().tolist() for one in (a, b)]
+    if all(known) or (any(known) and not all(one in group for one in (a, b))):
+        named, within, labels = category, keys.units, group
+    else:
+        named, within, labels = group, pd.factorize(category)[0], category
+    first, second = (positions(named, one) for one in (a, b))
+    for label, rows in ((a, first), (b, second)):
+        if len(np.unique(within[rows])) < len(rows):
+            raise ValueError(f"{label!r} names several rows of the table alike: {listed(index[rows])}.")
+    at = pd.Index(within[second]).get_indexer(pd.Index(within[first]))
+    if (at < 0).any() or len(first) != len(second):
+        rows = np.r_[first[at < 0], np.delete(second, at[at >= 0])]
+        raise ValueError(f"The rows {listed(index[rows])} have no partner. Select both {a!r} and {b!r}.")
+    return np.column_stack([first, second[at]]), labels[first]
+
+
+def rivals(keys: RowKeys, size: int) -> list[Ints]:
+    """Return the sets of rows to rank among themselves, as a sets-by-rows array for each size of set.
+
+    Shares are ranked within their group; but one share from each group is ranked across the groups.
+    """
+    if keys.units is None or not keys.categories or (counts := np.bincount(keys.units)).max() == 1:
+        return [np.arange(size)[None]]
+    order = np.argsort(keys.units, kind="stable")
+    widths = counts[keys.units[order]]
+    return [order[widths == width].reshape(-1, width) for width in np.unique(widths).tolist()]
 
 
 def averaging(index: Labels, keys: RowKeys, weights: Column, by: Column) -> tuple[Weights, Labels, RowKeys]:

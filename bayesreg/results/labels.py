@@ -11,10 +11,12 @@ from bayesreg_kernels.arrays import Ints
 
 
 def positions(index: Labels, label: Hashable) -> Ints:
-    """Return the positions of the rows that bear ``label``, or whose several keys begin with it."""
+    """Return the positions of the rows that bear ``label``, or whose several keys begin or end with it."""
     try:
         found = index.get_loc(label)
     except (KeyError, TypeError, pd.errors.InvalidIndexError):
+        if index.nlevels > 1 and label in (last := index.get_level_values(-1)).unique().tolist():
+            return positions(last, label)
         raise ValueError(f"The table has no row {label!r}. {suggestion(label, index)}") from None
     return np.array([found]) if isinstance(found, int | np.integer) else np.arange(len(index))[found]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
@@ -20,7 +21,7 @@ from bayesreg.report.summary import Section, Summary, estimates_section
 from bayesreg.results import decisions
 from bayesreg.results.averages import average
 from bayesreg.results.contrasts import contrast
-from bayesreg.results.keys import Column, RowKeys, averaging
+from bayesreg.results.keys import Column, RowKeys, averaging, pairs_within, rivals
 from bayesreg.results.labels import position, positions
 from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
@@ -288,7 +289,7 @@ class Table:
 
     @public
     def select(self, *labels: Hashable) -> "Table":
-        """Return the table of these rows alone. Among (group, category) rows, a group names all its own."""
+        """Return the table of these rows alone. A group, or a category, names all its shares."""
         if not labels:
             raise TypeError('Name at least one row, as in select("mu").')
         return self.take(np.concatenate([positions(self.index, label) for label in labels]))
@@ -297,14 +298,26 @@ class Table:
     def contrast(self, a: Hashable, b: Hashable, kind: Contrast = "difference") -> "Table":
         """Return the table of row ``a`` minus row ``b``, or with ``kind="ratio"`` of ``a / b``.
 
-        It is exact where the joint posterior allows, and otherwise simulated, with an ``mcse``.
+        It is exact where the joint posterior allows, and otherwise simulated, with an ``mcse``. Among
+        (group, category) rows, two categories give a row for each group; two groups, for each category.
         """
         check_choice("kind", kind, ["difference", "ratio"])
-        pair = np.array([position(self.index, label) for label in (a, b)])
-        if pair[0] == pair[1]:
+        if (within := pairs_within(self.index, self.row_keys, a, b)) is not None:
+            pairs, index = within
+        else:
+            pairs = np.array([[position(self.index, label) for label in (a, b)]])
+            index = pd.Index([f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"])
+        if pairs[0, 0] == pairs[0, 1]:
             raise ValueError(f"A contrast needs two different rows, not {a!r} twice.")
-        name = f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"
-        return Table(*contrast(self.marginals, self.joint, pair, kind), pd.Index([name]))
+        keys = RowKeys()
+        if (
+            within is not None
+            and self.row_keys.units is not None
+            and np.equal(*self.row_keys.units[pairs[0]])
+        ):
+            keys = replace(self.row_keys, units=self.row_keys.units[pairs[:, 0]], categories=False)
+        has_data = self.has_data[pairs].any(axis=1)
+        return Table(*contrast(self.marginals, self.joint, pairs, kind), index, has_data=has_data, keys=keys)
 
     @public
     def average(self, weights: Column = None, by: Column = None) -> "Table":
@@ -359,6 +372,7 @@ class Table:
         The columns are the rank's ``mean, lower, median, upper``; ``prob_top``, the probability of a
         rank of ``top`` or better; and ``expected_loss``, the mean shortfall from the largest row.
         Groups without data are left out. To rank from the smallest, use ``transform(np.negative).ranks()``.
+        Shares are ranked within each group; to rank the groups by one category, `select` it first.
         """
         check_probability("alpha", alpha)
         if self.unlike:
@@ -368,10 +382,14 @@ class Table:
             )
         kept = self.has_data
         ranked = self if kept.all() or not kept.any() else self.take(np.flatnonzero(kept))
-        if not isinstance(top, int | np.integer) or not 1 <= top <= len(ranked):
-            raise ValueError(f"top must be a whole number from 1 to the {len(ranked):,} rows, not {top!r}.")
+        sets = rivals(ranked.row_keys, len(ranked))
+        most = sets[-1].shape[1]
+        if not isinstance(top, int | np.integer) or not 1 <= top <= most:
+            raise ValueError(f"top must be a whole number from 1 to the {most:,} rows, not {top!r}.")
         check_cells(decisions.rank_draws(len(ranked)), len(ranked), "ranks", "Use discoveries.")
-        columns = decisions.ranks(ranked.marginals, ranked.joint, alpha, int(top))
+        parts = [decisions.ranks(ranked.marginals, ranked.joint, rows, alpha, int(top)) for rows in sets]
+        order = np.argsort(np.concatenate([rows.ravel() for rows in sets]))
+        columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
         return pd.DataFrame(columns, index=ranked.index)
 
     @public
