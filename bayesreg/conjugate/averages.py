@@ -1,13 +1,14 @@
 """Averages of groups' rates, proportions or shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.conjugate.pair import Cells, Concentration, Pair
+from bayesreg.conjugate.shares import DesignEffects, SurveyShares
 from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.moments import mixed_moments
 from bayesreg.distributions.sums import Sums, Weights, compact, owners, weight_matrix
@@ -35,10 +36,17 @@ class GroupsJoint(Joint):
     concentration: Concentration
     counts: Floats
     vague: bool = False
+    effects: DesignEffects | None = None
+
+    def cells(self, concentration: Concentration | None = None) -> Cells:
+        """Return the cells' posteriors given the population; with another ``concentration``, under that."""
+        cells = Cells.of(self.pair, concentration or self.concentration, self.counts)
+        return cells if self.effects is None else self.effects.widen(cells, self.rule.points)
 
     @cached_property
     def _joint(self) -> Joint:
-        return self.pair.joint(self.rule, self.concentration, self.counts)
+        joint = self.pair.joint(self.rule, self.concentration, self.counts)
+        return joint if self.effects is None else SurveyShares(joint, self.rule, self.cells(), self.effects)
 
     @property
     def independent(self) -> bool:
@@ -61,14 +69,18 @@ class GroupsJoint(Joint):
 
         Half an event for each of 100 groups would add 50 in all. A group without data keeps its prior.
         """
-        group, owner, size = weights.indices // self.pair.width, owners(weights), self.pair.size(self.counts)
+        group, owner, size = (
+            weights.indices.astype(np.intp) // self.pair.width,
+            owners(weights),
+            self.pair.size(self.counts),
+        )
         variance = np.where(size[group] > 0, weights.data**2 / size[group], 0.0)
         part = floats(size == 0)
         np.fmax.at(part, group, variance / np.bincount(owner, variance)[owner])
         counts = self.counts + self.concentration(self.rule.points) * np.maximum(part, 1e-100)
         if self.pair.family.support[1] == 1:
             counts = _with_sampling_variance(counts, part, group, owner, weights.data)
-        return GroupsJoint(self.pair, self.rule, _no_prior, counts)
+        return replace(self, concentration=_no_prior, counts=counts, vague=False)
 
 
 def _with_sampling_variance(alpha: Floats, part: Floats, group: Ints, owner: Ints, weights: Floats) -> Floats:
@@ -101,7 +113,7 @@ class _GroupSums(Sums):
 
     @cached_property
     def _cells(self) -> Cells:
-        return Cells.of(self.base.pair, self.base.concentration, self.base.counts)
+        return self.base.cells()
 
     def moments(self, rows: Marginals, weights: Weights) -> tuple[Floats, Floats] | None:
         rule, (used, own) = self.base.rule, compact(self.weights)

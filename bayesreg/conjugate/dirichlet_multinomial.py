@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Real
 from typing import Any
 
+import numpy as np
 from pandas.api.types import is_list_like
 
 from bayesreg import priors
@@ -15,6 +16,7 @@ from bayesreg.conjugate.pair import Pair
 from bayesreg.conjugate.pooling import check_replicates, infer
 from bayesreg.conjugate.results import CountResults
 from bayesreg.conjugate.sums import Counts, GroupSums
+from bayesreg.conjugate.survey import Survey
 from bayesreg.data.frames import has_column, optional
 from bayesreg.data.groups import Key, key_columns, listed, locate
 from bayesreg.data.rows import Rows, is_blank
@@ -50,6 +52,9 @@ class DirichletMultinomial(CountModel[CountResults]):
     design_effect : float, optional
         The survey's whole design effect, weighting included: the effective sample size is the
         number of respondents divided by it, in place of Kish's.
+    strata, cluster : column name or list of them, optional
+        The survey's strata, and its primary sampling units, whose labels are nested in the strata. Each
+        share's design effect is then estimated by linearisation, as for sampling with replacement.
     group : column name or list of them, optional
         Rows with the same label share their shares. Tables are then indexed by (group, category).
     pooling : {"complete", "none", "partial"}, optional
@@ -76,6 +81,8 @@ class DirichletMultinomial(CountModel[CountResults]):
     counts: Hashable | None = None
     weights: Hashable | None = None
     design_effect: float | None = None
+    strata: Key = None
+    cluster: Key = None
     group: Key = None
     pooling: Pooling | None = None
     prior: priors.Dirichlet | None = None
@@ -94,6 +101,12 @@ class DirichletMultinomial(CountModel[CountResults]):
         effect = self.design_effect
         if effect is not None and not (isinstance(effect, Real) and 0 < float(effect) < math.inf):
             raise ValueError(f"design_effect must be a positive number, not {effect!r}.")
+        if self._design_columns and effect is not None:
+            raise ValueError(
+                "strata= and cluster= estimate the design effect. Leave out them, or design_effect."
+            )
+        if self._design_columns and not key_columns(self.group) and self.pooling != "complete":
+            raise ValueError(f"With strata= or cluster=, pooling={self.pooling!r} needs group=.")
         given: Any = self.categories
         if is_list_like(given):
             object.__setattr__(self, "categories", columns := tuple(given))
@@ -109,6 +122,15 @@ class DirichletMultinomial(CountModel[CountResults]):
             raise ValueError(f"Column {given!r} cannot be both the answer and the group.")
 
     @property
+    def _design_columns(self) -> list[Hashable]:
+        return [*key_columns(self.strata), *key_columns(self.cluster)]
+
+    @property
+    def _survey(self) -> Survey:
+        group = None if self.pooling == "complete" else self.group
+        return Survey(self.strata, self.cluster, group, None if self.counts_in_rows else self.categories)
+
+    @property
     def counts_in_rows(self) -> bool:
         return isinstance(self.categories, tuple)
 
@@ -122,7 +144,7 @@ class DirichletMultinomial(CountModel[CountResults]):
 
     @property
     def columns(self) -> list[Hashable]:
-        return [*super().columns, *optional(self.weights)]
+        return list(dict.fromkeys([*super().columns, *optional(self.weights), *self._design_columns]))
 
     @property
     def quantity(self) -> str:
@@ -133,8 +155,13 @@ class DirichletMultinomial(CountModel[CountResults]):
 
     def summarise(self, rows: Rows) -> GroupSums:
         if self.counts_in_rows:
-            return sum_columns(rows, self.outcome_columns, self.weights, self.group)
-        return sum_answers(rows, self.categories, self.counts, self.weights, self.group)
+            sums = sum_columns(rows, self.outcome_columns, self.weights, self.group)
+        else:
+            sums = sum_answers(rows, self.categories, self.counts, self.weights, self.group)
+        if not self._design_columns:
+            return sums
+        counts = [rows.counts(name) for name in self.size_columns] or [np.ones(len(rows))]
+        return replace(sums, by_design=self._survey.summarise(rows, counts, self.weights))
 
     def no_statistics(self) -> GroupSums:
         return GroupSums.empty(len(self.outcome_columns) * self.counts_in_rows + 3)
@@ -166,6 +193,8 @@ class DirichletMultinomial(CountModel[CountResults]):
             )
         if self.pooling == "partial":
             check_replicates(self, answers.respondents, options)
+        if self._design_columns:
+            return self._survey.effective(answers, statistics, by_category=self.pooling != "partial")
         if self.weights is None and self.design_effect is None:
             return answers.unweighted()
         return answers.effective(self.design_effect, pooled=self.pooling == "complete")

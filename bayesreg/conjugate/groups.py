@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesreg.conjugate.averages import GroupsJoint
-from bayesreg.conjugate.pair import Cells, Concentration
+from bayesreg.conjugate.pair import Concentration
 from bayesreg.conjugate.sums import Counts
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.inference.joints import Shared
@@ -33,17 +33,21 @@ class Groups:
         """Return the groups under a fixed prior."""
         return Groups(data, Rule.at(alpha), np.transpose, pooled, vague=vague)
 
-    def _joint(self, counts: Floats) -> Joint:
-        return GroupsJoint(self.data.pair, self.rule, self.concentration, counts, self.vague)
+    def _joint(self, counts: Floats, groups: Ints | None = None) -> GroupsJoint:
+        """Return the joint of ``groups`` with these counts."""
+        effects = self.data.effects
+        if effects is not None and groups is not None:
+            effects = effects.take(groups)
+        return GroupsJoint(self.data.pair, self.rule, self.concentration, counts, self.vague, effects)
 
-    def _counts(self, groups: Ints) -> tuple[Floats, Ints]:
-        """Return the counts of the distinct groups, and the position of each group among them."""
+    def _distinct(self, groups: Ints) -> tuple[GroupsJoint, Ints]:
+        """Return the joint of the distinct groups, and the position of each group among them."""
         if self.pooled:
-            return self.data.totals, np.zeros(len(groups), dtype=np.intp)
+            return self._joint(self.data.totals), np.zeros(len(groups), dtype=np.intp)
         distinct, group = np.unique(groups, return_inverse=True)
         counts, seen = np.zeros((len(self.data.values), len(distinct))), distinct < len(self.data.labels)
         counts[:, seen] = self.data.values[:, distinct[seen]]
-        return counts, group
+        return self._joint(counts, distinct), group
 
     def posterior(
         self, groups: Ints | None = None, new_size: Floats | None = None, cells: Ints | None = None
@@ -52,19 +56,19 @@ class Groups:
 
         A number past the last group is a new one. Of all their cells, group by group, ``cells`` picks some.
         """
-        pair, width, smoothed = self.data.pair, self.data.pair.width, self.smoothed or self.concentration
+        pair, width = self.data.pair, self.data.pair.width
         if groups is None and not self.pooled:
-            marginals = pair.marginals(self.rule, Cells.of(pair, smoothed, self.data.values))
-            return marginals, self._joint(self.data.values)
-        counts, group = self._counts(np.arange(len(self.data.labels)) if groups is None else groups)
+            joint = self._joint(self.data.values)
+            return pair.marginals(self.rule, joint.cells(self.smoothed)), joint
+        joint, group = self._distinct(np.arange(len(self.data.labels)) if groups is None else groups)
         cells = np.arange(len(group) * width) if cells is None else cells
         sample, category = np.divmod(cells, width)
-        at, joint = group[sample] * width + category, self._joint(counts)
-        chosen = Cells.of(pair, smoothed, counts).take(at)
+        at = group[sample] * width + category
+        chosen = joint.cells(self.smoothed).take(at)
         if new_size is not None:
             marginals = pair.marginals(self.rule, replace(chosen, new_size=new_size[sample]))
             return marginals, Shared(pair.new_counts(joint, group, new_size), cells)
-        in_order = np.array_equal(at, np.arange(counts.shape[1] * width))
+        in_order = np.array_equal(at, np.arange(joint.counts.shape[1] * width))
         return pair.marginals(self.rule, chosen), joint if in_order else Shared(joint, at)
 
     def new_group(self) -> tuple[Marginals, Joint]:

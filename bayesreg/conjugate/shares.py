@@ -1,18 +1,21 @@
 """The joint distributions of groups' shares, and of new counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from bayesreg.conjugate.pair import Cells, Concentration, Pair
 from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.contrasts import Lead
-from bayesreg.distributions.families import Gamma
+from bayesreg.distributions.families import Beta, Gamma
 from bayesreg.distributions.variates import draw_in_blocks, shares
 from bayesreg.inference.contrasts import independent_contrast
 from bayesreg.inference.joints import Unconditional
 from bayesreg.inference.rules import Rule
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+
+_SCORES = np.linspace(-6, 6, 97)
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,79 @@ class Shares(Joint):
         if kind == "ratio":  # shares are independent gammas over their sum, which cancels
             return Unconditional(Gamma(alpha[category], np.ones(2))).joint().contrast(0, 1, kind)
         return Lead.of(alpha[category[0]], alpha[category[1]], np.delete(alpha, category).sum())
+
+
+@dataclass(frozen=True)
+class DesignEffects:
+    """How a survey's design spreads each group's shares, where that differs from a Dirichlet's way.
+
+    Attributes
+    ----------
+    relative : ndarray
+        Groups by categories: each design effect, over the one that set the group's effective size.
+    root : ndarray
+        A square root of each group's correlation matrix.
+    known : ndarray
+        False for a group of which the design tells nothing, so that it stays a Dirichlet.
+    """
+
+    relative: Floats
+    root: Floats
+    known: Bools
+
+    @staticmethod
+    def of(relative: Floats, covariance: Floats, known: Bools) -> "DesignEffects":
+        """Take the correlations from a ``covariance``, in the cells where it is ``known``."""
+        sd = np.where(known, np.sqrt(np.einsum("gkk->gk", covariance)), np.inf)
+        correlation = covariance / sd[:, :, None] / sd[:, None]
+        np.einsum("gkk->gk", correlation)[:] = 1
+        values, vectors = np.linalg.eigh(correlation)
+        return DesignEffects(
+            relative, vectors * np.sqrt(np.maximum(values, 0))[:, None], known.sum(axis=1) > 0
+        )
+
+    def take(self, groups: Ints) -> "DesignEffects":
+        """Return those of some groups. A number past the last is a new group."""
+        at = np.minimum(groups, len(self.known) - 1)
+        known = self.known[at] & (at == groups)
+        return DesignEffects(np.where(known[:, None], self.relative[at], 1.0), self.root[at], known)
+
+    def widen(self, cells: Cells, points: Floats) -> Cells:
+        """Return all the groups' ``cells`` with the same means, and each with its own effective size."""
+        a, b = (part[cells.category, 0] for part in cells.pair.split(cells.concentration(points)))
+        return replace(
+            cells, a=(a + cells.a) / self.relative.ravel() - a, b=(b + cells.b) / self.relative.ravel() - b
+        )
+
+
+@dataclass(frozen=True)
+class SurveyShares(Joint):
+    """Shares that are the betas of their ``cells``, joined by a normal copula and scaled to sum to 1."""
+
+    plain: Joint
+    rule: Rule
+    cells: Cells
+    effects: DesignEffects
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        width = self.cells.pair.width
+        groups, group = np.unique(rows // width, return_inverse=True)
+        cells = (groups[:, None] * width + np.arange(width)).ravel()
+        betas = Beta(*self.cells(self.rule.points)(cells).parameters)
+        logs = np.log(np.maximum(betas.quantile(special.ndtr(_SCORES)), 1e-300))
+
+        def draw(at: slice, rng: np.random.Generator) -> Floats:
+            scores = self.effects.root[groups] @ rng.standard_normal((len(groups), width, at.stop - at.start))
+            place = np.interp(scores.reshape(len(cells), -1), _SCORES, np.arange(len(_SCORES)))
+            below = np.minimum(place.astype(np.intp), len(_SCORES) - 2)
+            lower, upper = (np.take_along_axis(logs, below + step, axis=1) for step in (0, 1))
+            values = np.exp(lower + (place - below) * (upper - lower)).reshape(scores.shape)
+            return floats(values / values.sum(axis=1, keepdims=True))[group, rows % width].T
+
+        draws = draw_in_blocks(size, len(rows), rng, draw, cost=len(cells))
+        if (plain := ~self.effects.known[rows // width]).any():
+            draws[:, plain] = self.plain.sample(size, rng, rows[plain])
+        return draws
 
 
 @dataclass(frozen=True)

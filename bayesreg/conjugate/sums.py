@@ -1,13 +1,14 @@
 """The statistics of the count models: sums by group, which merge across blocks of rows."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.conjugate.pair import Pair
+from bayesreg.conjugate.shares import DesignEffects
 from bayesreg.data.groups import (
     Key,
     Labels,
@@ -30,6 +31,7 @@ class GroupSums:
     Where the groups are not ``keyed`` by a column, each row of the data is its own group, unless
     rows were ``collapsed`` into their total. The rows are ``kept`` where that costs no memory to speak of.
     An outcome of two labels has its ``outcome_labels`` listed, to be checked when all blocks are in.
+    A survey has its rows summed again, ``by_design``: within its strata and clusters.
     """
 
     labels: Labels
@@ -39,6 +41,7 @@ class GroupSums:
     collapsed: bool = False
     kept: KeptRows | None = None
     outcome_labels: tuple[Hashable, ...] = ()
+    by_design: "GroupSums | None" = None
 
     @staticmethod
     def of(rows: Rows, key: Key, columns: Sequence[Floats], ledger: Ledger) -> "GroupSums":
@@ -52,6 +55,7 @@ class GroupSums:
         parts = [part for part in parts if part.ledger != Ledger() or len(part.labels)] or parts[:1]
         columns = [np.concatenate(column) for column in zip(*(part.sums for part in parts), strict=True)]
         keyed = all(part.keyed for part in parts)
+        designs = [part.by_design for part in parts if part.by_design is not None]
         return GroupSums(
             *_summed(concatenate([part.labels for part in parts]), columns, keyed),
             keyed,
@@ -59,6 +63,7 @@ class GroupSums:
             any(part.collapsed for part in parts),
             KeptRows.merge_if_all([part.kept for part in parts]),
             tuple(dict.fromkeys(label for part in parts for label in part.outcome_labels)),
+            GroupSums.merge(designs) if designs else None,
         )
 
     @staticmethod
@@ -69,7 +74,7 @@ class GroupSums:
     def total(self) -> "GroupSums":
         """Add all the rows into one, so that a table larger than memory leaves little behind."""
         sums = [column.sum(keepdims=True) for column in self.sums]
-        return GroupSums(pd.RangeIndex(1), sums, False, self.ledger, True, None, self.outcome_labels)
+        return replace(self, labels=pd.RangeIndex(1), sums=sums, keyed=False, collapsed=True, kept=None)
 
 
 def _summed(labels: Labels, columns: Sequence[Floats], keyed: bool) -> tuple[Labels, Sequence[Floats]]:
@@ -91,6 +96,8 @@ class Counts:
         What the summary says of the data.
     key : hashable
         Whatever tells these data from others, beyond the digest of their rows.
+    effects : DesignEffects or None
+        A survey's design effects by category, for each group or, under complete pooling, for all together.
     """
 
     pair: Pair
@@ -100,6 +107,7 @@ class Counts:
     facts: Mapping[str, str]
     notes: Sequence[str] = field(default_factory=list)
     key: Hashable = None
+    effects: DesignEffects | None = None
 
     @staticmethod
     def of_events(pair: Pair, statistics: GroupSums, facts: Mapping[str, str]) -> "Counts":

@@ -122,6 +122,11 @@ def averaging(index: Labels, keys: RowKeys, weights: Column, by: Column) -> tupl
     return matrix, labels, RowKeys(units, categories=units is not None)
 
 
+def _as_labels(values: Any, name: Hashable) -> Labels:
+    labels: Labels = pd.Index(values, name=name, tupleize_cols=False)
+    return labels
+
+
 def _joined(levels: list[Labels]) -> Labels:
     return levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
 
@@ -160,7 +165,7 @@ class _LinedUp:
     def _named(self, name: Hashable, what: str) -> Labels:
         frame = self.keys.frame
         if frame is not None and has_column(frame, name):
-            return pd.Index(column(frame, name).array[self._units], name=name, tupleize_cols=False)
+            return _as_labels(column(frame, name).array[self._units], name)
         if name in self.index.names:
             return self.index.get_level_values(self.index.names.index(name))
         known = [one for one in (*self.index.names, *([] if frame is None else frame)) if one is not None]
@@ -183,7 +188,7 @@ class _LinedUp:
             raise TypeError(
                 f"{what} must be a name, a Series or a flat array, not this {type(given).__name__}."
             )
-        values = pd.Index(given, tupleize_cols=False)
+        values = _as_labels(given, getattr(given, "name", None))
         if len(values) == len(self.index):
             return values
         units, distinct = pd.factorize(self._units)
@@ -206,7 +211,7 @@ class _LinedUp:
         return max(alike, key=lambda one: np.count_nonzero(match(given, one) >= 0))
 
     def _by_label(self, given: "pd.Series[Any]", what: str, additive: bool) -> Labels:
-        values, known = pd.Index(given.array, name=given.name, tupleize_cols=False), given.index
+        values, known = _as_labels(given.array, given.name), given.index
         # A Series that is indexed by a column, as by age, goes by that column though the labels may agree.
         by_column = known.names != self.index.names and all(map(self._has, known.names))
         if not by_column and known.equals(self.index):
@@ -246,7 +251,7 @@ class _LinedUp:
         """Return each row's weight, in any unit."""
         values = np.ones(len(self.index))
         if given is not None:
-            name = given if self._has(given) else "weights"
+            name = cast(Hashable, given) if self._has(given) else "weights"
             rows = Rows(pd.DataFrame({0: self._read(given, "weights", True).array}, self.index), [])
             rows.add_column(name, rows.column(0))
             rows.refuse(

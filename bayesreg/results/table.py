@@ -316,7 +316,7 @@ class Table:
             and np.equal(*self.row_keys.units[pairs[0]])
         ):
             keys = replace(self.row_keys, units=self.row_keys.units[pairs[:, 0]], categories=False)
-        has_data = self.has_data[pairs].any(axis=1)
+        has_data = self.has_data[pairs[:, 0]] | self.has_data[pairs[:, 1]]
         return Table(*contrast(self.marginals, self.joint, pairs, kind), index, has_data=has_data, keys=keys)
 
     @public

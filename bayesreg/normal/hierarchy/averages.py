@@ -57,7 +57,7 @@ class _TargetSums(Sums):
         owner, maps = owners(weights), []
         for normals in [*self.targets.paths[:, used], *[used] * (self.targets.noise is not None)]:
             codes, first = _combinations(owner, normals[weights.indices])
-            loadings = weight_matrix(weights.data, codes, weights.indices, len(first))
+            loadings = weight_matrix(weights.data, codes, weights.indices.astype(np.intp), len(first))
             maps.append(
                 (loadings, weight_matrix(np.ones(len(first)), owner[first], np.arange(len(first)), len(self)))
             )
