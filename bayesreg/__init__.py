@@ -11,6 +11,8 @@ from bayesreg.results.results import Results
 from bayesreg.results.table import Table
 from bayesreg_kernels.threads import max_threads
 
+__version__ = "0.1.0"
+
 # An estimator is imported when first named, so that a script pays for only its own.
 if TYPE_CHECKING:
     from bayesreg.conjugate.dirichlet_multinomial import DirichletMultinomial

@@ -19,8 +19,9 @@ from bayesreg.data.rows import Rows
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.inference.shrinkage import population_share
+from bayesreg.report.quantity import Quantity
 from bayesreg.results.keys import RowKeys
-from bayesreg.results.protocol import IN_BLOCKS, Description, Display, Outcomes
+from bayesreg.results.protocol import IN_BLOCKS, Description, Display, Outcomes, Sampling
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -53,14 +54,14 @@ class CountResults(Results):
     @cached_property
     @public
     def groups(self) -> Table:
-        return self._group_table(self.model.unit)
+        return self._group_table(self.model.unit).measuring(self._quantity)
 
     @cached_property
     @public
     def new_group(self) -> Table:
         pair = self._data.pair
         index = pair.names if pair.width > 1 else pd.Index([NEW_GROUP])
-        return Table(*self._posterior(np.array([len(self._data.labels)])), index)
+        return Table(*self._posterior(np.array([len(self._data.labels)])), index).measuring(self._quantity)
 
     @property
     @public
@@ -107,7 +108,7 @@ class CountResults(Results):
         Shares are indexed by (row, category); but if every row names an answer, each has the share of its
         own. ``effects=False`` gives the population's mean in place of the row's group.
         """
-        return self._for_rows(Rows(as_frame(new), []), effects)
+        return self._for_rows(Rows(as_frame(new), []), effects).measuring(self._quantity)
 
     @public
     def predict(self, new: Any, effects: Effects = True) -> Any:
@@ -199,16 +200,22 @@ class CountResults(Results):
         first, *others = columns = self.model.outcome_columns
         return ", ".join(map(str, columns)) if others else first
 
+    @property
+    def _quantity(self) -> Quantity:
+        return Quantity(self.model.quantity)
+
     def display(self) -> Display:
-        pooling, width = self.model.pooling, self._data.pair.width
-        if pooling == "partial":
+        model, pair = self.model, self._data.pair
+        sampling = None
+        if pair.width == 1:
+            sampling = Sampling(
+                str(next(iter(model.size_columns), "Number of rows")), pair.sampling, model.unit
+            )
+        if model.pooling == "partial":
             groups = self.groups if self.nobs else None
-            return Display(self.model.quantity, groups, centre=0 if width == 1 else None, spread=width)
-        return Display(
-            self.model.quantity,
-            self if pooling == "none" and self.nobs else None,
-            alike=pooling == "complete",
-        )
+            return Display(self._quantity, groups, centre=0, spread=pair.width, sampling=sampling)
+        groups = self if model.pooling == "none" and self.nobs else None
+        return Display(self._quantity, groups, sampling=sampling, alike=model.pooling == "complete")
 
     @abstractmethod
     def _priors_and_notes(self) -> tuple[list[str], list[str]]:

@@ -1,46 +1,42 @@
-"""What a plot of a regression's curve shows."""
+"""A regression's fitted rows, as a plot of its curves takes them."""
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.regression.variables import along
-from bayesreg.results.table import Table
-from bayesreg_kernels.arrays import Floats, floats
-
-_MOST_DOSES = 24
-_DOSES_DRAWN = 101
+from bayesreg.regression.encoding import Encoding
+from bayesreg.regression.fitted import FittedRows
+from bayesreg.report.quantity import Quantity
+from bayesreg.results.protocol import Cases
 
 
-def curve(
-    predict: Callable[[pd.DataFrame], Table],
-    dose: Hashable,
-    held: Mapping[Hashable, Any],
-    doses: Floats,
-    outcome: Floats,
-    size: Floats,
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Return the predictions along a covariate with the others ``held``, and the data beside them."""
-    drawn = doses_to_draw(doses[size > 0])
-    table = predict(along(dose, drawn, held).set_axis(pd.Index(drawn, name=dose)))
-    return table.summary_frame(), observed_rates(dose, doses, outcome, size)
+def cases(encoding: Encoding, fitted: FittedRows) -> Cases:
+    """Return the rows' covariates and labels, with their outcomes for each trial or unit of exposure."""
+    family, size, rows = encoding.reader.family, fitted.units.rows.size, fitted.rows
+    effects, times = dict[Hashable, list[str]](), walked(encoding)
+    for term in encoding.terms:
+        if term.labels.nlevels == 1:
+            effects.setdefault(term.labels.name, []).extend(term.effects)
+    covariates = [name for name in encoding.needed(encoding.effect_names) if name not in times]
+    columns = {
+        name: rows.column(name).array
+        for name in (*covariates, *encoding.encoder.columns, *encoding.term_columns)
+    }
+    return Cases(
+        pd.DataFrame(columns, index=rows.index),
+        fitted.known.to_numpy() / np.where(size > 0, size, np.nan),
+        size,
+        Quantity(family.quantity(encoding.formula.outcome)),
+        encoding.formula,
+        list(dict.fromkeys([*encoding.encoder.columns, *covariates])),
+        list(encoding.encoder.levels),
+        effects,
+        times,
+        family.discrete,
+    )
 
 
-def doses_to_draw(doses: Floats) -> Floats:
-    """Return doses that lie close on a linear axis, on a logarithmic one, and where the data crowd."""
-    least, most = doses.min(), doses.max()
-    among_data = np.quantile(np.unique(doses), np.linspace(0, 1, 2 * _DOSES_DRAWN))
-    spaced = np.geomspace(least, most, _DOSES_DRAWN) if least > 0 else among_data
-    return floats(np.union1d(np.linspace(least, most, _DOSES_DRAWN), spaced))
-
-
-def observed_rates(dose: Hashable, doses: Floats, successes: Floats, trials: Floats) -> pd.DataFrame:
-    """Return the ``raw`` rate and the ``size`` at each dose, or where they are many, in bins of like size."""
-    distinct, bins = np.unique(doses, return_inverse=True)
-    if len(distinct) > _MOST_DOSES:
-        bins = np.searchsorted(np.quantile(doses, np.linspace(0, 1, _MOST_DOSES // 2 + 1)[1:-1]), doses)
-    sums = floats([np.bincount(bins, values) for values in (trials, successes, trials * doses)])
-    size, events, total = sums[:, sums[0] > 0]
-    return pd.DataFrame({"raw": events / size, "size": size}, index=pd.Index(total / size, name=dose))
+def walked(encoding: Encoding) -> list[Hashable]:
+    """Return the columns of times: those whose values a term needs, and is also labelled by."""
+    return [term.labels.name for term in encoding.terms if list(term.needed) == list(term.labels.names)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError, ImproperError, public, suggestion
 from bayesreg.priors import Univariate
 from bayesreg.regression.coefficients import CoefficientPrior
-from bayesreg.regression.curves import curve
+from bayesreg.regression.curves import cases, walked
 from bayesreg.regression.doses import checked_chances, effective_doses
 from bayesreg.regression.effects import effects_table, new_group_table
 from bayesreg.regression.encoding import Encoding, PartitionedCases
@@ -36,6 +36,7 @@ from bayesreg.regression.variables import (
     summarise,
 )
 from bayesreg.regression.wording import describe
+from bayesreg.report.quantity import Quantity
 from bayesreg.results.estimator import Estimator
 from bayesreg.results.protocol import Description, Display, Outcomes, need_data
 from bayesreg.results.results import Results
@@ -93,19 +94,21 @@ class RegressionResults(Results):
         posterior, names = self._posterior.mixed, self._encoding.effect_names
         unspaced, name = {known.replace(" ", ""): known for known in names}, term_name(term)
         (name,) = kept_terms([unspaced.get(name.replace(" ", ""), name)], names)
-        return effects_table(posterior, name)
+        return effects_table(posterior, name).measuring(self._deviation)
 
     @cached_property
     @public
     def groups(self) -> Table:
         """The effects of the only random term; for plain intercepts, with ``raw`` estimates and ``se``."""
-        return effects_table(self._posterior.mixed, self._only_term.name, with_raw=True)
+        return effects_table(self._posterior.mixed, self._only_term.name, with_raw=True).measuring(
+            self._deviation
+        )
 
     @cached_property
     @public
     def new_group(self) -> Table:
         """The deviation of a group not yet seen, on the link's scale."""
-        return new_group_table(self._posterior.mixed, self._only_term)
+        return new_group_table(self._posterior.mixed, self._only_term).measuring(self._deviation)
 
     @property
     @public
@@ -130,7 +133,8 @@ class RegressionResults(Results):
             raise ValueError(
                 f"{name} needs the {link} link, and this model has the {self._family.link}. See get_margeff."
             )
-        return self.take(np.arange(self._density.size)).transform(np.exp)
+        ratios = self.take(np.arange(self._density.size)).transform(np.exp)
+        return ratios.measuring(replace(self._deviation.under(np.exp), baseline="Intercept"))
 
     @public
     def odds_ratios(self) -> Table:
@@ -182,7 +186,7 @@ class RegressionResults(Results):
         """
         return self._for_each_row(
             new, kept_terms(effects, self._encoding.effect_names), lambda means, _: means
-        )
+        ).measuring(Quantity(self._family.quantity(self._encoding.formula.outcome)))
 
     @public
     def predictive(self, new: Any) -> Table:
@@ -287,7 +291,7 @@ class RegressionResults(Results):
         held, encoder = self._held(dose, at, by), self._encoding.encoder
         return effective_doses(
             self._posterior, encoder, self._cases, self._variables, chances, dose, held, by
-        )
+        ).measuring(Quantity(f"effective {dose}"))
 
     @property
     def _cases(self) -> CaseBlocks:
@@ -332,30 +336,33 @@ class RegressionResults(Results):
         rows = self._encoding.reader.kept_rows(self.statistics.kept)[1]
         return FittedRows(self._posterior, self._encoding, rows)
 
-    def _dose_response(self, dose: Hashable | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
-        rows = self._fitted.rows
-        if dose is None and not self._doses:
-            raise ValueError("A dose-response curve needs a numeric covariate, and the formula has none.")
-        dose = self._doses[0] if dose is None else dose
-        predict, units = partial(self.get_prediction, effects=False), self._fitted.units
-        return curve(predict, dose, self._held(dose), rows.numbers(dose), units.observed, units.rows.size)
+    @property
+    def _deviation(self) -> Quantity:
+        ratio = {"logit": "Odds ratio", "log": "Rate ratio" if self._family.discrete else "Ratio of means"}
+        name = f"deviation in {self._family.scale.quantity} of {self._encoding.formula.outcome}"
+        return Quantity(name, 0.0, exponential=ratio.get(self._family.link))
 
     def display(self) -> Display:
-        density, terms, outcome = self._density, self._density.terms, self._encoding.formula.outcome
-        one_covariate = self.statistics.kept is not None and len(self._encoding.encoder.columns) == 1
+        density, terms, encoder = self._density, self._density.terms, self._encoding.encoder
+        one_dose = (
+            self.statistics.kept is not None
+            and not terms
+            and len(encoder.columns) == 1 + (len(encoder.levels) == 1)
+            and len(self._doses) == 1
+        )
+        curved = self.statistics.kept is not None and (walked(self._encoding) or one_dose)
         levels = [len(term.labels) for term in terms for one in term.hypers if not one.known]
         sds = {one.name: one.prior for one in density.hypers.every if not one.stated}
         return Display(
-            f"deviation in {self._family.scale.quantity} of {outcome}",
+            self._deviation,
             self.groups if len(terms) == 1 else None,
             spread=density.size if levels else None,
             priors={
                 name: prior for name, prior in sds.items() if isinstance(prior, Univariate) and prior.proper
             },
-            plot="dose-response" if one_covariate and not terms and self._doses else None,
+            plot="curve" if curved else None,
             log_density=None if terms else self._log_posterior,
-            curve=self._dose_response,
-            response=self._family.quantity(outcome),
+            cases=lambda: cases(self._encoding, self._fitted),
             variance_components=(np.arange(density.size, len(self)), floats(levels))
             if terms and self.model.lists_terms
             else None,
@@ -405,4 +412,6 @@ class RegressionResults(Results):
 
 
 def _parameters(posterior: Posterior) -> Table:
-    return Table(posterior.marginals, posterior.joint, pd.Index(posterior.density.names))
+    return Table(posterior.marginals, posterior.joint, pd.Index(posterior.density.names)).measuring(
+        Quantity(null=0.0)
+    )

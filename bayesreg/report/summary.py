@@ -2,9 +2,10 @@
 
 import csv
 import io
+import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice, zip_longest
 from typing import Any
 
@@ -14,14 +15,31 @@ import pandas as pd
 from bayesreg.report import text
 
 _WIDTH = 78
+_OUTSIDE = (
+    "A mean is not shown where it lies outside its interval; read the median. summary_frame() has both."
+)
 
 
 @dataclass(frozen=True)
 class Section:
-    """One table of a summary, as unescaped text. The first cell of a row is its label."""
+    """One table of a summary, as unescaped text. The first cell of a row is its label.
+
+    If some rows are left out, ``whole`` gives them all. ``notes`` explain cells that are left empty.
+    """
 
     rows: Sequence[Sequence[str]]
     header: Sequence[str] | None = None
+    whole: Callable[[], "Section"] | None = None
+    notes: Sequence[str] = ()
+
+    def abridged(self, head: int, whole: Callable[[], "Section"]) -> "Section":
+        """Return the table with a line of dots after its first rows, where others are left out."""
+        dots = ["..."] * len(self.rows[0])
+        return replace(self, rows=[*self.rows[:head], dots, *self.rows[head:]], whole=whole)
+
+    def titled(self, title: str) -> "Section":
+        """Return the table with a heading over its labels."""
+        return replace(self, header=[title, *(self.header or ())[1:]])
 
     def simple_table(self, escape: Callable[[str], str], **formats: Any) -> Any:
         """Return the table as statsmodels holds it, with every cell escaped."""
@@ -90,31 +108,47 @@ def facts_section(facts: Mapping[str, str]) -> Section:
     )
 
 
-def estimates_section(
-    frame: pd.DataFrame, alpha: float, digits: int, gap_after: int | None = None
-) -> Section:
-    """Format a table's ``summary_frame``, with a line of dots after row ``gap_after``."""
-    names = {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
-    header = [text.label(tuple(name for name in frame.index.names if name is not None))]
-    header += [names.get(name, name) for name in frame.columns]
-    units = ((frame["upper"] - frame["lower"]) / 4).tolist()
-    columns = [[text.shortened(text.label(name)) for name in frame.index]]
-    counts = _whole(frame[["lower", "median", "upper"]].to_numpy())
+def estimates_section(frame: pd.DataFrame, alpha: float, digits: int | None, exact: bool) -> Section:
+    """Format a table's ``summary_frame``: to 4 digits if it is ``exact``, and else 3, unless they are given.
+
+    A mean or sd that does not exist is left out, and so is a mean that lies outside its own interval.
+    """
+    if digits is not None and not (isinstance(digits, int | np.integer) and 1 <= digits <= 17):
+        raise ValueError(f"digits must be a whole number from 1 to 17, not {digits!r}.")
+    lower, upper, mean = (frame[name].to_numpy() for name in ("lower", "upper", "mean"))
+    units = ((upper - lower) / 4 if digits is None else np.full(len(frame), np.nan)).tolist()
+    counts, columns = _whole(frame[["lower", "median", "upper"]].to_numpy()), dict[str, list[str]]()
     for position, (name, values) in enumerate(frame.items()):
         if values.dtype.kind not in "iuf":
-            columns.append([str(value) for value in values.tolist()])
+            cells = [text.label(value) for value in values.tolist()]
         elif _whole(values.to_numpy()) if position >= 5 else counts and position >= 2:
-            columns.append([f"{value + 0.0:.0f}" for value in values.tolist()])
+            cells = [f"{value + 0.0:.0f}" for value in values.tolist()]
         elif position >= 5 and name != "raw":
-            columns.append([text.number(value) for value in values.tolist()])
+            cells = [text.number(value, digits or 4) for value in values.tolist()]
         else:
-            columns.append(
-                [text.number(x, digits, unit) for x, unit in zip(values.tolist(), units, strict=True)]
-            )
-    rows: list[Sequence[str]] = list(zip(*columns, strict=True))
-    if gap_after is not None:
-        rows.insert(gap_after, ["..."] * len(header))
-    return Section(rows, header)
+            shown = digits or (4 if exact else 3)
+            cells = [text.number(x, shown, unit) for x, unit in zip(values.tolist(), units, strict=True)]
+        columns[text.label(name)] = cells
+    slack = 1e-9 * np.abs(mean)
+    outside = np.isfinite(mean) & ((mean + slack < lower) | (mean - slack > upper))
+    notes = [_OUTSIDE] * bool(outside.any())
+    for name, hidden in (
+        ("mean", outside | ~np.isfinite(mean)),
+        ("sd", ~np.isfinite(frame["sd"].to_numpy())),
+    ):
+        columns[name] = ["" if hide else cell for cell, hide in zip(columns[name], hidden, strict=True)]
+        if len(frame) and hidden.all():
+            del columns[name]
+    names = {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
+    title = text.label(tuple(name for name in frame.index.names if name is not None))
+    rows = list(zip(map(text.label, frame.index), *columns.values(), strict=True))
+    return Section(rows, [title, *(names.get(name, name) for name in columns)], notes=notes)
+
+
+def _csv_name(heading: str) -> str:
+    """Return the name that ``summary_frame`` gives to a column headed "[0.025" or "0.975]"."""
+    limit = re.fullmatch(r"(\[)[\d.e-]+|[\d.e-]+\]", heading)
+    return heading if limit is None else "lower" if limit[1] else "upper"
 
 
 def _whole(values: Any) -> bool:
@@ -141,7 +175,12 @@ class Summary:
     remarks: Mapping[str, Sequence[str]]
 
     def _remarks(self) -> list[tuple[str, list[str]]]:
-        return [(heading, list(map(text.label, lines))) for heading, lines in self.remarks.items() if lines]
+        notes = [
+            *self.remarks.get("Notes", ()),
+            *dict.fromkeys(x for table in self.tables for x in table.notes),
+        ]
+        remarks = {**self.remarks, "Notes": notes}
+        return [(heading, list(map(text.label, lines))) for heading, lines in remarks.items() if lines]
 
     def as_text(self) -> str:
         """Return the summary as plain text."""
@@ -182,11 +221,21 @@ class Summary:
         return "\n".join(parts)
 
     def as_csv(self) -> str:
-        """Return the summary as CSV."""
-        rows: list[Sequence[str]] = [[self.title]]
-        for table in self.tables:
-            rows += [*([table.header] if table.header else []), *table.rows]
-        rows += [[heading, remark] for heading, remarks in self._remarks() for remark in remarks]
+        """Return the estimates as one rectangular table, with every row and without the facts and notes.
+
+        Where the summary has several tables, the first two columns are ``table`` and ``label``.
+        """
+        tables = [table.whole() if table.whole else table for table in self.tables if table.header]
+        headers = [[_csv_name(name) for name in table.header or ()] for table in tables]
+        names = list(dict.fromkeys(name for header in headers for name in header[1:]))
+        names.sort(key=lambda name: name not in ("mean", "sd"))
+        several = len(tables) > 1
+        rows = [["table", "label", *names] if several else [headers[0][0] or "label", *names]]
+        for number, (table, (title, *header)) in enumerate(zip(tables, headers, strict=True)):
+            for label, *cells in table.rows:
+                found = dict(zip(header, cells, strict=True))
+                kind = [title or ("groups" if number else "parameters")] * several
+                rows.append([*kind, label, *(found.get(name, "") for name in names)])
         output = io.StringIO()
         csv.writer(output, lineterminator="\n").writerows([map(text.for_csv, row) for row in rows])
         return output.getvalue()

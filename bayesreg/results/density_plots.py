@@ -1,108 +1,74 @@
-"""What the plots of densities show: one parameter's curves, or two parameters' contours."""
+"""The numbers behind plots of densities: a row's curve, or two rows' contours."""
 
-import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
-from bayesreg.errors import ImproperError
+from bayesreg.data.groups import Labels
+from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.report import plots
+from bayesreg.report import text
+from bayesreg.report.plots import densities
+from bayesreg.report.plots.axes import Drawing
+from bayesreg.report.plots.densities import CONTOURS, Density
+from bayesreg.report.quantity import Quantity
 from bayesreg.results.labels import position
-from bayesreg.results.protocol import Fit
-from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-
-#: A plot whose data are chosen, and the number of labelled rows for which it needs room.
-Drawing = tuple[Callable[["Axes"], None], int]
-Names = Hashable | Sequence[Hashable] | None
-
-_MOST_CURVES = 6
-_CELLS = 120
+_POINTS, _CELLS = 300, 120
 _REACH = 25  # of the smoothing window, in cells
+_LEVELS = np.r_[0, 0.001, np.linspace(0.1, 0.9, 9), 0.999, 1]
 
 
-def chosen_rows(results: Fit, rows: Names, default: Table) -> tuple[Table, Ints]:
-    """Return the table, of parameters or else of groups, that has the ``rows`` named, and their positions."""
-    if rows is None:
-        return default, np.arange(len(default))
-    names = list(rows) if isinstance(rows, list | pd.Index | np.ndarray) else [rows]
-    if not names:
-        raise ValueError("rows must name at least one parameter or group.")
-    groups = results.display().groups
-    table = results.parameters if groups is None or names[0] in results.parameters.index else groups
-    if names[0] not in table.index:  # suggest the nearest of both kinds
-        position(
-            pd.Index([*results.parameters.index[:1_000], *table.index[:1_000]], tupleize_cols=False), names[0]
-        )
-    return table, np.array([position(table.index, name) for name in names])
+class Rows(Protocol):
+    """The labelled posteriors of a table."""
+
+    index: Labels
+    marginals: Marginals
+    joint: Joint
+    quantity: Quantity
 
 
-def _at(table: Table, row: int, method: str, x: Floats) -> Floats:
-    return floats(getattr(table.marginals.take(np.full(len(x), row)), method)(x))
+def density(table: Rows, row: int, x: Floats) -> Floats:
+    """Return one row's density, or its probabilities if it is a count."""
+    return floats(table.marginals.take(np.full(len(x), row)).pdf(x))
 
 
-def _approximation(results: Fit) -> Table | None:
-    with contextlib.suppress(ImproperError):
-        return results.normal_approximation() if results.nobs else None
-    return None
+def _quantiles(table: Rows, row: int) -> Floats:
+    return floats(table.marginals.take(np.array([row])).quantile(_LEVELS[None])[0])
 
 
-def _prior_density(results: Fit, table: Table, row: int, x: Floats) -> Floats | None:
-    """Return a row's prior density; None if it is improper, or was estimated."""
-    with contextlib.suppress(ValueError):
-        name = table.index[row]
-        if table is results.parameters and (prior := results.display().priors.get(name)):
-            lower, upper = prior.support
-            density = np.exp(prior.log_density(x) - prior.log_positive_mass())
-            return np.where((lower <= x) & (x <= upper), density, 0.0)
-        alone = results.widened(1.0).prior_only()  # with its defaults spelt out
-        if table is results.parameters and name in alone.index:
-            return _at(alone, position(alone.index, name), "pdf", x)
-        if table is results.display().groups:
-            new = alone.new_group
-            return _at(new, position(new.index, name[-1]) if len(new) > 1 else 0, "pdf", x)
-    return None
+def has_density(table: Rows, row: int) -> bool:
+    """Tell whether a row can be drawn as a curve: it is a count, or has little mass on any one value."""
+    quantiles = _quantiles(table, row)[1:-1]
+    return bool(np.isfinite(quantiles).all() and (table.marginals.discrete or (np.diff(quantiles) > 0).all()))
 
 
-def _points(table: Table, row: int, count: int) -> Floats:
+def _points(table: Rows, row: int, count: int) -> Floats:
     """Return the centres of cells that show a row's bulk, however heavy its tails, within its support."""
-    levels = np.r_[0, 0.001, np.linspace(0.1, 0.9, 9), 0.999, 1]
-    quantiles = table.marginals.take(np.array([row])).quantile(levels[None])[0]
-    if not (np.diff(quantiles[1:-1]) > 0).all():
+    if not has_density(table, row):
         raise ValueError(f'{table.index[row]!r} has mass on single values, so no density. Try "forest".')
-    least, low, first, *_, last, high, most = quantiles
+    least, low, first, *_, last, high, most = _quantiles(table, row)
+    if table.marginals.discrete:
+        return floats(np.unique(np.linspace(low, high, count).round()))
     low, high = max(low, first - 2 * (last - first)), min(high, last + 2 * (last - first))
     low, high = max(low - (high - low) / 8, least), min(high + (high - low) / 8, most)
     return floats(low + (high - low) * (np.arange(count) + 0.5) / count)
 
 
-def posterior(results: Fit, *, rows: Names = None) -> Drawing:
-    """Choose densities, each with its prior and its normal approximation where those exist."""
-    table, chosen = chosen_rows(results, rows, results.parameters)
-    if rows is None and (results.display().groups is not results.parameters or len(chosen) > _MOST_CURVES):
-        chosen = chosen[:1]  # parameters have units of their own
-    if len(chosen) > _MOST_CURVES:
-        raise ValueError(f"More than {_MOST_CURVES} densities cannot be told apart. Try a forest plot.")
-    normal, curves = _approximation(results) if table is results.parameters else None, {}
-    for row in chosen.tolist():
-        x, name = _points(table, row, 300), table.index[row]
-        heights = {"posterior": _at(table, row, "pdf", x)}
-        prior = _prior_density(results, table, row, x) if results.nobs else None
-        if prior is not None and prior.max() > 1e-4 * np.median(heights["posterior"]):
-            heights["prior"] = prior
-        if normal is not None and name in normal.index:
-            heights["normal approximation"] = _at(normal, position(normal.index, name), "pdf", x)
-        curves[name] = x, heights
-    return partial(plots.densities, curves=curves), 0
+def curves(
+    table: Rows, label: str | None, beside: Callable[[Hashable, Floats, Floats], Mapping[str, Floats]] | None
+) -> list[Density]:
+    """Return each row's curve. ``beside`` takes its name, points and heights, and gives others to draw."""
+    found = []
+    for row, name in enumerate(table.index):
+        heights = density(table, row, x := _points(table, row, _POINTS))
+        called = name if label is None else label if len(table.index) == 1 else f"{label}: {text.label(name)}"
+        found.append(Density(called, x, heights, beside(name, x, heights) if beside else {}))
+    return found
 
 
 def _smoothed(shown: Floats, effective_draws: float) -> Floats:
@@ -130,57 +96,42 @@ def _smoothed(shown: Floats, effective_draws: float) -> Floats:
     return floats(broad + (sharp - broad) * broad / (broad + 20 * repeats))
 
 
-def _contours(results: Fit, table: Table, pair: Ints, normal: Table | None) -> Drawing:
+def contours(
+    table: Rows,
+    pair: Ints,
+    normal: Rows | None,
+    log_density: Callable[[Floats], Floats] | None,
+    label: str | None,
+) -> Drawing:
+    """Choose two rows' contours: from the ``log_density`` of a table of two, and otherwise from draws."""
+    if table.marginals.discrete:
+        raise ValueError('Counts have no contours. Try "posterior".')
     names, (x, y) = table.index[pair].tolist(), (_points(table, row, _CELLS) for row in pair.tolist())
     points = np.stack(np.meshgrid(x, y), axis=-1)
     draws = table.joint.sample(300_000, np.random.default_rng(SEED), pair)
     cells = (draws - points[0, 0]) / (points[1, 1] - points[0, 0])
     shown = cells[((cells > -0.5) & (cells < _CELLS - 0.5)).all(axis=1)]
-    log_density = results.display().log_density if table is results.parameters and len(table) == 2 else None
-    exact = log_density(points.reshape(-1, 2)[:, np.argsort(pair)]) if log_density else None
-    mass = (
-        _smoothed(shown, table.joint.effective_draws)
-        if exact is None
-        else special.softmax(exact).reshape(_CELLS, _CELLS)
-    )
+    if log_density is None:
+        mass = _smoothed(shown, table.joint.effective_draws)
+    else:
+        mass = special.softmax(log_density(points.reshape(-1, 2)[:, np.argsort(pair)])).reshape(
+            _CELLS, _CELLS
+        )
     mass *= len(shown) / len(draws) / mass.sum()
     ordered = np.sort(mass, axis=None)[::-1]
-    at = np.searchsorted(np.cumsum(ordered), plots.CONTOURS)
+    at = np.searchsorted(np.cumsum(ordered), CONTOURS)
     surfaces = {"posterior": (mass, ordered[at[at < len(ordered)]])}
     if normal is not None and all(name in normal.index for name in names):
         at = np.array([position(normal.index, name) for name in names])
         covariance = _pair_covariance(normal, at)
         if np.linalg.det(covariance) > 1e-12 * np.diag(covariance).prod():
-            offsets = points - normal.params.to_numpy()[at]
+            offsets = points - normal.marginals.take(at).moments()[0]
             distance = np.sum(offsets @ np.linalg.inv(covariance) * offsets, axis=-1)
-            surfaces["normal approximation"] = distance, -2 * np.log1p(-plots.CONTOURS)
-    return partial(plots.contours, x=x, y=y, surfaces=surfaces, names=names), 0
+            surfaces["normal approximation"] = distance, -2 * np.log1p(-CONTOURS)
+    return partial(densities.contours, x=x, y=y, surfaces=surfaces, names=names, label=label)
 
 
-def _pair_covariance(normal: Table, pair: Ints) -> Floats:
-    if len(normal) <= 1_000:
-        return floats(normal.cov_params().to_numpy()[np.ix_(pair, pair)])
+def _pair_covariance(normal: Rows, pair: Ints) -> Floats:
+    if len(normal.index) <= 1_000 and (covariance := normal.joint.covariance()) is not None:
+        return floats(covariance[np.ix_(pair, pair)])
     return floats(np.cov(normal.joint.sample(100_000, np.random.default_rng(SEED), pair).T))
-
-
-def joint(results: Fit, *, rows: Names = None) -> Drawing:
-    """Choose two rows' contours, with those of the normal approximation."""
-    table, pair = chosen_rows(results, rows, results.parameters)
-    if len(set(pair := pair[:2] if rows is None else pair)) != 2 or len(pair) != 2:
-        raise ValueError('A joint plot needs two parameters or two groups. For one, use "posterior".')
-    return _contours(results, table, pair, _approximation(results) if table is results.parameters else None)
-
-
-def hyperposterior(results: Fit) -> Drawing:
-    """Choose the posterior of the population's centre and spread, or the table of a discrete one."""
-    display = results.display()
-    if display.hyperposterior is not None:
-        return partial(plots.heat_map, table=display.hyperposterior), 0
-    groups = display.groups
-    if groups is None or groups is results.parameters or not len(groups):
-        raise ValueError(
-            'This fit learns no population of groups, so it has no hyperparameters. Try "posterior".'
-        )
-    if len(results.parameters) == 1:
-        return posterior(results)
-    return _contours(results, results.parameters, np.array([0, display.spread or 1]), None)

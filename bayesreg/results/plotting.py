@@ -1,184 +1,239 @@
-"""What each kind of plot shows of a fit. The drawing itself is in `bayesreg.report.plots`."""
+"""The plots of a fit: those of its tables, with what only the model knows, and those of its data."""
 
-from collections.abc import Callable, Hashable
+import contextlib
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.distributions.families import Normal
-from bayesreg.distributions.mixture import Mixture
-from bayesreg.distributions.transformed import Elementwise, apply
-from bayesreg.errors import check_choice
+from bayesreg.distributions.transformed import Elementwise
+from bayesreg.errors import ImproperError, suggestion
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.report import plots
-from bayesreg.results.checks import ordered_residuals
-from bayesreg.results.density_plots import Drawing, Names, chosen_rows, hyperposterior, joint, posterior
-from bayesreg.results.protocol import Fit, Outcomes, need_data
+from bayesreg.report.plots import densities, league, residuals
+from bayesreg.report.plots.axes import COLOURS, Drawing
+from bayesreg.results import table_plots
+from bayesreg.results.checks import Expectations, ordered_residuals
+from bayesreg.results.curve_plots import curve
+from bayesreg.results.density_plots import contours, density
+from bayesreg.results.forest_plots import forest, pooled, shown_table
+from bayesreg.results.funnel_plots import funnel, raw_estimates
+from bayesreg.results.labels import position
+from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.table import Table
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg.results.table_plots import Names
+from bayesreg_kernels.arrays import Floats, floats
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-
-_MOST_RAW = 200  # more raw estimates than this would bury the intervals
-_FUNNEL_LEVELS = np.array([[0.001, 0.025, 0.5, 0.975, 0.999]])
+_MOST_STUDIES = 100
 
 
-def _estimates(table: Table, rows: Ints, transform: Elementwise | None) -> pd.DataFrame:
-    """Return the intervals and raw estimates of some rows, on the scale wanted."""
-    part = table.take(rows)
-    frame = (part if transform is None else part.transform(transform)).quantile([0.025, 0.5, 0.975])
-    frame.columns = ["lower", "median", "upper"]
-    extras = part.extras
-    raw = {"raw": extras["raw"]} if "raw" in extras and len(rows) <= _MOST_RAW else {}
-    if raw and "se" in extras:
-        raw |= {"raw_lower": raw["raw"] - 1.96 * extras["se"], "raw_upper": raw["raw"] + 1.96 * extras["se"]}
-    return pd.DataFrame(frame).assign(
-        **{name: x if transform is None else apply(transform, x) for name, x in raw.items()}
+def _approximation(results: Fit) -> Table | None:
+    with contextlib.suppress(ImproperError):
+        return results.normal_approximation() if results.nobs else None
+    return None
+
+
+def _prior_density(results: Fit, of_parameter: bool, name: Any, x: Floats) -> Floats | None:
+    """Return a parameter's or a group's prior density; None if it is improper, or was estimated."""
+    display = results.display()
+    with contextlib.suppress(ValueError):
+        if of_parameter and (prior := display.priors.get(name)):
+            lower, upper = prior.support
+            heights = np.exp(prior.log_density(x) - prior.log_positive_mass())
+            return np.where((lower <= x) & (x <= upper), heights, 0.0)
+        alone = results.widened(1.0).prior_only()  # with its defaults spelt out
+        if of_parameter and name in alone.index:
+            return density(alone, position(alone.index, name), x)
+        if not of_parameter or display.groups is results.parameters:
+            new = alone.new_group
+            return density(new, position(new.index, name[-1]) if len(new) > 1 else 0, x)
+    return None
+
+
+def _posterior(
+    results: Fit,
+    *,
+    rows: Names = None,
+    transform: Elementwise | None = None,
+    quantity: str | None = None,
+    reference: float | None = None,
+    label: str | None = None,
+) -> Drawing:
+    """Choose densities, each with its prior and its normal approximation where those exist."""
+    display = results.display()
+    table, of_parameters = shown_table(results, rows, groups_first=False)
+    if rows is None and not (
+        (display.alike or display.groups is results.parameters) and len(table) <= len(COLOURS)
+    ):
+        rows = table.index[:1].tolist()  # parameters have units of their own
+    normal = _approximation(results) if of_parameters else None
+
+    def beside(name: Hashable, x: Floats, heights: Floats) -> dict[str, Floats]:
+        prior = _prior_density(results, of_parameters, name, x) if results.nobs else None
+        found = {"prior": prior} if prior is not None and prior.max() > 1e-4 * np.median(heights) else {}
+        if normal is not None and name in normal.index:
+            found["normal approximation"] = density(normal, position(normal.index, name), x)
+        return found
+
+    return table_plots.posterior(
+        table, beside, rows=rows, transform=transform, quantity=quantity, reference=reference, label=label
     )
 
 
-def _quantity(results: Fit, table: Table, transform: Elementwise | None = None) -> str:
-    """Name what the table's rows measure."""
-    name = results.display().quantity if table is results.display().groups else "estimate"
-    if transform is None:
-        return name
-    function = getattr(transform, "__name__", "")
-    return f"{function if function.isidentifier() else 'f'}({name})"
+def _joint(results: Fit, *, rows: Names = None, label: str | None = None) -> Drawing:
+    table, of_parameters = shown_table(results, rows, groups_first=False)
+    if not of_parameters:
+        return table_plots.joint(table, rows=rows, label=label)
+    exact = results.display().log_density if len(table) == 2 else None
+    return table_plots.joint(table, _approximation(results), exact, rows=rows, label=label)
 
 
-def _groups_or_parameters(results: Fit) -> Table:
-    groups = results.display().groups
-    return results.parameters if groups is None or not len(groups) else groups
-
-
-def _forest(results: Fit, *, rows: Names = None, transform: Elementwise | None = None) -> Drawing:
-    table, chosen = chosen_rows(results, rows, _groups_or_parameters(results))
-    frame, overall = _estimates(table, chosen, transform), None
-    if table is not results.parameters and (centre := results.display().centre) is not None:
-        parts = (results.parameters, centre), (results.new_group, 0)
-        overall = pd.concat([_estimates(part, np.array([row]), transform) for part, row in parts])
-    quantity = _quantity(results, table, transform)
-    return partial(
-        plots.forest, frame=frame, overall=overall, quantity=quantity, log=transform is np.exp
-    ), len(frame) + 3
-
-
-def _caterpillar(results: Fit, *, rows: Names = None, transform: Elementwise | None = None) -> Drawing:
-    table, chosen = chosen_rows(results, rows, _groups_or_parameters(results))
-    frame = _estimates(table, chosen, transform)
-    return partial(plots.caterpillar, frame=frame, quantity=_quantity(results, table, transform)), 0
-
-
-def _raw_estimates(table: Table | None, kind: str) -> pd.DataFrame:
-    """Return the groups' raw estimates and sizes, with their positions as ``row``; empty groups have none."""
-    if table is None or not np.isfinite(table.extras.get("raw", np.nan)).any():
+def _hyperposterior(results: Fit, *, label: str | None = None) -> Drawing:
+    """Choose the posterior of the population's centre and spread, or the table of a discrete one."""
+    display, parameters = results.display(), results.parameters
+    if display.hyperposterior is not None:
+        return partial(densities.heat_map, table=display.hyperposterior)
+    if display.spread is None and shown_table(results, None)[1]:
         raise ValueError(
-            f'A {kind} plot needs groups with raw estimates, and this fit has none. Try "forest".'
+            'This fit learns no population of groups, so it has no hyperparameters. Try "posterior".'
         )
-    frame = pd.DataFrame({**table.extras, "row": np.arange(len(table))}, index=table.index)
-    return frame[np.isfinite(frame["raw"].to_numpy())]
+    if len(parameters) == 1:
+        return _posterior(results, label=label)
+    exact = display.log_density if len(parameters) == 2 else None
+    return contours(parameters, np.array([0, display.spread or 1]), None, exact, label)
 
 
-def _shrinkage(results: Fit) -> Drawing:
-    frame = _raw_estimates(results.display().groups, "shrinkage")
-    frame = frame.assign(mean=results.groups.params.to_numpy()[frame["row"]])
-    return partial(plots.shrinkage, frame=frame, quantity=results.display().quantity), 0
-
-
-def _funnel(results: Fit) -> Drawing:
-    try:
-        groups: Table | None = results.groups
-    except ValueError:
-        groups = None
-    frame, outcomes = _raw_estimates(groups, "funnel"), results.outcomes()
-    by, labels = next(name for name in ("se", "n", "size") if name in frame), outcomes.observed.index
-    frame = frame[np.isfinite(frame[by].to_numpy())]
-    if outcomes.grouped is not None:
-        raise ValueError('A funnel plot needs one estimate for each group, not several. Try "caterpillar".')
-    units = (
-        frame["row"].to_numpy()
-        if results.groups.index.equals(labels)
-        else labels.get_indexer_for(frame.index)
+def _caterpillar(
+    results: Fit,
+    *,
+    rows: Names = None,
+    transform: Elementwise | None = None,
+    quantity: str | None = None,
+    reference: float | None = None,
+    label: str | None = None,
+    alpha: float = 0.05,
+) -> Drawing:
+    table, of_parameters = shown_table(results, rows)
+    centre = None if of_parameters else pooled(results)
+    single = centre is not None and len(centre) == 1
+    return table_plots.caterpillar(
+        table,
+        table_plots.intervals(centre, alpha, transform)[0, 1] if centre and single else None,
+        rows=rows,
+        transform=transform,
+        quantity=quantity,
+        reference=reference,
+        label=label,
+        alpha=alpha,
     )
-    sizes, first = np.unique(frame[by], return_index=True)
-    spread = np.searchsorted(sizes, np.geomspace(sizes[0] or sizes[-1] / 1e4 or 1, sizes[-1] or 1, 40))
-    first = first[np.unique(np.r_[0, np.minimum(spread, len(sizes) - 1)])]
-    points, quantity = outcomes.draw(400, np.random.default_rng(SEED)), f"raw {results.display().quantity}"
-    predicted = _averaged(outcomes, points, units[first])
-    if not predicted.discrete:
-        # With covariates each group has a centre of its own, so all are moved to a common one.
-        centres = _averaged(outcomes, points[:40], units).moments()[0]
-        offsets = centres - centres.mean()
-        frame = frame.assign(raw=frame["raw"] - offsets)
-        limits = predicted.quantile(_FUNNEL_LEVELS) - offsets[first, None]
-        quantity += ", adjusted" * bool(np.ptp(centres) > 1e-9 * np.ptp(limits))
-    elif by == "se":  # estimates made from counts: a new group's parameter, plus a normal error
-        new = results.new_group.quantile((np.arange(1_000) + 0.5) / 1_000).to_numpy()
-        noisy = Normal(new, frame["se"].to_numpy()[:, None])
-        limits = Mixture(np.full(1_000, 1e-3), noisy.__getitem__, first).quantile(_FUNNEL_LEVELS)
-    else:
-        unit = np.nan_to_num((frame["raw"] @ frame["size"]) / (outcomes.observed.sum() or np.nan), nan=1.0)
-        limits = _interpolated(predicted) * unit / frame["size"].to_numpy()[first, None]
-    bounds = pd.DataFrame(limits, index=pd.Index(frame[by].to_numpy()[first], name=by))
-    return partial(plots.funnel, points=frame, limits=bounds, quantity=quantity), 0
 
 
-def _averaged(outcomes: Outcomes, points: Floats, units: Ints) -> Mixture:
-    return Mixture(np.full(len(points), 1 / len(points)), partial(outcomes.given, points), units)
+def _histogram(results: Fit, *, quantity: str | None = None) -> Drawing:
+    raw_estimates(results.display().groups, "histogram")
+    return table_plots.histogram(shown_table(results, None)[0], quantity=quantity)
 
 
-def _interpolated(counts: Mixture) -> Floats:
-    """Return limits within each count's step, which turns a sawtooth into a curve (Spiegelhalter 2005)."""
-    limits, (least, most) = counts.quantile(_FUNNEL_LEVELS), counts.quantile(floats([[0, 1]])).T
-    steps = [(counts.cdf(k) - q) / counts.pdf(k) for k, q in zip(limits.T, _FUNNEL_LEVELS[0], strict=True)]
-    return floats(np.clip(limits.T - steps + 0.5, least, most).T)
+def _shrinkage(results: Fit, *, quantity: str | None = None) -> Drawing:
+    frame, groups = raw_estimates(results.display().groups, "shrinkage"), results.groups
+    names, rows = table_plots.categories(groups.index), frame["row"].to_numpy()
+    frame = frame.assign(mean=groups.params.to_numpy()[rows], category=rows % max(len(names), 1))
+    name = results.display().quantity.called(quantity).name
+    return partial(league.shrinkage, frame=frame, quantity=name, categories=names)
 
 
-def _dose_response(results: Fit, *, dose: Hashable | None = None) -> Drawing:
-    if (along := results.display().curve) is None:
-        raise ValueError('A dose-response plot needs a regression with a numeric predictor. Try "forest".')
-    curve, observed = along(dose)
-    return partial(plots.dose_response, curve=curve, observed=observed, outcome=results.display().response), 0
+def _residuals(results: Fit, *, x: Hashable | None = None) -> Drawing:
+    """Choose (observed - expected) / sd, for the rows if they were kept and otherwise for the groups."""
+    need_data(results, "A plot of residuals")
+    within, cases = results.rows_within(), results.display().cases
+    outcomes = results.outcomes() if within is None or isinstance(within, str) else within
+    expected, labels = Expectations.of(outcomes, np.random.default_rng(SEED)), outcomes.observed.index
+    along, name = expected.mean, f"Expected {results.description().outcome}"
+    if x is not None:
+        frame = cases().frame.select_dtypes("number") if cases else pd.DataFrame()
+        if x not in frame.columns:
+            raise ValueError(
+                f"x={x!r} is not a numeric column of the formula. {suggestion(x, frame.columns)}"
+            )
+        along, name = _values_for(frame[x], cases().frame if cases else frame, labels, outcomes.unit), str(x)
+    elif np.ptp(along) <= 1e-9 * np.abs(along).max():
+        along, name = expected.sd, "Predictive standard deviation"
+    (usable,) = np.nonzero((expected.sd > 0) & np.isfinite(expected.sd))
+    if not len(usable):
+        raise ValueError(
+            'No outcome has a finite, positive predictive sd to scale its residual. Try "forest".'
+        )
+    along, gaps, sd = along[usable], (floats(outcomes.observed) - expected.mean)[usable], expected.sd[usable]
+    if not expected.binary:
+        names = name, "Standardised residual"
+        return partial(residuals.residuals, x=along, values=gaps / sd, labels=labels[usable], names=names)
+    # One trial's residual takes two values, so those of like rows are summed (Gelman and Hill 2007).
+    edges = np.quantile(along, np.linspace(0, 1, int(np.clip(np.sqrt(len(along)), 2, 60)) + 1)[1:-1])
+    bins = np.unique(np.searchsorted(edges, along), return_inverse=True)[1]
+    total, gap, variance = (np.bincount(bins, values) for values in (along, gaps, sd**2))
+    names = name, "Standardised residual of a bin of rows"
+    return partial(
+        residuals.residuals,
+        x=total / np.bincount(bins),
+        values=gap / np.sqrt(variance),
+        labels=None,
+        names=names,
+    )
+
+
+def _values_for(column: "pd.Series[Any]", frame: pd.DataFrame, labels: "pd.Index[Any]", unit: str) -> Floats:
+    """Return a column's value for each unit: a row's own, or a group's mean."""
+    keys = [name for name in labels.names if name in frame.columns] if unit == "group" else []
+    values = column.groupby([frame[name] for name in keys], observed=True).mean() if keys else column
+    return floats(values if values.index.equals(labels) else values.reindex(labels))
 
 
 def _check(results: Fit) -> Drawing:
     need_data(results, "A predictive check")
     observed, replicated = ordered_residuals(results.outcomes())
-    return partial(plots.residuals, observed=observed, replicated=replicated), 0
+    return partial(residuals.ordered, observed=observed, replicated=replicated)
 
 
 _KINDS: dict[str, Callable[..., Drawing]] = {
-    "posterior": posterior,
-    "joint": joint,
-    "hyperposterior": hyperposterior,
-    "forest": _forest,
+    "posterior": _posterior,
+    "joint": _joint,
+    "hyperposterior": _hyperposterior,
+    "forest": forest,
     "caterpillar": _caterpillar,
+    "histogram": _histogram,
     "shrinkage": _shrinkage,
-    "funnel": _funnel,
-    "dose-response": _dose_response,
+    "funnel": funnel,
+    "curve": curve,
+    "dose-response": curve,
+    "residuals": _residuals,
     "check": _check,
 }
 
 
-def default_kind(results: Fit) -> str:
-    """Return the plot that the field expects, or else that suits the number of groups or parameters."""
-    if kind := results.display().plot:
-        return kind
-    size = len(_groups_or_parameters(results))
-    return "posterior" if size == len(results.parameters) == 1 else "forest" if size <= 40 else "caterpillar"
+def _default_kind(results: Fit, options: Mapping[str, Any]) -> str:
+    """Return the plot that the options or the field call for, or else that suits the number of rows."""
+    display, rows = results.display(), options.get("rows")
+    if options.get("x") is not None:
+        return "curve"
+    if display.plot and rows is None and options.get("order") is None:
+        return display.plot
+    table, of_parameters = shown_table(results, rows)
+    studies = display.review is not None and not of_parameters and rows is None
+    asked = options.get("by") is not None or options.get("order") is not None
+    return (
+        "forest"
+        if asked or (studies and len(table) <= _MOST_STUDIES)
+        else table_plots.default_kind(table, rows)
+    )
 
 
-def plot(results: Fit, kind: str, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
-    """Return the answer of `Results.plot`. No figure is opened for a plot that is refused."""
-    check_choice("kind", kind, _KINDS)
-    given = {name: value for name, value in options.items() if value is not None}
-    if unused := given.keys() - (_KINDS[kind].__kwdefaults__ or {}).keys():
-        raise ValueError(f"A {kind} plot has no use for {min(unused)}.")
-    draw, rows = _KINDS[kind](results, **given)
-    ax = plots.new_axes(rows) if ax is None else ax
-    draw(ax)
-    return ax
+def plot(results: Fit, kind: str | None, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
+    """Return the answer of `Results.plot`."""
+    if (dose := options.pop("dose", None)) is not None:
+        options["x"] = dose
+    return table_plots.draw(
+        _KINDS, _default_kind(results, options) if kind is None else kind, results, ax, options
+    )

@@ -1,19 +1,22 @@
 """What a family of models owes to the summary, checks, comparisons, plots and export that all share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.formulas import Formula
 from bayesreg.data.groups import Key, Labels, key_columns
+from bayesreg.data.new_rows import Effects
 from bayesreg.data.partitions import Statistics
 from bayesreg.distributions.families import Family
 from bayesreg.errors import DataError
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.priors import Univariate
+from bayesreg.report.quantity import Quantity
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -87,13 +90,60 @@ class Outcomes:
 
 
 @dataclass(frozen=True)
+class Sampling:
+    """How a group's raw estimate varies by chance alone, for the limits of a funnel.
+
+    ``given(sizes, truths)`` is the distribution of a group's count, or else of its raw estimate, for
+    arguments that broadcast. It takes sizes in a ``unit`` of those that the table of groups shows, and
+    ``size`` is what an axis calls those.
+    """
+
+    size: str
+    given: Callable[[Floats, Floats], Family]
+    unit: float = 1.0
+
+
+@dataclass(frozen=True)
+class Cases:
+    """The fitted rows of a model with a formula, for curves through them.
+
+    Attributes
+    ----------
+    frame : DataFrame
+        The columns that the model read.
+    observed, size : ndarray
+        Each row's outcome on the scale of predictions, or NaN; and its trials, exposure or precision.
+    response : Quantity
+        What a prediction measures.
+    formula : Formula
+    covariates, factors : sequences
+        The columns that have coefficients, and those among them that are categories.
+    effects : dict
+        For each column that labels random effects, their names. Those in ``times`` are walks.
+    counts : bool
+        Whether the outcomes are counts, so that rows with the same covariate are shown as one point.
+    """
+
+    frame: pd.DataFrame
+    observed: Floats
+    size: Floats
+    response: Quantity
+    formula: Formula
+    covariates: Sequence[Hashable]
+    factors: Collection[Hashable]
+    effects: Mapping[Hashable, Sequence[str]]
+    times: Sequence[Hashable] = ()
+    counts: bool = False
+
+
+@dataclass(frozen=True)
 class Display:
     """What a fit's rows mean, for the summary and the plots.
 
     Attributes
     ----------
-    quantity : str
-        What a group's parameter is called on an axis.
+    quantity : Quantity
+        What a group's parameter measures.
     groups : Table or None
         The groups to show. Without pooling, that is the table of parameters itself.
     centre, spread : int or None
@@ -106,10 +156,12 @@ class Display:
         The unnormalised log density of points-by-parameters values, where there are two and it is known.
     hyperposterior : DataFrame or None
         The probabilities of a discrete hyperprior's grid.
-    curve : callable or None
-        Takes a covariate, and gives the curve's ``summary_frame`` and the data's ``raw`` and ``size``.
-    response : str
-        What that curve's axis is called.
+    cases : callable or None
+        Gives the fitted rows, where there is a formula.
+    sampling : Sampling or None
+        How raw estimates vary, where they have sizes and not standard errors.
+    adjustment : callable or None
+        Gives the part of each group's raw estimate that its covariates explain.
     variance_components : pair of arrays, or None
         The positions of the parameters to print apart, and the number of levels behind the first of those.
     alike : bool
@@ -118,7 +170,7 @@ class Display:
         For a meta-analysis, gives the studies' weights and a line on their heterogeneity, which may be empty.
     """
 
-    quantity: str
+    quantity: Quantity
     groups: Table | None = None
     centre: int | None = None
     spread: int | None = None
@@ -126,8 +178,9 @@ class Display:
     plot: str | None = None
     log_density: Callable[[Floats], Floats] | None = None
     hyperposterior: pd.DataFrame | None = None
-    curve: Callable[[Hashable | None], tuple[pd.DataFrame, pd.DataFrame]] | None = None
-    response: str = ""
+    cases: Callable[[], Cases] | None = None
+    sampling: Sampling | None = None
+    adjustment: Callable[[], Floats] | None = None
     variance_components: tuple[Ints, Floats] | None = None
     alike: bool = False
     review: Callable[[], tuple[Series, str]] | None = None
@@ -155,6 +208,10 @@ class Fit(Protocol):
     @abstractmethod
     def new_group(self) -> Table:
         """The table of a group not yet seen."""
+
+    @abstractmethod
+    def get_prediction(self, new: Any, effects: Effects = True) -> Table:
+        """Return the table of the rate, probability, share or mean for each row of ``new``."""
 
     @abstractmethod
     def normal_approximation(self, use_prior: bool = True) -> Table:

@@ -16,18 +16,16 @@ from bayesreg.data.new_rows import Effects, read_new
 from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing, Rows
 from bayesreg.distributions.gaps import joint_with_gaps, marginals_with_gaps
-from bayesreg.distributions.transformed import Elementwise
 from bayesreg.errors import ImproperError, check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
 from bayesreg.report.summary import Section, Summary, facts_section
 from bayesreg.results.checks import Check, check
-from bayesreg.results.density_plots import Names
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.export import to_datatree
 from bayesreg.results.influence import influence
 from bayesreg.results.keys import RowKeys
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
-from bayesreg.results.plotting import default_kind, plot
+from bayesreg.results.plotting import plot
 from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.sensitivity import sensitivity
 from bayesreg.results.table import ROWS_PRINTED, Seed, Series, Table
@@ -80,6 +78,7 @@ class Results(Table, Fit):
         diagnostics: Diagnostics,
     ) -> None:
         super().__init__(params.marginals, params.joint, params.index, params.extras, keys=params.row_keys)
+        self.quantity = params.quantity
         self.model, self.statistics, self.options = model, statistics, options
         self.nobs, self.diagnostics = statistics.ledger.used, diagnostics
         if diagnostics.shortfall:
@@ -268,34 +267,43 @@ class Results(Table, Fit):
         return sensitivity(self, of, priors)
 
     @public
-    def plot(
-        self,
-        kind: str | None = None,
-        ax: "Axes | None" = None,
-        *,
-        rows: Names = None,
-        transform: Elementwise | None = None,
-        dose: Hashable | None = None,
-    ) -> "Axes":
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None, **options: Any) -> "Axes":
         """Draw a Matplotlib plot, and return its axes.
 
         Parameters
         ----------
         kind : str, optional
             ``"posterior"`` (with the prior and the normal approximation), ``"joint"`` (contours),
-            ``"hyperposterior"``, ``"forest"``, ``"caterpillar"``, ``"shrinkage"``, ``"funnel"``,
-            ``"dose-response"`` or ``"check"``. The default is the one that the estimator's field expects.
+            ``"hyperposterior"``, ``"forest"``, ``"caterpillar"``, ``"histogram"``, ``"shrinkage"``,
+            ``"funnel"``, ``"curve"`` (or ``"dose-response"``), ``"residuals"`` or ``"check"``. The default is
+            the one that the estimator's field expects.
         ax : matplotlib.axes.Axes, optional
-            Where to draw; by default, in a new figure.
-        rows : label or list, optional
-            The parameters or groups to show, in a posterior, joint, forest or caterpillar plot.
-        transform : callable, optional
-            A monotone function for a forest or caterpillar plot, such as ``np.exp`` for odds ratios.
-        dose : str, optional
-            The column along a dose-response plot.
+            Where to draw; by default, in a new figure. A second posterior there gets its own colour.
+
+        Other Parameters
+        ----------------
+        rows : label or list
+            The parameters or groups to show, in this order; in a curve, the levels of ``by``.
+        transform : callable
+            A monotone function, such as ``np.exp`` for ratios on a log axis.
+        quantity, label : str
+            What the axis calls the quantity, and what the legend calls this posterior.
+        reference : float
+            The value of no effect, or a funnel's target, on the scale shown.
+        alpha : float
+            The probability outside the intervals.
+        order : {"estimate", "observed", "weight", "label"} or Series
+            Sorts a forest's rows, from the least. A name with a minus sign sorts from the greatest.
+        by : column name or Series
+            A forest's subgroups, or the column that has a curve for each of its levels.
+        x : column name
+            The covariate or time along a curve, or under residuals. ``dose`` is the same.
+        at : dict
+            Where a curve holds other columns. By default, that is at their means or commonest levels.
+        over : sequence
+            The two ends of a curve, or all its places; by default, those of the data.
         """
-        options = {"rows": rows, "transform": transform, "dose": dose}
-        return plot(self, default_kind(self) if kind is None else kind, ax, options)
+        return plot(self, kind, ax, options)
 
     @public
     def to_datatree(self, draws: int = 1_000, rng: Seed = SEED) -> Any:
@@ -307,7 +315,9 @@ class Results(Table, Fit):
         return to_datatree(self, draws, rng)
 
     @public
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = ROWS_PRINTED) -> Summary:
+    def summary(
+        self, alpha: float = 0.05, *, max_rows: int | None = ROWS_PRINTED, digits: int | None = None
+    ) -> Summary:
         """Return the model, data, priors, method, accuracy, estimates and notes, for print.
 
         Parameters
@@ -316,6 +326,8 @@ class Results(Table, Fit):
             The probability outside the intervals.
         max_rows : int or None
             A longer table of groups shows only its first and last rows. None shows them all.
+        digits : int, optional
+            The significant digits. By default they are as many as are right, and as resolve the interval.
         """
         description, ledger, diagnostics = self.description(), self.statistics.ledger, self.diagnostics
         facts = {
@@ -337,11 +349,11 @@ class Results(Table, Fit):
                 notes.append(f"Left out: {count:,} {'row' if count == 1 else 'rows'} {reason}.")
         groups, tables = (display := self.display()).groups, [facts_section(facts)]
         if display.variance_components is not None and len(display.variance_components[0]):
-            tables += self._fixed_and_random(alpha, *display.variance_components)
+            tables += self._fixed_and_random(alpha, digits, *display.variance_components)
         elif groups is not self:
-            tables.append(self.section(alpha, None))
+            tables.append(self.section(alpha, None, digits))
         if groups is not None and len(groups):
-            tables.append(groups.section(alpha, max_rows))
+            tables.append(groups.section(alpha, max_rows, digits))
             if max_rows is not None and len(groups) > max_rows:
                 notes.append(
                     f"{max_rows} of {len(groups):,} rows are shown; groups.summary_frame() has them all."
@@ -350,18 +362,15 @@ class Results(Table, Fit):
             f"{type(self.model).__name__} Results", tables, {"Priors": description.priors, "Notes": notes}
         )
 
-    def _fixed_and_random(self, alpha: float, random: Ints, levels: Floats) -> list[Section]:
+    def _fixed_and_random(
+        self, alpha: float, digits: int | None, random: Ints, levels: Floats
+    ) -> list[Section]:
         """Format the coefficients, and then the sds and correlations beside their numbers of levels."""
         exact = math.isinf(self.effective_draws)
-        fixed, spreads = (
-            self.take(rows).section(alpha, None, exact) for rows in (np.arange(random[0]), random)
-        )
+        fixed, spreads = (self.take(rows) for rows in (np.arange(random[0]), random))
         counts = [f"{count:,.0f}" for count in levels] + [""] * (len(random) - len(levels))
-        assert fixed.header is not None
+        spreads.extras = {"levels": np.array(counts, dtype=object)}
         return [
-            Section(fixed.rows, ["Fixed effects", *fixed.header[1:]]),
-            Section(
-                [[*row, count] for row, count in zip(spreads.rows, counts, strict=True)],
-                ["Random effects", *fixed.header[1:], "levels"],
-            ),
+            table.section(alpha, None, digits, exact).titled(title)
+            for title, table in (("Fixed effects", fixed), ("Random effects", spreads))
         ]

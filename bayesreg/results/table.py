@@ -1,10 +1,11 @@
 """The one table interface for parameters, groups, predictions and derived quantities."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,14 +18,18 @@ from bayesreg.distributions.transformed import Elementwise, Mapped, Transformed,
 from bayesreg.errors import check_choice, check_probability, public
 from bayesreg.inference.joints import Shared
 from bayesreg.report import text
+from bayesreg.report.quantity import CONTRASTS, Quantity
 from bayesreg.report.summary import Section, Summary, estimates_section
-from bayesreg.results import decisions
+from bayesreg.results import decisions, table_plots
 from bayesreg.results.averages import average
 from bayesreg.results.contrasts import contrast
 from bayesreg.results.keys import Column, RowKeys, averaging, pairs_within, rivals
 from bayesreg.results.labels import position, positions
 from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 Series: TypeAlias = "pd.Series[float]"
@@ -69,6 +74,9 @@ class Table:
     (1000, 3)
     """
 
+    #: What the rows measure, for the axes of plots.
+    quantity = Quantity()
+
     def __init__(
         self,
         marginals: Marginals,
@@ -82,6 +90,12 @@ class Table:
         self.marginals, self.joint, self.index, self.extras = marginals, joint, index, extras or {}
         self._has_data, self._transform_of = has_data, transform_of
         self.row_keys = keys or RowKeys()
+
+    def measuring(self, quantity: Quantity) -> Self:
+        """Return the same table, with what its rows measure."""
+        table = copy.copy(self)
+        table.quantity = quantity
+        return table
 
     @property
     def has_data(self) -> Bools:
@@ -285,7 +299,7 @@ class Table:
             extras,
             None if self._has_data is None else self._has_data[rows],
             keys=self.row_keys.take(rows),
-        )
+        ).measuring(self.quantity)
 
     @public
     def select(self, *labels: Hashable) -> "Table":
@@ -302,11 +316,12 @@ class Table:
         (group, category) rows, two categories give a row for each group; two groups, for each category.
         """
         check_choice("kind", kind, ["difference", "ratio"])
+        name = f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"
         if (within := pairs_within(self.index, self.row_keys, a, b)) is not None:
             pairs, index = within
         else:
             pairs = np.array([[position(self.index, label) for label in (a, b)]])
-            index = pd.Index([f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"])
+            index = pd.Index([name])
         if pairs[0, 0] == pairs[0, 1]:
             raise ValueError(f"A contrast needs two different rows, not {a!r} twice.")
         keys = RowKeys()
@@ -317,7 +332,9 @@ class Table:
         ):
             keys = replace(self.row_keys, units=self.row_keys.units[pairs[:, 0]], categories=False)
         has_data = self.has_data[pairs[:, 0]] | self.has_data[pairs[:, 1]]
-        return Table(*contrast(self.marginals, self.joint, pairs, kind), index, has_data=has_data, keys=keys)
+        table = Table(*contrast(self.marginals, self.joint, pairs, kind), index, has_data=has_data, keys=keys)
+        named = CONTRASTS[kind]
+        return table.measuring(named if within is None else named.called(name))
 
     @public
     def average(self, weights: Column = None, by: Column = None) -> "Table":
@@ -353,7 +370,8 @@ class Table:
             )
         matrix, index, keys = averaging(self.index, self.row_keys, weights, by)
         has_data = matrix @ floats(self.has_data[: matrix.shape[1]]) > 0
-        return Table(*average(self.marginals, self.joint, matrix), index, has_data=has_data, keys=keys)
+        table = Table(*average(self.marginals, self.joint, matrix), index, has_data=has_data, keys=keys)
+        return table.measuring(self.quantity)
 
     @public
     def transform(self, function: Elementwise) -> "Table":
@@ -363,7 +381,8 @@ class Table:
         if "raw" in self.extras:
             extras["raw"] = apply(function, self.extras["raw"])
         joint = Mapped(self.joint, function)
-        return Table(marginals, joint, self.index, extras, self.has_data, self, self.row_keys)
+        table = Table(marginals, joint, self.index, extras, self.has_data, self, self.row_keys)
+        return table.measuring(self.quantity.under(function))
 
     @public
     def ranks(self, alpha: float = 0.05, top: int = 1) -> pd.DataFrame:
@@ -419,18 +438,39 @@ class Table:
         """The local false sign rates: the lesser of P(X <= 0) and P(X >= 0)."""
         return self.series(self.marginals.false_sign_rates(), "lfsr")
 
-    def section(self, alpha: float, max_rows: int | None, exact: bool = False) -> Section:
+    @public
+    def plot(self, kind: str | None = None, ax: "Axes | None" = None, **options: Any) -> "Axes":
+        """Draw a Matplotlib plot, and return its axes. A second table on the same axes gets its own colour.
+
+        Parameters
+        ----------
+        kind : str, optional
+            ``"posterior"`` (a density, or the probabilities of a count), ``"joint"``, ``"forest"``,
+            ``"caterpillar"`` or ``"histogram"``. The default suits the number of rows.
+        ax : matplotlib.axes.Axes, optional
+            Where to draw; by default, in a new figure.
+        **options
+            ``rows``, ``transform``, ``order``, ``quantity``, ``reference``, ``label`` and ``alpha``, as in
+            `Results.plot`.
+        """
+        return table_plots.plot(self, kind, ax, options)
+
+    def section(self, alpha: float, max_rows: int | None, digits: int | None, exact: bool = False) -> Section:
         """Format the estimates. Of a long table, only the first and last rows are computed."""
-        digits, shown, head = 4 if exact or math.isinf(self.effective_draws) else 3, self, None
-        if max_rows is not None and len(self) > max_rows:
-            if max_rows < 1:
-                raise ValueError(f"max_rows must be at least 1, or None for all, not {max_rows!r}.")
-            head = (max_rows + 1) // 2
-            shown = self.take(np.r_[:head, len(self) - (max_rows - head) : len(self)])
-        return estimates_section(shown.summary_frame(alpha), alpha, digits, gap_after=head)
+        if max_rows is None or len(self) <= max_rows:
+            exact = exact or math.isinf(self.effective_draws)
+            return estimates_section(self.summary_frame(alpha), alpha, digits, exact)
+        if max_rows < 1:
+            raise ValueError(f"max_rows must be at least 1, or None for all, not {max_rows!r}.")
+        head = (max_rows + 1) // 2
+        ends = self.take(np.r_[:head, len(self) - (max_rows - head) : len(self)])
+        whole = partial(self.section, alpha, None, digits, exact)
+        return ends.section(alpha, None, digits, exact).abridged(head, whole)
 
     @public
-    def summary(self, alpha: float = 0.05, *, max_rows: int | None = ROWS_PRINTED) -> Summary:
+    def summary(
+        self, alpha: float = 0.05, *, max_rows: int | None = ROWS_PRINTED, digits: int | None = None
+    ) -> Summary:
         """Return the estimates for print, with ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_csv()``.
 
         Parameters
@@ -439,10 +479,12 @@ class Table:
             The probability outside the intervals.
         max_rows : int or None
             A longer table shows only its first and last rows. None shows them all.
+        digits : int, optional
+            The significant digits. By default they are as many as are right, and as resolve the interval.
         """
         return Summary(
             f"Posterior of {len(self):,} {'quantity' if len(self) == 1 else 'quantities'}",
-            [self.section(alpha, max_rows)],
+            [self.section(alpha, max_rows, digits)],
             {},
         )
 

@@ -301,7 +301,8 @@ def test_the_funnel_of_a_flexible_prior_has_its_predictive_limits():
     limit = results.predictive(pd.DataFrame({"se": [simulated(50)["se"].min()]}, index=["new"])).quantile(
         0.975
     )
-    assert np.isclose(axes.collections[1].get_paths()[0].vertices[:, 0], limit.iloc[0]).any()
+    upper = [line for line in axes.lines if line.get_gid() == "95%, allowing for spread"][1]
+    assert np.isclose(upper.get_xdata(), limit.iloc[0]).any()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import bayesreg as br
-from tests.support.fits import LABELS, MODELS, fit
+from tests.support.fits import MODELS, fit
 
 KINDS = [
     "posterior",
@@ -20,7 +20,9 @@ KINDS = [
     "caterpillar",
     "shrinkage",
     "funnel",
-    "dose-response",
+    "histogram",
+    "curve",
+    "residuals",
     "check",
 ]
 
@@ -33,7 +35,7 @@ def drawn(results, kind=None, render=False, **options):
     return ax
 
 
-NO_GROUPS = {"hyperposterior": "no population", "shrinkage": "needs groups"}
+NO_GROUPS = {"hyperposterior": "no population", "shrinkage": "needs groups", "histogram": "needs groups"}
 #: Beside a dose-response curve, which only a logit has: the plots that each fit cannot have, and why.
 REFUSED = {
     "pooled rate": NO_GROUPS | {"joint": "needs two parameters"},
@@ -48,7 +50,7 @@ REFUSED = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_kind_is_drawn_or_refused_for_one_that_is(name):
-    refused = REFUSED.get(name, {}) | ({} if "logit" in name else {"dose-response": "numeric predictor"})
+    refused = REFUSED.get(name, {}) | ({} if "logit" in name else {"curve": "numeric predictor"})
     for kind in [None, *KINDS]:
         if kind not in refused:
             assert drawn(fit(name), kind).has_data()
@@ -75,18 +77,7 @@ def test_contours_enclose_their_shares(name):
         assert path.contains_points(draws).mean() == pytest.approx(share, abs=0.02)
 
 
-def test_a_forest_shows_the_intervals_and_the_labels_as_text():
-    results = fit("estimates")
-    ax = drawn(results, "forest", render=True, transform=np.exp)
-    ends = ax.lines[0].get_xdata().reshape(-1, 3)[:, :2]
-    assert ends == pytest.approx(np.exp(results.groups.conf_int().to_numpy()))
-    labels = [label.get_text() for label in ax.get_yticklabels()]
-    assert LABELS[1].replace("$", r"\$") in labels
-    assert labels[-2:] == ["mu", "new group"]
-    assert max(map(len, labels)) <= 30
-
-
-@pytest.mark.parametrize("kind", ["forest", "caterpillar", "shrinkage", "funnel", "check"])
+@pytest.mark.parametrize("kind", ["caterpillar", "shrinkage", "funnel", "check"])
 def test_thousands_of_groups_keep_few_labels(kind):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame({"n": rng.integers(5, 60, 3_000)}, index=[f"$^{{ group {i}" for i in range(3_000)])
@@ -94,13 +85,6 @@ def test_thousands_of_groups_keep_few_labels(kind):
     ax = drawn(br.HierBetaBinomial("y", trials="n").fit(frame), kind, render=True)
     assert len(ax.get_xticklabels()) + len(ax.get_yticklabels()) + len(ax.texts) < 45
     assert ax.get_position().width > 0.6
-
-
-def test_funnel_limits_are_the_predictive_quantiles():
-    frame = pd.DataFrame({"y": [1.0, 0.0, -1.0], "se": [0.5, 1.0, 2.0]})
-    results = br.HierNormal("y", se="se", tau=1.0, prior=br.priors.Normal(mean=0, sd=1e-6)).fit(frame)
-    effect, se = drawn(results, "funnel").collections[1].get_paths()[0].vertices.T
-    assert np.abs(effect) == pytest.approx(stats.norm.ppf(0.975) * np.hypot(se, 1), abs=1e-5)
 
 
 def test_no_setting_changes_and_a_refused_plot_opens_no_figure():

@@ -102,7 +102,7 @@ def test_printed_numbers_resolve_the_posterior_at_any_scale(offset, unit):
     schools = br.datasets.eight_schools()
     schools = schools.assign(effect=offset + unit * schools["effect"], se=unit * schools["se"])
     groups = br.HierNormal("effect", se="se", group="school").fit(schools).groups
-    printed = pd.read_csv(io.StringIO(groups.summary().as_csv()), skiprows=1, index_col="school")
+    printed = pd.read_csv(io.StringIO(groups.summary().as_csv()), index_col="school")
     assert printed.to_numpy() == pytest.approx(
         groups.summary_frame().to_numpy(), rel=0, abs=0.06 * groups.bse.min()
     )

@@ -20,8 +20,10 @@ from bayesreg.normal.hierarchy.approximation import at_the_mode, likelihood_of
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.hierarchy.units import Units
 from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.results.shown import cases
+from bayesreg.report.quantity import Quantity
 from bayesreg.results.estimator import Estimator, Options
-from bayesreg.results.protocol import IN_BLOCKS, Display, Outcomes
+from bayesreg.results.protocol import IN_BLOCKS, Display, Outcomes, Sampling
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -50,7 +52,7 @@ class NormalResults(Results, ABC):
         columns.warn_of_likely_errors(statistics)
 
     def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
-        return Table(*self._posterior.targets(targets), index, extras)
+        return Table(*self._posterior.targets(targets), index, extras).measuring(self._quantity)
 
     @cached_property
     def _average(self) -> Floats:
@@ -180,7 +182,30 @@ class NormalResults(Results, ABC):
         model, names = self._posterior.model, list(self.index)
         spread = next((names.index(name) for name in model.taus if name in names), None)
         centred = list(model.coefficients) == ["mu"] == names[:1]
-        return Display(self.statistics.outcome, self.groups, 0 if centred else None, spread)
+        rows = Sampling("Number of rows", lambda size, truth: Normal(truth, self._sigma / np.sqrt(size)))
+        return Display(
+            self._quantity,
+            self.groups,
+            0 if centred else None,
+            spread,
+            cases=lambda: cases(self._columns, self.statistics, self._quantity),
+            sampling=None if self._columns.known_errors else rows,
+            adjustment=self._explained if self.statistics.has_slopes else None,
+        )
+
+    @property
+    def _quantity(self) -> Quantity:
+        return Quantity(self.statistics.outcome, 0.0 if self._columns.known_errors else None)
+
+    @cached_property
+    def _sigma(self) -> float:
+        rule = self._posterior.rule
+        return float(rule.weights @ self._posterior.model.at(rule.points).sigma)
+
+    def _explained(self) -> Floats:
+        """Return each group's regression line, less the line at the average covariates."""
+        apart = self._tree.sums.covariates - self._average[:, None]
+        return floats(self.params.to_numpy()[: len(apart) - 1] @ apart[:-1] + apart[-1])
 
     @property
     @public

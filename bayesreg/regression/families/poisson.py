@@ -79,4 +79,4 @@ class Poisson(Family):
         }
 
     def quantity(self, outcome: Hashable) -> str:
-        return f"{outcome} per {self._unit()}"
+        return f"{outcome} per {self._unit()}" if self.exposure is not None else f"mean {outcome}"

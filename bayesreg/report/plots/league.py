@@ -1,0 +1,113 @@
+"""League tables: intervals in order, and shrunken estimates against raw ones."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.report import text
+from bayesreg.report.plots import axes
+from bayesreg.report.plots.axes import BLUE, DARK, GREY, drawn, plain
+from bayesreg.report.quantity import Quantity
+from bayesreg_kernels.arrays import Floats, Ints
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MOST_LABELLED = 60
+_MOST_RAW = 200  # more raw estimates than this would bury the intervals
+_EXTREMES = 5
+
+
+def caterpillar(
+    ax: "Axes",
+    labels: "pd.Index[Any]",
+    series: Mapping[Hashable, Floats],
+    raw: Floats | None,
+    quantity: Quantity,
+    overall: float | None,
+    alpha: float,
+    insist: bool,
+) -> None:
+    """Draw each series' rows-by-3 intervals side by side, with the rows in order of the first's medians.
+
+    Every row is named if there is room, and otherwise the highest and the lowest are.
+    """
+    count, first, legend = len(labels), len(drawn(ax, "estimate")), dict[str, Any]()
+    medians = next(iter(series.values()))[:, 1]
+    order, at = np.argsort(medians, kind="stable"), np.arange(1, count + 1)
+    names = [plain(labels[row], 30) for row in order] if count <= _MOST_LABELLED else []
+    if first and sorted(earlier := [tick.get_text() for tick in ax.get_xticklabels()]) == sorted(names):
+        order = order[np.argsort(names)][np.argsort(np.argsort(earlier))]  # keep the places that they have
+        names = earlier
+    if names:
+        lines = 1 + max(name.count("\n") for name in names)
+        axes.grow(ax, max(430, 70 + count * 10 * lines), 290 + axes.widest(names))
+    for number, (name, values) in enumerate(series.items(), first):
+        x, shade = at + 0.6 * number / max(len(series), 3) - 0.3 * (1 - 1 / len(series)), axes.colour(number)
+        width, opacity = np.clip(100 / count, 0.4, 1.5), 1 if count <= 100 else 0.5 if count <= 1000 else 0.2
+        style: dict[str, Any] = {"color": shade, "linewidth": width, "alpha": opacity, "gid": "interval"}
+        ax.plot(*axes.segments(x, *values[order][:, [0, 2]].T), solid_capstyle="butt", **style)
+        style = axes.dots(count * len(series)) | {"zorder": 3, "label": plain(name), "gid": "estimate"}
+        ax.plot(x, values[order, 1], color=shade, **style)
+    points = drawn(ax, "estimate")
+    keys = axes.distinct([line.get_label() for line in points])
+    if len(points) == 1:
+        keys = [f"Posterior median, {axes.percent(alpha)} interval"]
+    for name, line in zip(keys, points, strict=True):
+        legend[name] = axes.key(color=line.get_color(), marker="o", markersize=4)
+    if raw is not None and count <= _MOST_RAW and len(points) == 1:
+        style = {"markersize": axes.dots(count)["markersize"], "markeredgewidth": 0.7, "gid": "observed"}
+        (legend["Observed"],) = ax.plot(at, raw[order], "x", color=GREY, **style)
+    if overall is not None and not first:
+        legend["Overall"] = ax.axhline(overall, color=axes.ORANGE, linewidth=0.9, gid="pooled")
+    shown = np.concatenate([line.get_ydata() for line in (*drawn(ax, "interval"), *drawn(ax, "observed"))])
+    low, high = axes.extent(shown, quantity.log, quantity.null, insist)
+    if quantity.null is not None and low <= quantity.null <= high:
+        ax.axhline(quantity.null, color=DARK, linewidth=0.7, linestyle=":", gid="reference")
+    axes.set_range(ax, "y", low, high, quantity.log)
+    ax.set_xlim(0.4 - count / 100, count * 1.01 + 0.6)
+    if names:
+        spacing = (axes.room(ax)[0] - 60) / count
+        upright = axes.widest(names) > spacing - 3
+        ax.set_xticks(at, names, fontsize=np.clip(spacing, 4, axes.SMALL), rotation=90 * upright)
+    elif not first:
+        axes.grow(ax, 540, 320)
+        _name_extremes(ax, labels, medians, order)
+    axes.finish(ax, "" if names else "Rank, from the lowest median", quantity.name, legend)
+
+
+def _name_extremes(ax: "Axes", labels: "pd.Index[Any]", medians: Floats, order: Ints) -> None:
+    """List the highest and the lowest rows, with their medians, beside the axes."""
+    order = order[np.isfinite(medians[order])]
+    style: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "fontsize": 7.5}
+    for title, rows, side in (("Highest", order[::-1], "top"), ("Lowest", order, "bottom")):
+        lines = [f"{plain(labels[row], 32)}: {text.number(medians[row], 3)}" for row in rows[:_EXTREMES]]
+        words = "\n".join(
+            [f"{title} medians" + f", by {plain(labels.name, 20)}" * (labels.name is not None), *lines]
+        )
+        ax.annotate(words, (1, side == "top"), (5, 0), va=side, linespacing=1.4, gid="name", **style)
+
+
+def shrinkage(ax: "Axes", frame: pd.DataFrame, quantity: str, categories: Sequence[Hashable]) -> None:
+    """Draw posterior ``mean`` against ``raw`` estimates, and name those that moved the most.
+
+    With ``categories``, the column ``category`` has each row's position among them.
+    """
+    raw, mean, legend = frame["raw"].to_numpy(), frame["mean"].to_numpy(), dict[str, Any]()
+    for number, name in enumerate(categories or [None]):
+        rows = frame["category"].to_numpy() == number if categories else slice(None)
+        style: dict[str, Any] = axes.dots(len(frame)) | {
+            "color": axes.colour(number) if categories else BLUE,
+            "alpha": 0.7,
+        }
+        ax.plot(raw[rows], mean[rows], gid="estimate", **style)
+        if categories:
+            legend[plain(name)] = axes.key(color=axes.colour(number), marker="o", linestyle="")
+    ends = np.clip([raw.min(), raw.max()], mean.min() - np.ptp(mean) / 2, mean.max() + np.ptp(mean) / 2)
+    (legend["No shrinkage"],) = ax.plot(ends, ends, "--", color=GREY, linewidth=0.9, gid="reference")
+    ax.autoscale_view()
+    moved = np.argsort(-np.abs(raw - mean))[:6]
+    axes.name_points(ax, raw, mean, {at: frame.index[at] for at in moved.tolist()})
+    axes.finish(ax, f"Observed {quantity}", "Posterior mean", legend)

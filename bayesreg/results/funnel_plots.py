@@ -1,0 +1,143 @@
+"""What a funnel shows: limits from chance alone (Spiegelhalter 2005), and limits that allow for spread."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.distributions.families import Family, Normal
+from bayesreg.distributions.mixture import Mixture
+from bayesreg.distributions.transformed import Elementwise, apply
+from bayesreg.report.plots.axes import Drawing
+from bayesreg.report.plots.funnel import LEVELS, Funnel
+from bayesreg.report.plots.funnel import funnel as draw_funnel
+from bayesreg.results.protocol import Fit, Sampling
+from bayesreg.results.table import Table
+from bayesreg_kernels.arrays import Floats, Ints, floats
+
+_SIZES = 60
+_ERRORS = Sampling("Standard error", lambda se, truth: Normal(truth, se))
+
+
+def raw_estimates(table: Table | None, kind: str) -> pd.DataFrame:
+    """Return the groups' raw estimates and sizes, with their positions as ``row``; empty groups have none."""
+    if table is None or not np.isfinite(table.extras.get("raw", np.nan)).any():
+        raise ValueError(
+            f'A {kind} plot needs groups with raw estimates, and this fit has none. Try "forest".'
+        )
+    frame = pd.DataFrame({**table.extras, "row": np.arange(len(table))}, index=table.index)
+    return frame[np.isfinite(frame["raw"].to_numpy())]
+
+
+def _mixed(
+    given: Callable[[Floats, Floats], Family], sizes: Floats, truths: Floats, weights: Floats
+) -> Mixture:
+    """Return the distribution of the outcome at each size, averaged over the true values."""
+
+    def components(rows: Ints) -> Family:
+        return given(*np.broadcast_arrays(sizes[rows, None], truths))
+
+    return Mixture(weights, components, np.arange(len(sizes)))
+
+
+def _limits(outcomes: Mixture, sizes: Floats) -> Floats:
+    """Return the levels-by-sizes limits of the raw estimate.
+
+    For a count they are r + 1/2 - (F(r) - p) / P(r), where r is its p quantile. That is a curve in place of
+    a sawtooth, and a count lies outside it just when its mid-P value is below the level.
+    """
+    limits = outcomes.quantile(LEVELS[None]).T
+    if not outcomes.discrete:
+        return limits
+    steps = [
+        (outcomes.cdf(count) - level) / outcomes.pdf(count)
+        for count, level in zip(limits, LEVELS, strict=True)
+    ]
+    return floats(np.clip(limits + 0.5 - steps, *outcomes.quantile(floats([[0, 1]])).T) / sizes)
+
+
+def _population(new_group: Table, count: int) -> tuple[Floats, Floats]:
+    """Return points and weights that stand for a new group's true value, far into its tails."""
+    levels = special.ndtr(np.linspace(-5.5, 5.5, count))
+    edges = new_group.marginals.quantile(levels[None])[0]
+    # A value that has mass of its own is an edge many times over, and keeps that mass.
+    return (edges[1:] + edges[:-1]) / 2, np.diff(levels) / (levels[-1] - levels[0])
+
+
+def funnel(
+    results: Fit,
+    *,
+    reference: float | None = None,
+    transform: Elementwise | None = None,
+    quantity: str | None = None,
+) -> Drawing:
+    """Choose the raw estimates, the target that ``reference`` gives or else the overall value, and limits."""
+    display = results.display()
+    try:
+        groups: Table | None = results.groups
+    except ValueError:
+        groups = None
+    frame = raw_estimates(groups, "funnel")
+    if len(results.groups) > 1 and "size" in frame and "se" not in frame and display.sampling is None:
+        raise ValueError('A funnel plot needs one estimate for each group, not several. Try "caterpillar".')
+    sampling, upright = display.sampling or _ERRORS, display.sampling is None
+    column = "se" if upright else "n" if "n" in frame else "size"
+    frame, measured = frame[np.isfinite(frame[column].to_numpy())], display.quantity
+    raw, size = frame["raw"].to_numpy(), frame[column].to_numpy()
+    if display.adjustment and (adjustment := display.adjustment()).any():
+        raw = raw - adjustment[frame["row"]]
+        quantity = quantity or f"{measured.under(transform).name}, adjusted for covariates"
+    counts = sampling.given(np.ones(1), np.ones(1)).discrete
+    if reference is None:
+        target = float(raw @ size / size.sum() if counts else results.new_group.quantile(0.5).iloc[0])
+    else:
+        target = _target(reference, transform, sampling)
+    along = _sizes(size, upright)
+    one, units = (floats([target]), np.ones(1)), size / sampling.unit
+    chance, spread = _limits(_mixed(sampling.given, along / sampling.unit, *one), along / sampling.unit), None
+    if display.groups is not None and display.groups is not results.parameters:
+        population = _population(results.new_group, 241 if counts else 4_001)
+        spread = _limits(_mixed(sampling.given, along / sampling.unit, *population), along / sampling.unit)
+    outcomes, at_target = np.rint(raw * units) if counts else raw, _mixed(sampling.given, units, *one)
+    half = at_target.pdf(outcomes) / 2 if counts else 0.0
+    surprise = np.minimum(at_target.cdf(outcomes) - half, at_target.sf(outcomes) + half)
+
+    def shown(values: Floats) -> Floats:
+        return values if transform is None else apply(transform, values.ravel()).reshape(values.shape)
+
+    return partial(
+        draw_funnel,
+        shown=Funnel(
+            frame.index,
+            shown(raw),
+            size,
+            surprise,
+            float(shown(one[0])[0]),
+            along,
+            shown(chance),
+            None if spread is None else shown(spread),
+            measured.under(transform).called(quantity),
+            sampling.size,
+            upright,
+        ),
+    )
+
+
+def _target(reference: float, transform: Elementwise | None, sampling: Sampling) -> float:
+    """Return a target, which is given on the scale shown, on the scale fitted."""
+    if transform is not None and transform is not np.exp:
+        raise ValueError("A funnel takes a reference with transform=np.exp, or with no transform.")
+    target = float(reference if transform is None else np.log(reference))
+    if not (np.isfinite(target) and sampling.given(np.ones(1), floats([target])).moments()[1][0] > 0):
+        raise ValueError(f"reference={reference!r} is not a value that a group could have and vary about.")
+    return target
+
+
+def _sizes(size: Floats, upright: bool) -> Floats:
+    """Return where to compute limits: from a standard error of 0, or over sizes that are whole if all are."""
+    if upright:
+        return floats(np.union1d(np.linspace(0, 1.05 * size.max() or 1, _SIZES), [size.min(), size.max()]))
+    along = np.geomspace(size.min() / 1.1, size.max() * 1.05, _SIZES)
+    return floats(np.unique(np.fmax(along.round(), 1)) if (size % 1 == 0).all() else along)
