@@ -1,5 +1,6 @@
 """Normal means under a prior that is a mixture of normals and point masses."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -24,8 +25,8 @@ _NUDGE = 1e-12  # a probability this far inside a point mass has that point as i
 class _Posteriors:
     """Some units' mixtures, split into their point masses and their normals."""
 
-    def __init__(self, prior: Floats, units: Floats) -> None:
-        self.mixtures = kernels.posterior_components(prior, units)
+    def __init__(self, mixtures: Floats) -> None:
+        self.mixtures = mixtures
         self.below = kernels.point_mass_tails(self.mixtures)
 
     def quantile(self, q: Floats) -> Floats:
@@ -71,61 +72,73 @@ class _Posteriors:
         return best
 
 
-@dataclass(frozen=True)
-class Means(Marginals, Joint):
-    """The independent posteriors of some ``units`` under a ``prior``, both laid out as the kernels have them.
+class Mixtures(Marginals, Joint):
+    """Rows that are each a mixture of normals and point masses, drawn independently.
 
-    A unit's components exist only while it is worked on, so no units-by-components array is held.
+    A row's components exist only while it is worked on, so no rows-by-components array is held.
     """
-
-    prior: Floats
-    units: Floats
 
     @property
     def independent(self) -> bool:
         return True
 
-    def __len__(self) -> int:
-        return int(self.units.shape[1])
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """About how many components a row has."""
 
-    def take(self, rows: Ints) -> "Means":
-        return Means(self.prior, self.units[:, rows])
+    @abstractmethod
+    def mixtures(self, rows: Ints | slice) -> Floats:
+        """Return the rows by (weights, means, variances) by components, with point masses in order."""
 
-    def with_noise(self, sd: Floats | float) -> "Means":
-        """Return the posteriors with normal noise of this sd, in place of any that they have."""
-        return Means(self.prior, np.vstack([self.units[:3], np.broadcast_to(sd, len(self))]))
+    def _moments(self, rows: slice) -> Floats:
+        weights, means, variances = self.mixtures(rows).transpose(1, 0, 2)
+        mean = means[:, 0] + np.vecdot(weights, means - means[:, :1])
+        return np.column_stack([mean, np.sqrt(np.vecdot(weights, variances + (means - mean[:, None]) ** 2))])
 
-    def _by_block(self, answer: Callable[[Floats, slice], Floats], columns: int) -> Floats:
+    def _tails(self, rows: slice, x: Floats) -> Floats:
+        """Return the probabilities below, at and above ``x``, and the continuous density there."""
+        weights, means, variances = self.mixtures(rows).transpose(1, 0, 2)
+        parts, x = Normal(means, np.sqrt(variances)), x[:, None]
+        at = (variances == 0) & (means == x)
+        each = parts.cdf(x) - at, at, parts.sf(x), np.where(variances > 0, np.exp(parts.log_pdf(x)), 0.0)
+        return np.column_stack([np.vecdot(weights, values) for values in each])
+
+    def _draws(self, rows: Ints, uniform: Floats, normal: Floats) -> Floats:
+        draws = np.empty(uniform.shape)
+        for row, (weights, means, variances) in enumerate(self.mixtures(rows)):
+            chosen = np.searchsorted(np.cumsum(weights[:-1]), uniform[row], side="right")
+            draws[row] = means[chosen] + np.sqrt(variances)[chosen] * normal[row]
+        return draws
+
+    def _by_block(self, answer: Callable[[slice], Floats], columns: int) -> Floats:
         values = np.empty((columns, len(self))).T
 
         def fill(block: slice) -> None:
-            values[block] = answer(self.units[:, block], block)
+            values[block] = answer(block)
 
-        in_threads(fill, blocks(len(self), _CELLS_PER_BLOCK // self.prior.shape[1]))
+        if len(self):
+            in_threads(fill, blocks(len(self), _CELLS_PER_BLOCK // self.width))
         return values
 
     def moments(self) -> tuple[Floats, Floats]:
-        mean, sd = self._by_block(lambda units, _: kernels.posterior_moments(self.prior, units), 2).T
+        mean, sd = self._by_block(self._moments, 2).T
         return mean, sd
 
     def parts(self) -> tuple[Floats, Marginals]:
-        weights, means, variances = kernels.posterior_components(self.prior, self.units).transpose(1, 0, 2)
+        weights, means, variances = self.mixtures(slice(None)).transpose(1, 0, 2)
         return weights, Mixture.exact(Normal(means.ravel(), np.sqrt(variances).ravel()))
 
     def quantile(self, q: Floats) -> Floats:
         q = np.broadcast_to(q, (len(self), q.shape[1]))
-        return self._by_block(lambda units, at: _Posteriors(self.prior, units).quantile(q[at]), q.shape[1])
+        return self._by_block(lambda at: _Posteriors(self.mixtures(at)).quantile(q[at]), q.shape[1])
 
     def shortest(self, alpha: float) -> Floats:
-        return self._by_block(lambda units, _: _Posteriors(self.prior, units).shortest(alpha), 2)
+        return self._by_block(lambda at: _Posteriors(self.mixtures(at)).shortest(alpha), 2)
 
     def _from_tails(self, x: Floats, answer: Callable[[Floats, Floats, Floats, Floats], Floats]) -> Floats:
         """Return a function of the probabilities below, at and above ``x``, and of the density there."""
-
-        def solve(units: Floats, block: slice) -> Floats:
-            return answer(*kernels.posterior_tails(self.prior, units, x[block]).T)[:, None]
-
-        return self._by_block(solve, 1)[:, 0]
+        return self._by_block(lambda at: answer(*self._tails(at, x[at]).T)[:, None], 1)[:, 0]
 
     def pdf(self, x: Floats) -> Floats:
         """Return the density, which is infinite on a point mass."""
@@ -146,13 +159,44 @@ class Means(Marginals, Joint):
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         def draw(block: slice, rng: np.random.Generator) -> Floats:
-            shape, units = (block.stop - block.start, size), self.units[:, rows[block]]
-            return kernels.posterior_draws(self.prior, units, rng.random(shape), rng.standard_normal(shape))
+            shape = block.stop - block.start, size
+            return self._draws(rows[block], rng.random(shape), rng.standard_normal(shape))
 
-        return draw_in_blocks(len(rows), size, rng, draw).T  # by unit, so that each is worked out once
+        # By row, so that each is worked out once.
+        return draw_in_blocks(len(rows), size, rng, draw, cost=self.width).T
 
     def covariance(self) -> Floats:
         return np.diag(self.moments()[1] ** 2)
+
+
+@dataclass(frozen=True)
+class Means(Mixtures):
+    """The posteriors of some ``units`` under a ``prior``, both laid out as the kernels have them."""
+
+    prior: Floats
+    units: Floats
+
+    def __len__(self) -> int:
+        return int(self.units.shape[1])
+
+    def take(self, rows: Ints) -> "Means":
+        return Means(self.prior, self.units[:, rows])
+
+    @property
+    def width(self) -> int:
+        return int(self.prior.shape[1])
+
+    def mixtures(self, rows: Ints | slice) -> Floats:
+        return kernels.posterior_components(self.prior, self.units[:, rows])
+
+    def _moments(self, rows: slice) -> Floats:
+        return kernels.posterior_moments(self.prior, self.units[:, rows])
+
+    def _tails(self, rows: slice, x: Floats) -> Floats:
+        return kernels.posterior_tails(self.prior, self.units[:, rows], x)
+
+    def _draws(self, rows: Ints, uniform: Floats, normal: Floats) -> Floats:
+        return kernels.posterior_draws(self.prior, self.units[:, rows], uniform, normal)
 
 
 @dataclass(frozen=True)
@@ -172,7 +216,8 @@ class Convolved(Continuous):
         centre, se = self.parameters
         return replace(self, centre=centre[key], se=se[key])
 
-    def _components(self) -> Iterator[tuple[float, Normal]]:
+    def components(self, x: Floats) -> Iterator[tuple[Floats, Normal]]:
+        """Yield the weights and normals that make up the distribution, accurately as far out as ``x``."""
         return (
             (weight, Normal(self.centre + mean, np.hypot(self.se, sd))) for weight, mean, sd in self.prior.T
         )
@@ -184,14 +229,14 @@ class Convolved(Continuous):
 
     def log_pdf(self, x: Floats) -> Floats:
         return floats(
-            reduce(np.logaddexp, (np.log(w) + normal.log_pdf(x) for w, normal in self._components()))
+            reduce(np.logaddexp, (np.log(w) + normal.log_pdf(x) for w, normal in self.components(x)))
         )
 
     def cdf(self, x: Floats) -> Floats:
-        return floats(np.minimum(sum(weight * normal.cdf(x) for weight, normal in self._components()), 1))
+        return floats(np.minimum(sum(weight * normal.cdf(x) for weight, normal in self.components(x)), 1))
 
     def sf(self, x: Floats) -> Floats:
-        return floats(np.minimum(sum(weight * normal.sf(x) for weight, normal in self._components()), 1))
+        return floats(np.minimum(sum(weight * normal.sf(x) for weight, normal in self.components(x)), 1))
 
     def quantile(self, q: Floats) -> Floats:
         centre, se, q = np.broadcast_arrays(self.centre, self.se, q)

@@ -11,11 +11,14 @@ from bayesreg.errors import ImproperError, check_choice
 from bayesreg.normal.hierarchy.empirical import Estimates
 from bayesreg.normal.hierarchy.integration import integrate_sds
 from bayesreg.normal.hierarchy.model import NormalModel
+from bayesreg.normal.hierarchy.moderation import moderate
 from bayesreg.normal.hierarchy.posterior import Posterior
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.mixtures.flexible_priors import FLEXIBLE_PRIORS
 from bayesreg.normal.results.empirical import EmpiricalBayesResults, NormalPriorResults
 from bayesreg.normal.results.flexible import MixturePriorResults
+from bayesreg.normal.results.student import StudentResults
+from bayesreg.normal.student.tree import StudentTree
 from bayesreg.priors import Flat, Normal, NormalMixture
 from bayesreg.results.estimator import Estimator, Options
 
@@ -47,6 +50,10 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
     se, variance : str or float
         The known standard error, or variance, of each row or of all. A row with 0 is exact, and one
         with infinity has no weight.
+    df : str or float, optional
+        The degrees of freedom with which each row's standard error, or every row's, was estimated: 4 for
+        three replicates against three. The variances are then moderated (Smyth 2004), and the errors
+        are Student's t (Lu and Stephens 2019).
     group : str or list, optional
         The column, or columns, whose rows measure the same theta. By default each row has its own.
     prior : str, Normal or NormalMixture
@@ -72,6 +79,7 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
     _: KW_ONLY
     se: Hashable | float | None = None
     variance: Hashable | float | None = None
+    df: Hashable | float | None = None
     group: Key = None
     prior: str | Normal | NormalMixture = "normal"
     tau: float | None = None
@@ -100,7 +108,7 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
 
     @property
     def _columns(self) -> Columns:
-        return Columns(self.formula, self.se, self.variance, self.group)
+        return Columns(self.formula, self.se, self.variance, self.group, df=self.df)
 
     def reduce(self, data: Any, missing: Missing) -> Measurements:
         return self._columns.reduce(data, missing)
@@ -129,15 +137,20 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
                 f'prior={prior!r} is centred at 0, so it takes no covariates. Use "normal" or "npmle", or '
                 "subtract a known centre with offset(...)."
             )
-        if self.tau == 0:
+        if self.tau == 0 and self.df is None:
             self._columns.refuse_exact(statistics)
-        tree = statistics.tree(condensed=self.tau is None and (prior == "normal" or sloped))
+        condensed = self.tau is None and (prior == "normal" or sloped)
+        tree = statistics.tree(condensed and self.df is None)
         flat = dict.fromkeys(statistics.coefficients, Flat())
+        if statistics.df is not None and statistics.ledger.used:
+            moderated = moderate(statistics.sums.variance, statistics.df)
+            tree = StudentTree(replace(statistics.sums, variance=moderated.variance), moderated, condensed)
         model = NormalModel(tree, flat, 1.0, {"tau": Flat() if self.tau is None else float(self.tau)})
         estimates = Estimates(model, restricted=prior == "normal" and options.method == "reml")
         if prior == "normal":
             adjusted = _averaged(estimates) if self.adjust else None
-            return NormalPriorResults(self, self._columns, statistics, options, estimates, adjusted)
+            kind = NormalPriorResults if self.df is None else StudentResults
+            return kind(self, self._columns, statistics, options, estimates, adjusted)
         if isinstance(prior, Normal):
             prior = NormalMixture(weights=[1], means=[prior.mean], sds=[prior.sd])
         return MixturePriorResults(self, self._columns, statistics, options, estimates, prior)

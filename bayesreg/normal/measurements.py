@@ -28,10 +28,12 @@ from bayesreg.data.rows import LEAST_MAGNITUDE, MOST_MAGNITUDE, Ledger, Missing,
 from bayesreg.errors import DataError, DataWarning, warn
 from bayesreg.normal.hierarchy.sums import Sums
 from bayesreg.normal.hierarchy.tree import Tree
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: With two or more unknown sds there are thousands of nodes, each with a coefficient covariance.
 MOST_COEFFICIENTS_WITH_MANY_NODES = 200
+#: Past this, a t is as good as normal.
+_MOST_DF = 1e8
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,8 @@ class Measurements:
         The formula's terms; None where there were no rows to learn them from.
     kept : KeptRows or None
         The rows themselves, unless they came in blocks and were pooled into groups.
+    df : ndarray or None
+        The degrees of freedom of each group's standard error, where that was estimated.
     """
 
     outcome: str
@@ -72,6 +76,7 @@ class Measurements:
     encoder: Encoder | None
     ledger: Ledger
     kept: KeptRows | None
+    df: Floats | None = None
 
     @property
     def coefficients(self) -> list[str]:
@@ -109,13 +114,22 @@ class Measurements:
             ]
             levels.append(Level(labels, np.concatenate(renumbered)))
         labels, sums = concatenate([part.labels for part in parts]), Sums.join([part.sums for part in parts])
-        return replace(parts[0], labels=labels, sums=sums, levels=levels, ledger=ledger, kept=kept).pooled()
+        df = None if parts[0].df is None else np.concatenate([floats(part.df) for part in parts])
+        return replace(
+            parts[0], labels=labels, sums=sums, levels=levels, ledger=ledger, kept=kept, df=df
+        ).pooled()
 
     def pooled(self) -> "Measurements":
         """Pool the groups that bear the same label."""
         if not self.keyed:
             return self
         codes, labels = factorize(self.labels)
+        df = None if self.df is None else floats(np.bincount(codes, self.df, len(labels)))
+        if df is not None and (repeated := np.bincount(codes, self.sums.size, len(labels)) > 1).any():
+            raise DataError(
+                f"Column {_name(labels)} repeats {listed(labels[repeated])}, but with df= a group is a row. "
+                "Leave out group=, or give each group one estimate from all its replicates."
+            )
         exact = np.bincount(codes[self.sums.variance == 0])
         if exact.max(initial=0) > 1:
             raise DataError(
@@ -123,7 +137,7 @@ class Measurements:
                 f"{labels.tolist()[exact.argmax()]!r}, and each claims to be its exact value. Keep only one."
             )
         levels = [Level(level.labels, _parents(codes, labels, level)) for level in self.levels]
-        return replace(self, labels=labels, sums=self.sums.pooled(codes, len(labels)), levels=levels)
+        return replace(self, labels=labels, sums=self.sums.pooled(codes, len(labels)), levels=levels, df=df)
 
     def tree(self, condensed: bool) -> Tree:
         """Check the labels of the whole table, and return its likelihood. ``condensed`` is as in `Tree`."""
@@ -159,8 +173,8 @@ def _parents(codes: Ints, labels: Labels, above: Level) -> Ints:
 class Columns:
     """Where a normal model finds its outcome, covariates, standard errors and groups.
 
-    ``se`` and ``variance`` are each a column's name, a number or None. Without either, every row's
-    variance is 1: it is in units of a sigma that the model supplies.
+    ``se``, ``variance`` and ``df`` are each a column's name, a number or None. Without the first two,
+    every row's variance is 1: it is in units of a sigma that the model supplies.
     """
 
     formula: Hashable
@@ -169,16 +183,21 @@ class Columns:
     group: Key = None
     nested_in: Sequence[Key] = ()
     unknown_sds: int = 1
+    df: Hashable | float | None = None
 
     def __post_init__(self) -> None:
         if self.se is not None and self.variance is not None:
             raise ValueError("Give se or variance, not both.")
-        for name, value in (("formula", self.formula), ("se", self.se), ("variance", self.variance)):
-            if not isinstance(value, Hashable) or isinstance(value, pd.Series):
+        for name in ("formula", "se", "variance", "df"):
+            if not isinstance(value := getattr(self, name), Hashable) or isinstance(value, pd.Series):
                 raise TypeError(f"{name} must name a column of the table, and is a {type(value).__name__}.")
         if isinstance(self._error, Real) and not 1 / MOST_MAGNITUDE <= float(self._error) <= MOST_MAGNITUDE:
             raise ValueError(
                 f"One se or variance for all rows must be positive and finite, not {self._error!r}."
+            )
+        if isinstance(self.df, Real) and not 1 <= float(self.df) < np.inf:
+            raise ValueError(
+                f"df must be finite and 1 or more, not {self.df!r}. For known errors, leave it out."
             )
         keys = [key_columns(key) for key in self.keys]
         if not all(keys[1:]) or any(keys.count(key) > 1 for key in keys):
@@ -207,6 +226,7 @@ class Columns:
     def _others(self) -> list[Hashable]:
         return [
             *self.error_columns,
+            *([] if self.df is None or isinstance(self.df, Real) else [self.df]),
             *(name for key in self.keys for name in key_columns(key)),
         ]
 
@@ -227,6 +247,16 @@ class Columns:
             return np.broadcast_to(error if self.se is None else error * error, len(rows))
         return errors if self.se is None else errors * errors
 
+    def _degrees_of_freedom(self, rows: Rows, variance: Floats) -> Floats | None:
+        if self.df is None:
+            return None
+        if isinstance(self.df, Real):
+            return np.full(len(rows), min(float(self.df), _MOST_DF))
+        df = rows.nonnegative(self.df, infinite=True)
+        remedy = "A row without replicates has no standard error: drop it, or give it an infinite one."
+        rows.refuse((df < 1) & (variance < np.inf), self.df, "must be 1 or more", remedy)
+        return np.clip(df, 1, _MOST_DF)
+
     def refuse_exact(self, statistics: Measurements) -> None:
         """Refuse groups with no sampling error, as a model must whose tau is 0."""
         if exact := statistics.labels[statistics.sums.variance == 0][:5].tolist():
@@ -238,7 +268,7 @@ class Columns:
     def warn_of_likely_errors(self, statistics: Measurements) -> None:
         """Warn of a standard error of 0 among others, and of a few labels that repeat where most do not."""
         sums, labels = statistics.sums, statistics.labels
-        if not sums.variance.all() and sums.variance.any():
+        if self.df is None and not sums.variance.all() and sums.variance.any():
             warn(
                 f"Column {self._error!r} is 0 at the label(s) {listed(labels[sums.variance == 0])}, so those "
                 "effects are taken as exact. If 0 stands for an unknown or a rounded error, give the true "
@@ -311,6 +341,7 @@ class Columns:
             encoder,
             ledger,
             kept,
+            self._degrees_of_freedom(rows, sums.variance),
         ).pooled()
 
     def extended(self, old: Measurements, more: Any, missing: Missing) -> Measurements:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayesreg.normal.hierarchy.between import Between
+from bayesreg.normal.hierarchy.moderation import Moderated
 from bayesreg.normal.hierarchy.sums import Sums
 from bayesreg.normal.hierarchy.triangles import combine, echelon, triangle
 from bayesreg_kernels.arrays import Floats, Ints
@@ -95,6 +96,9 @@ class Tree:
         The triangular factor of the deviations within the lowest groups.
     """
 
+    #: The errors' moderated variances and degrees of freedom, if they are not known.
+    moderated: Moderated | None = None
+
     def __init__(self, sums: Sums, parents: Sequence[Ints], sizes: Sequence[int], condensed: bool) -> None:
         self.sums, self.parents, self.sizes, self.width = sums, parents, sizes, len(sums.means)
         self.informed = [np.flatnonzero(sums.variance < np.inf)]
@@ -111,6 +115,10 @@ class Tree:
         many = condensed and not parents and len(self.variance) > _FEW_GROUPS
         self._between = Between(self.means, self.variance) if many else None
         self._siblings = [] if many else self._sort()
+
+    def of(self, sums: Sums, condensed: bool) -> "Tree":
+        """Return the likelihood of other statistics of the same groups."""
+        return Tree(sums, self.parents, self.sizes, condensed)
 
     def _sort(self) -> list[_Siblings]:
         levels, best = [], self.variance

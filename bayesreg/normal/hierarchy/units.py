@@ -142,7 +142,7 @@ class Units:
             deviations=sums.deviations[:, kept],
             owner=sums.owner[kept],
         )
-        return Tree(sums, tree.parents, tree.sizes, condensed)
+        return tree.of(sums, condensed)
 
 
 def _downdate(whitened: Floats, residuals: Floats) -> tuple[Floats, Floats]:

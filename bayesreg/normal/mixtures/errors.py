@@ -13,8 +13,7 @@ from bayesreg.distributions.clipped import error_of_root
 from bayesreg.distributions.gaussian import Gaussian
 from bayesreg.normal.mixtures.weights import Sample
 from bayesreg_kernels.arrays import Floats, floats
-from bayesreg_kernels.normal_means import densities
-from bayesreg_kernels.threads import blocks, in_threads
+from bayesreg_kernels.threads import in_threads
 
 _SPLIT = 1e-3
 
@@ -87,8 +86,8 @@ def optimism(sample: Sample, prior: Floats, family: str) -> Floats:
     root = _root(sample, prior)
 
     def leverage(block: slice) -> Floats:
-        values, _ = densities(sample.y[block], sample.variance[block], means, sds)
+        values, _ = sample.take(block).densities(means, sds)
         return floats(np.square(root @ (values / (weights @ values))).sum(axis=0))
 
-    parts = in_threads(leverage, blocks(len(sample.y), 2**16 // len(weights)))
+    parts = in_threads(leverage, sample.blocks(sds))
     return floats(-np.log1p(-np.minimum(np.concatenate(parts), 1 - 1 / sample.size)))

@@ -15,7 +15,6 @@ from scipy import special
 from bayesreg.inference.newton import Derivatives, newton
 from bayesreg.normal.mixtures.weights import Sample, evaluate, fit_weights, tolerance
 from bayesreg_kernels.arrays import Floats, floats
-from bayesreg_kernels.normal_means import densities
 
 #: The most candidate atoms of the nonparametric prior, and the most sds of a scale mixture.
 MOST_ATOMS, MOST_SCALES = 600, 100
@@ -24,6 +23,7 @@ SCALE_NULLS, NPMLE_NULLS = 9.0, 3.0
 _FEW_NULLS = 0.02  # a share of null effects that would add little to any false sign rate
 _CLEAR_GAIN = 5.4  # in log likelihood: a likelihood-ratio test at 0.001
 _FIRST_ATOMS = 100
+_STEP = 1e-4  # of differences in the log sd
 _FINEST = 4  # at best, 2**4 lattice points to a standard error
 _AFFORDABLE_CELLS = 250_000_000
 
@@ -69,12 +69,15 @@ def npmle(sample: Sample) -> Fitted:
 
     Otherwise the point that holds the null effects would fall just beside 0, and give them all its sign.
     """
-    rows = sample.binned
+    rows, (means, sds) = sample.binned, _lattice(sample)
+    effects = rows.y
+    if rows.line is not None:  # a candidate on the regression line must not pass for the nulls
+        effects, means = rows.y + rows.line, np.where(means == 0, 1e-300, means)
     precise = rows.variance <= np.median(rows.variance)
-    near_zero = np.average(rows.y**2 < rows.variance, weights=rows.times * precise)
+    near_zero = np.average(effects**2 < rows.variance, weights=rows.times * precise)
     if near_zero < 0.68 * _FEW_NULLS:  # of nulls, 68% lie within a standard error of 0
-        return _with_best_weights(sample, *_lattice(sample), 0.0)
-    prior, _, gap = _with_best_weights(sample, *_lattice(sample), NPMLE_NULLS)
+        return _with_best_weights(sample, means, sds, 0.0)
+    prior, _, gap = _with_best_weights(sample, means, sds, NPMLE_NULLS)
     # One step of EM takes back the imagined nulls' own weight.
     prior[0] *= evaluate(sample, *prior).gradient
     prior = prior[:, prior[0] > 1e-9 / sample.size]
@@ -130,11 +133,26 @@ def _candidates(occupied: dict[int, Floats], fineness: int) -> tuple[Floats, Flo
     return means, sds
 
 
+def _spike_and_slab(sample: Sample, sd: float) -> tuple[Floats, ...]:
+    """Return both `densities` and their log factor, and two derivatives of the slab's log in the log sd."""
+    if sample.df is None:
+        (spike, slab), log_factor = sample.densities(np.zeros(2), floats([0, sd]))
+        total = sample.variance + sd * sd
+        part, square = sd * sd / total, sample.y**2 / total
+        first = (square - 1) * part
+        return spike, slab, log_factor, first, 2 * (first * (1 - part) - square * part**2)
+    sds = np.r_[0, sd * np.exp([-_STEP, 0, _STEP])]
+    parts = [np.vstack(sample.take(at).densities(np.zeros(4), sds)) for at in sample.blocks(sds)]
+    spike, narrower, slab, wider, log_factor = np.hstack(parts)
+    down, up = np.log(narrower / slab), np.log(wider / slab)
+    return spike, slab, log_factor, (up - down) / (2 * _STEP), (up + down) / _STEP**2
+
+
 def _profile(sample: Sample, sd: float) -> tuple[float, Derivatives]:
     """Return the best share for a normal of this sd, and the log likelihood's derivatives in the log sd."""
     from scipy.optimize import brentq
 
-    (spike, slab), log_factor = densities(sample.y, sample.variance, np.zeros(2), floats([0, sd]))
+    spike, slab, log_factor, first, second = _spike_and_slab(sample, sd)
     excess = slab - spike
 
     def score(share: float) -> float:
@@ -143,10 +161,8 @@ def _profile(sample: Sample, sd: float) -> tuple[float, Derivatives]:
     share = (
         0.0 if score(0.0) <= 0 else 1.0 if score(1.0) >= 0 else brentq(score, 0, 1, xtol=1e-15, maxiter=500)
     )
-    mixed, total = (1 - share) * spike + share * slab, sample.variance + sd * sd
-    ratio, part, square = slab / mixed, sd * sd / total, sample.y**2 / total
-    first = (square - 1) * part  # the derivatives of the normal's log density
-    second = 2 * (first * (1 - part) - square * part**2)
+    mixed = (1 - share) * spike + share * slab
+    ratio = slab / mixed
     height = float(sample.times @ (np.log(mixed) + log_factor))
     slope, curvature = sample.times @ (ratio * first), sample.times @ (ratio * (first**2 + second))
     if not share:  # the likelihood is flat in the sd, and the score tells which comes nearest to a share

@@ -7,13 +7,14 @@ have a log likelihood more than n log(max_k g_k / n) higher (Lindsay 1983).
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
 
+from bayesreg.normal.student.errors import USUAL_NODES, student_densities
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.normal_means import densities
 from bayesreg_kernels.threads import blocks, in_threads
@@ -23,6 +24,7 @@ _JOBS = 16
 _MOST_STEPS = 200
 _FEW_COMPONENTS = 32
 _BINS = 512, 16  # of the estimates, and of their log variances
+_BINS_WITH_LINE = 128, 8, 8  # and of their scores as nulls
 _DAMPING = 1e-12  # neighbouring components are all but collinear
 
 
@@ -31,12 +33,16 @@ class Sample:
     """Estimates ``y`` with positive, finite ``variance``, each of which counts ``times`` times.
 
     ``nulls`` more effects are imagined to be exactly 0, which adds nulls * log(pi0) to the log likelihood.
+    With ``df``, the errors are Student's t. Where ``y`` are residuals from a regression ``line``, a point
+    mass at exactly 0 still stands for the effects that are 0, and not for those on the line.
     """
 
     y: Floats
     variance: Floats
     times: Floats
     nulls: float = 0.0
+    df: Floats | None = None
+    line: Floats | None = None
 
     @cached_property
     def size(self) -> float:
@@ -51,25 +57,58 @@ class Sample:
         lower, middle, upper = np.quantile(self.y[:: len(self.y) // 2000], [0.05, 0.5, 0.95])
         t = (self.y - middle) / (2 * (upper - lower) or 1.0)
         cells = np.zeros(len(t), dtype=np.intp)
-        for values, count in zip((t / (1 + np.abs(t)), np.log(self.variance)), _BINS, strict=True):
+        traits = [t / (1 + np.abs(t)), np.log(self.variance)]
+        if self.line is not None:
+            traits.append(np.clip((self.y + self.line) / np.sqrt(self.variance), -4, 4))
+        for values, count in zip(traits, _BINS if self.line is None else _BINS_WITH_LINE, strict=True):
             values -= values.min()
             values *= (count - 0.5) / (values.max() or 1.0)
             cells = cells * count + values.astype(np.intp)
-        times, y, variance = (np.bincount(cells, column) for column in (None, self.y, self.variance))
-        (used,) = np.nonzero(times)
-        return Sample(y[used] / times[used], variance[used] / times[used], floats(times[used]), self.nulls)
+        (used,) = np.nonzero(times := np.bincount(cells))
+        averages = self._mapped(lambda values: np.bincount(cells, values)[used] / times[used])
+        return replace(averages, times=floats(times[used]), nulls=self.nulls)
 
-    def take(self, rows: Ints) -> "Sample":
+    def _mapped(self, change: Callable[[Floats], Floats]) -> "Sample":
+        df, line = (None if values is None else change(values) for values in (self.df, self.line))
+        return Sample(change(self.y), change(self.variance), change(self.times), 0.0, df, line)
+
+    def take(self, rows: Ints | slice) -> "Sample":
         """Return some of the estimates."""
-        return Sample(self.y[rows], self.variance[rows], self.times[rows])
+        return self._mapped(lambda values: values[rows])
+
+    def densities(self, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
+        """Return the components-by-estimates densities, and the log of a factor taken out of each column."""
+        if self.line is None:
+            return self._densities(self.y, means, sds)
+        null = (means == 0) & (sds == 0)
+        parts = [
+            (at, *self._densities(y, means[at], sds[at]))
+            for at, y in ((~null, self.y), (null, self.y + self.line))
+            if at.any()
+        ]
+        values, peak = np.empty((len(means), len(self.y))), np.max([part[2] for part in parts], axis=0)
+        for at, own, log_factor in parts:
+            values[at] = own * np.exp(np.maximum(log_factor - peak, -40))  # a floor against underflow
+        return values, peak
+
+    def _densities(self, y: Floats, means: Floats, sds: Floats) -> tuple[Floats, Floats]:
+        if self.df is None:
+            return densities(y, self.variance, means, sds)
+        return student_densities(y, self.variance, self.df, means, sds)
+
+    def blocks(self, sds: Floats) -> list[slice]:
+        """Cut the estimates into blocks whose densities under components of these sds fit the cache."""
+        width = len(sds) + (self.df is not None) * np.count_nonzero(sds) * USUAL_NODES // 4
+        return blocks(len(self.y), max(_CELLS_AT_ONCE // width, 128))
 
     def total(self, means: Floats, sds: Floats, work: Callable[[Floats, Floats, Floats], Floats]) -> Floats:
-        """Sum ``work(*densities, times)`` over cache-sized blocks of rows, in threads."""
-        parts = blocks(len(self.y), max(_CELLS_AT_ONCE // len(means), 128))
+        """Sum ``work(*densities, times)`` over blocks of rows, in threads."""
+        parts = self.blocks(sds)
 
         def add_up(job: slice) -> Floats:
-            rows = ((self.y[at], self.variance[at], self.times[at]) for at in parts[job])
-            return floats(sum(work(*densities(y, v, means, sds), times) for y, v, times in rows))
+            return floats(
+                sum(work(*rows.densities(means, sds), rows.times) for rows in map(self.take, parts[job]))
+            )
 
         sums = in_threads(add_up, blocks(len(parts), max(len(parts) // _JOBS + 1, 4)))
         if self.nulls:

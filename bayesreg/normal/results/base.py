@@ -22,6 +22,7 @@ from bayesreg.normal.hierarchy.units import Units
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.results.shown import cases
 from bayesreg.report.quantity import Quantity
+from bayesreg.report.text import number
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.protocol import IN_BLOCKS, Display, Outcomes, Sampling
 from bayesreg.results.results import NEW_GROUP, Results
@@ -233,7 +234,15 @@ class NormalResults(Results, ABC):
             "a repeated label, pooled as measurements of one effect": self._columns.known_errors
             * int(sums.size[sums.size > 1].sum()),
         }
-        return [f"Rows with {kind}: {count:,}." for kind, count in counts.items() if count]
+        notes = [f"Rows with {kind}: {count:,}." for kind, count in counts.items() if count]
+        if (moderated := self._tree.moderated) is not None:
+            df = moderated.df[self._tree.informed[0]]
+            span = " to ".join(dict.fromkeys(number(end, 3) for end in (df.min(), df.max())))
+            notes.append(
+                f"The standard errors are moderated toward {number(moderated.prior_variance**0.5)}, which is "
+                f"worth {number(moderated.prior_df, 3)} degrees of freedom. The errors are t with {span}."
+            )
+        return notes
 
     @cached_property
     def _units(self) -> Units:

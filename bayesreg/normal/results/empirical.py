@@ -89,7 +89,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
             params = Table(WithMoments(marginals, point, marginals.moments()[1]), joint, index)
             diagnostics = replace(posterior.rule.diagnostics, method=f"{method}, adjusted")
         else:
-            posterior, params = estimates.plug_in, _with_confidence_limits(estimates, index)
+            posterior, params = estimates.plug_in, self._with_confidence_limits(index)
             collapsed = estimates.tau == 0 and estimates.model.unknown
             shortfall = (
                 "tau is estimated as 0, so the plug-in gives every group the pooled estimate and interval. "
@@ -98,7 +98,18 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
             diagnostics = Diagnostics(
                 method=f"{method}, plug-in", plug_in=True, shortfall=shortfall if collapsed else None
             )
+        if adjusted and estimates.model.tree.moderated is not None:  # by Laplace's method
+            diagnostics = replace(diagnostics, error=np.nan)
         super().__init__(model, columns, statistics, options, posterior, params, diagnostics)
+
+    def _with_confidence_limits(self, index: Labels) -> Table:
+        """Return the estimates, with Wald intervals for the coefficients and the Q-profile for tau."""
+        estimates, normal = self._estimates, self._estimates.normal
+        if not estimates.model.unknown:
+            return Table(normal.marginals(), normal, index)
+        q, coefficients = CochranQ(estimates.model.tree), normal.marginals().take(np.arange(len(index) - 1))
+        tau = QProfile(q, estimates.tau, float(np.sqrt(normal.matrix[-1, -1])))
+        return Table(Stacked([coefficients, tau]), ProfiledEstimates(normal, q), index)
 
     def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
         if not (self._adjusted or self._estimates.model.unknown):  # with tau known, b is what is plugged in
@@ -158,7 +169,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
         z, correlation = normal.mean / sd, normal.matrix / np.outer(sd, sd)
         chi2 = floats([z[at] @ np.linalg.solve(correlation[np.ix_(at, at)], z[at]) for at in tested])
         df = np.array([len(at) for at in tested])
-        ratio = chi2 / df / (q.at(floats([self._estimates.tau])) / q.df if q.df > 0 else np.nan)
+        ratio = chi2 / df / (q.at(floats([self._estimates.tau])) / q.df if self._can_differ else np.nan)
         return pd.DataFrame(
             {
                 "chi2": chi2,
@@ -172,7 +183,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
 
     def _tests_in_words(self) -> list[str]:
         notes = []
-        if self._estimates.model.unknown:
+        if self._estimates.model.unknown and self._can_differ:
             _, lower, upper = self._spread(0.05)
             notes.append(f"The 95% Q-profile interval for tau is [{number(lower)}, {number(upper)}].")
         if self.statistics.has_slopes:
@@ -180,7 +191,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
             small_sample = f"; Knapp-Hartung F = {number(test['F'])} ({p_in_words(test['F_pvalue'])})"
             notes.append(
                 f"Test of the moderators together: QM = {number(test['chi2'])} (df {test['df']:.0f}, "
-                f"{p_in_words(test['pvalue'])}){small_sample * (self._q.df > 0)}."
+                f"{p_in_words(test['pvalue'])}){small_sample * self._can_differ}."
             )
         return notes
 
@@ -242,13 +253,3 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
         return Description(
             self.statistics.outcome, self._facts(), [prior], [*review, *notes, *self._data_notes()]
         )
-
-
-def _with_confidence_limits(estimates: Estimates, index: Labels) -> Table:
-    """Return the estimates, with Wald intervals for the coefficients and the Q-profile for tau."""
-    normal = estimates.normal
-    if not estimates.model.unknown:
-        return Table(normal.marginals(), normal, index)
-    q, coefficients = CochranQ(estimates.model.tree), normal.marginals().take(np.arange(len(index) - 1))
-    tau = QProfile(q, estimates.tau, float(np.sqrt(normal.matrix[-1, -1])))
-    return Table(Stacked([coefficients, tau]), ProfiledEstimates(normal, q), index)

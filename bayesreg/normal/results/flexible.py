@@ -12,7 +12,7 @@ from bayesreg.data.groups import Labels
 from bayesreg.distributions.base import Joint
 from bayesreg.distributions.clipped import BoundedEstimates
 from bayesreg.distributions.gaussian import Gaussian
-from bayesreg.distributions.normal_means import Convolved, Means
+from bayesreg.distributions.normal_means import Convolved, Means, Mixtures
 from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.rules import Rule
@@ -21,6 +21,7 @@ from bayesreg.normal.hierarchy.posterior import Targets
 from bayesreg.normal.measurements import Columns, Measurements
 from bayesreg.normal.mixtures import flexible_priors
 from bayesreg.normal.mixtures.errors import optimism, summaries
+from bayesreg.normal.mixtures.posteriors import GeneralConvolved, GeneralMeans
 from bayesreg.normal.mixtures.weights import Sample, tolerance
 from bayesreg.normal.results.empirical import FEW_UNITS, PLUG_IN, EmpiricalBayesResults
 from bayesreg.priors import NormalMixture
@@ -63,23 +64,29 @@ class MixturePriorResults(EmpiricalBayesResults):
         regression: Estimates,
         family: str | NormalMixture,
     ) -> None:
-        sums, sloped = statistics.sums, statistics.has_slopes
+        tree, sloped = regression.model.tree, statistics.has_slopes
+        sums, self._df = tree.sums, None if tree.moderated is None else tree.moderated.df
         self._family, self._coefficients = family, regression.coefficients if sloped else np.zeros(1)
         self._estimated = isinstance(family, str)
         self._residuals = sums.means[-1] - self._coefficients @ sums.means[:-1] if sloped else sums.means[-1]
         self._noisy = np.flatnonzero((sums.variance > 0) & (sums.variance < np.inf))
         used = self._noisy if len(self._noisy) < len(sums) else slice(None)  # a slice copies nothing
-        self._sample = Sample(self._residuals[used], sums.variance[used], np.ones(len(self._noisy)))
+        self._sample = Sample(
+            self._residuals[used],
+            sums.variance[used],
+            np.ones(len(self._noisy)),
+            df=None if self._df is None else self._df[used],
+            line=(sums.means[-1] - self._residuals)[used] if sloped and self._estimated else None,
+        )
         if isinstance(family, str):
             _check_sample(self._sample, family, statistics.labels, self._noisy)
         self._fitted = flexible_priors.fit(
             self._sample, family if isinstance(family, str) else _array(family)
         )
+        self._pi0, self._prior, self._overall = _nulls_apart(self._fitted.prior, self._sample.line)
 
         names = _REPORTED.get(str(family), ["tau"] if sloped else ["mu", "tau"])
-        normal = summaries(
-            self._sample, self._fitted.prior, names, family if isinstance(family, str) else None
-        )
+        normal = summaries(self._sample, self._overall, names, family if isinstance(family, str) else None)
         if sloped:
             count, names = len(self._coefficients), [*regression.model.coefficients, *names]
             matrix = linalg.block_diag(regression.normal.matrix[:count, :count], normal.matrix)
@@ -129,11 +136,11 @@ class MixturePriorResults(EmpiricalBayesResults):
 
     @property
     def fitted_prior(self) -> NormalMixture:
-        weights, means, sds = self._fitted.prior.tolist()
+        weights, means, sds = self._overall.tolist()
         return NormalMixture(weights=weights, means=means, sds=sds)
 
     def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
-        prior, groups, units = self._fitted.prior, targets.paths[0], np.zeros((4, len(index)))
+        prior, groups, units = self._prior, targets.paths[0], np.zeros((4, len(index)))
         if targets.levels is not None:  # no effects are wanted
             if self.statistics.has_slopes:
                 return super()._table(targets, index, extras)
@@ -150,9 +157,22 @@ class MixturePriorResults(EmpiricalBayesResults):
             noise[:] = (np.linalg.norm(root.T @ targets.covariates[:-1], axis=0) ** -2 + se**-2) ** -0.5
         elif "mu" in self.index:
             noise[se == np.inf] = self.bse["mu"]
-        effects = Means(prior, units)
-        means = effects if targets.noise is None else effects.with_noise(np.sqrt(noise**2 + targets.noise))
-        joint = means if (np.diff(groups) > 0).all() else _SameGroups(effects, groups, targets.noise)
+        null, sampling = targets.covariates[-1], 0.0 if targets.noise is None else targets.noise
+
+        def posteriors(units: Floats, sampling: Floats | float) -> Mixtures:
+            if self._df is None and not self._pi0:
+                return Means(prior, units)
+            df = None if self._df is None else self._df[np.maximum(groups, 0)]
+            return GeneralMeans(
+                Means(prior, units), df, self._pi0, floats(np.broadcast_arrays(null, sampling))
+            )
+
+        noisy = units if targets.noise is None else np.vstack([units[:3], np.sqrt(noise**2 + sampling)])
+        means = posteriors(noisy, sampling)
+        joint: Joint = means
+        if not (np.diff(groups) > 0).all():
+            effects = posteriors(units * [[1], [1], [1], [0]], 0.0)
+            joint = _SameGroups(effects, groups, centre, noise, null if self._pi0 else None, targets.noise)
         return Table(means, joint, index, extras)
 
     def _draw_groups(self, size: int, rng: np.random.Generator) -> Floats:
@@ -184,9 +204,10 @@ class MixturePriorResults(EmpiricalBayesResults):
     def _given(self, points: Floats, units: Ints) -> Convolved:
         centre = self._observed.to_numpy()[units] - self._sample.y[units]
         se = np.sqrt(self._sample.variance[units])
-        return Convolved(
-            np.broadcast_to(centre[:, None], (len(units), len(points))), se[:, None], self._fitted.prior
-        )
+        null = (self._tree.sums.covariates[-1, self._noisy[units]])[:, None]
+        df = None if self._sample.df is None else self._sample.df[units, None]
+        centres = np.broadcast_to(centre[:, None], (len(units), len(points)))
+        return GeneralConvolved(centres, se[:, None], self._prior, df, self._pi0, null)
 
     def outcomes(self) -> Outcomes:
         return Outcomes(
@@ -228,7 +249,7 @@ class MixturePriorResults(EmpiricalBayesResults):
         if self._estimated:
             notes.append(
                 f"{PLUG_IN.format('the fitted prior')} Nor do they, or the false sign rates, allow for "
-                "errors that are not normal and independent with the given sds."
+                "errors that are dependent, or that are larger than their standard errors say."
             )
             notes.append(
                 "The parameters have rough, large-sample (Wald) intervals. The search for the weights is "
@@ -237,6 +258,10 @@ class MixturePriorResults(EmpiricalBayesResults):
         if self.statistics.has_slopes:
             notes.append(
                 "The coefficients come from a first fit with a normal prior, and are then taken as known."
+            )
+        if self._pi0:
+            notes.append(
+                f"A share of {self._pi0:.3g} of the effects is estimated to be 0, whatever the covariates."
             )
         if (self._tree.sums.variance == 0).any():
             notes.append("Exact groups are left out of the likelihood, and so do not inform the prior.")
@@ -247,6 +272,21 @@ class MixturePriorResults(EmpiricalBayesResults):
 
 def _array(prior: NormalMixture) -> Floats:
     return floats([prior.weights, prior.means, prior.sds])
+
+
+def _nulls_apart(prior: Floats, line: Floats | None) -> tuple[float, Floats, Floats]:
+    """Return the share of nulls that lie off a regression ``line``, and the others' prior about that line.
+
+    Last comes the prior of all the deviations from it, in which one normal stands for the nulls'.
+    """
+    null = (prior[1] == 0) & (prior[2] == 0)
+    if line is None or not null.any():
+        return 0.0, prior, prior
+    others = prior[:, ~null] if not null.all() else prior.copy()
+    others[0] /= others[0].sum()
+    overall = prior.copy()
+    overall[1:, null] = [[-line.mean()], [line.std()]]
+    return float(prior[0, null].sum()), others, overall[:, np.argsort(overall[1])]
 
 
 def _check_sample(sample: Sample, family: str, labels: Labels, groups: Ints) -> None:
@@ -264,17 +304,25 @@ def _check_sample(sample: Sample, family: str, labels: Labels, groups: Ints) -> 
 
 @dataclass(frozen=True)
 class _SameGroups(Joint):
-    """Rows that share a draw of their group's effect, and add their own centre and sampling ``noise``."""
+    """Rows that share a draw of their group's effect, and add their own ``centre`` and sampling ``noise``.
 
-    effects: Means
+    ``error`` is the centre's sd. A draw that is its row's ``null`` value makes the group's other rows null.
+    """
+
+    effects: Mixtures
     groups: Ints
+    centre: Floats
+    error: Floats
+    null: Floats | None
     noise: Floats | None
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         _, first, repeats = np.unique(self.groups[rows], return_index=True, return_inverse=True)
-        _, _, centre, error = self.effects.units[:, rows]
-        draws = self.effects.with_noise(0.0).sample(size, rng, rows[first]) - centre[first]
-        draws = draws[:, repeats] + centre + error * rng.standard_normal(draws.shape)[:, repeats]
+        shared, leaders = self.effects.sample(size, rng, rows[first]), rows[first]
+        draws = (shared - self.centre[leaders])[:, repeats] + self.centre[rows]
+        draws += self.error[rows] * rng.standard_normal(shared.shape)[:, repeats]
+        if self.null is not None:
+            draws = np.where((shared == self.null[leaders])[:, repeats], self.null[rows], draws)
         if self.noise is not None:
             draws += np.sqrt(self.noise[rows]) * rng.standard_normal(draws.shape)
         return floats(draws)

@@ -77,6 +77,8 @@ class ReviewResults(NormalResults, ABC):
                 "Q and I-squared are of estimates with se= or variance=. For raw rows, the share of variance "
                 'between groups is derive(icc=lambda d: d["tau"] ** 2 / (d["tau"] ** 2 + d["sigma"] ** 2)).'
             )
+        if self._tree.moderated is not None:
+            raise ValueError("Q is chi-squared only where the errors are known. For it, fit without df=.")
         if not self._can_differ:
             raise ImproperError("Heterogeneity takes more studies than there are coefficients between them.")
         q, tau = self._q, self._spread(alpha)
@@ -88,7 +90,8 @@ class ReviewResults(NormalResults, ABC):
 
     @property
     def _can_differ(self) -> bool:
-        return self._columns.known_errors and len(self._tree.variance) > 1 and self._q.df > 0
+        known = self._columns.known_errors and self._tree.moderated is None
+        return known and len(self._tree.variance) > 1 and self._q.df > 0
 
     def display(self) -> Display:
         return replace(super().display(), review=self._review if self._columns.known_errors else None)

@@ -1,0 +1,160 @@
+"""The posterior of normal effects that are seen with t errors.
+
+Given tau, the other groups give the coefficients a normal distribution. A group's own t likelihood then
+enters exactly, as a mixture of normals.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.distributions.base import Joint
+from bayesreg.distributions.variates import draw_in_blocks
+from bayesreg.inference.rules import Rule
+from bayesreg.normal.hierarchy.model import Given
+from bayesreg.normal.hierarchy.posterior import Posterior, Targets
+from bayesreg.normal.hierarchy.units import Units
+from bayesreg.normal.mixtures.posteriors import GeneralConvolved
+from bayesreg.normal.student.errors import USUAL_NODES, as_normals, given_error
+from bayesreg.normal.student.tree import StudentTree
+from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.threads import blocks
+
+_CELLS_AT_ONCE = 2**16
+_AFFORDABLE_CELLS = 20_000
+_LEAST_LEFT = 1e-6  # of the information on a group's own line, when the group is taken out
+
+
+def _data(tree: StudentTree, groups: Ints) -> tuple[Floats, Floats, Floats, Floats]:
+    """Return 1 for the groups with data and 0 for others, and their means, variances and df."""
+    seen = tree.slots[0][np.maximum(groups, -1)] >= 0
+    at = np.where(seen, groups, tree.informed[0][0])
+    return floats(seen), tree.sums.means[:, at], tree.sums.variance[at], tree.df[at]
+
+
+class _Others:
+    """What the other groups say of each of ``groups``: the whole fit, less its own score and information.
+
+    Arrays are nodes by groups. A group lies ``gap`` from the others' regression line, and ``left`` is their
+    share of the information on that point of it. ``own`` is its standardised covariates.
+    """
+
+    def __init__(self, tree: StudentTree, given: Given, groups: Ints, plugged_in: bool = False) -> None:
+        self.seen, means, variance, df = _data(tree, groups)
+        tau2, gap = given.taus**2, means[-1] - given.mean @ means[:-1]
+        self._errors = [values[:, None] for values in as_normals(np.abs(gap).max(axis=0), variance, df)]
+        weights, precision, _ = given_error(gap, tau2, *self._errors)
+        self.score = self.seen * gap * np.sum(weights * precision, axis=0)
+        self.information = self.seen / (tau2 + variance * (df + 3) / (df + 1))
+        self.own = given.root.mT @ means[:-1] * (not plugged_in)
+        line = np.sum(self.own**2, axis=1)
+        self.left = np.maximum(1 - self.information * line, _LEAST_LEFT)
+        self.gap, self._spread = gap + self.score * line / self.left, line / self.left + tau2
+
+    def given_own_row(self) -> tuple[Floats, ...]:
+        """Return `given_error` for each group's own estimate."""
+        return given_error(self.gap, self._spread, *self._errors)
+
+
+@dataclass(frozen=True)
+class StudentUnits(Units):
+    """The `Units` of ``tree``."""
+
+    tree: StudentTree
+
+    def given(self, shared: Floats, units: Ints) -> GeneralConvolved:  # type: ignore[override]
+        groups, unit_normal = self.groups[units, None], floats([[1], [0], [1]])
+        mean, se = super().given(shared, units).mean, np.sqrt(self.tree.sums.variance[groups])
+        return GeneralConvolved(mean, se, unit_normal, self.tree.df[groups], scale=shared[:, 1])
+
+    def log_likelihood(self, shared: Floats, units: Ints) -> Floats:
+        gap = self.observed[units, None] - super().given(shared, units).mean
+        _, _, variance, df = _data(self.tree, self.groups[units])
+        errors = as_normals(np.abs(gap).max(axis=1), variance, df)
+        values = [
+            given_error(gap[at], shared[:, 1] ** 2, *(nodes[:, at, None] for nodes in errors))[2]
+            for at in blocks(len(units), _CELLS_AT_ONCE // (len(shared) * USUAL_NODES))
+        ]
+        return np.vstack(values)
+
+    def log_predictive(self, points: Floats, units: Ints) -> Floats:
+        given, parts = self.posterior.at(points), []
+        for at in blocks(len(units), _CELLS_AT_ONCE // (len(points) * USUAL_NODES)):
+            others = _Others(self.tree, given, self.groups[units[at]])
+            parts.append(np.where(others.left > _LEAST_LEFT, others.given_own_row()[2], np.nan).T)
+        return np.vstack(parts)
+
+
+@dataclass(frozen=True)
+class StudentTargets(Joint):
+    """Some ``targets`` under the ``posterior`` of a model of ``tree``.
+
+    With ``plugged_in``, the groups that have data take the coefficients' estimates for the truth.
+    """
+
+    posterior: Posterior
+    tree: StudentTree
+    targets: Targets
+    plugged_in: bool
+
+    @cached_property
+    def _nodes(self) -> tuple[Rule, Given]:
+        """The rule over tau. The more groups, the narrower its posterior, and the fewer its nodes."""
+        rule, count = self.posterior.rule, len(self.tree.variance)
+        if len(rule) * count > _AFFORDABLE_CELLS:
+            rule = next(rule.compact(6 if count < 2_000 else 3), rule)
+        return rule, self.posterior.at(rule.points)
+
+    @property
+    def width(self) -> int:
+        """About how many components a target has."""
+        return len(self._nodes[0]) * USUAL_NODES
+
+    def mixtures(self, rows: Ints) -> Floats:
+        """Return the rows' components, as `Mixtures` takes them."""
+        (rule, given), targets = self._nodes, self.targets.take(rows)
+        others = _Others(self.tree, given, targets.paths[0], self.plugged_in)
+        asked = given.root.mT @ targets.covariates[:-1] * (1 - others.seen * self.plugged_in)
+        shared, tau2 = np.sum(others.own * asked, axis=1) / others.left, given.taus**2
+        mean = given.mean @ targets.covariates[:-1] + targets.covariates[-1] - others.score * shared
+        spread = np.sum(asked * asked, axis=1) + others.information * shared**2 * others.left + tau2
+        covariance, gap = others.seen * (shared + tau2), others.gap
+        weights, precision, _ = others.given_own_row()
+        spread = np.maximum(spread - covariance**2 * precision, 0)
+        components = floats(
+            [
+                weights * rule.weights[:, None],
+                mean + covariance * precision * gap,
+                spread if targets.noise is None else spread + targets.noise,
+            ]
+        )
+        return components.reshape(3, -1, len(rows)).transpose(2, 0, 1)
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        posterior, targets = self.posterior, self.targets.take(rows)
+        points, coefficients = posterior.draw(size, rng)
+        taus, (groups, columns) = (
+            posterior.model.at(points).taus,
+            np.unique(targets.paths[0], return_inverse=True),
+        )
+        seen, means, variance, df = _data(self.tree, groups)
+        estimates = posterior.rule.weights @ posterior.at(posterior.rule.points).mean
+        errors = as_normals(np.abs(means[-1] - estimates @ means[:-1]), variance, df)
+        log_weights, variances = (values[:, None] for values in errors)
+
+        def fill(block: slice, rng: np.random.Generator) -> Floats:
+            tau2, drawn = taus[block] ** 2, coefficients[block]
+            used = np.broadcast_to(estimates, drawn.shape) if self.plugged_in else drawn
+            gap = means[-1] - used @ means[:-1]
+            weights, precision, _ = given_error(gap, tau2, log_weights, variances)
+            chosen = np.sum(np.cumsum(weights[:-1], axis=0) < rng.random(gap.shape), axis=0)
+            pull = seen * tau2 * np.take_along_axis(precision, chosen[None], axis=0)[0]
+            effects = pull * gap + np.sqrt(tau2 * np.maximum(1 - pull, 0)) * rng.standard_normal(gap.shape)
+            lines = np.where(seen[columns], used @ targets.covariates[:-1], drawn @ targets.covariates[:-1])
+            values = lines + targets.covariates[-1] + effects[:, columns]
+            if targets.noise is not None:
+                values += np.sqrt(targets.noise) * rng.standard_normal(values.shape)
+            return floats(values)
+
+        return draw_in_blocks(size, len(rows), rng, fill, cost=len(groups) * len(variances))
