@@ -114,7 +114,8 @@ class Measurements:
             ]
             levels.append(Level(labels, np.concatenate(renumbered)))
         labels, sums = concatenate([part.labels for part in parts]), Sums.join([part.sums for part in parts])
-        df = None if parts[0].df is None else np.concatenate([floats(part.df) for part in parts])
+        dfs = [part.df for part in parts if part.df is not None]
+        df = np.concatenate(dfs) if dfs else None
         return replace(
             parts[0], labels=labels, sums=sums, levels=levels, ledger=ledger, kept=kept, df=df
         ).pooled()

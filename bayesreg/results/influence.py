@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -76,7 +76,7 @@ def _chosen(results: Fit, codes: Ints, labels: Labels, only: Hashable | Sequence
     if len(present) < 2:
         raise DataError("There is only one group, and nothing is left to fit without it.")
     if only is not None:
-        wanted = list(only) if pd.api.types.is_list_like(only) and not isinstance(only, tuple) else [only]
+        wanted = only if isinstance(only, Iterable) and not isinstance(only, str | bytes | tuple) else [only]
         return np.array([at for label in wanted for at in positions(labels, label)], dtype=np.intp)
     most = MOST_REFITS if math.isinf(results.diagnostics.effective_draws) else MOST_SAMPLED_REFITS
     if len(present) > most:

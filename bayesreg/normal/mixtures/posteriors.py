@@ -10,7 +10,7 @@ from scipy import special
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.normal_means import Convolved, Means, Mixtures
 from bayesreg.distributions.roots import normal_quantiles
-from bayesreg.normal.student.errors import USUAL_NODES, as_normals, log_density
+from bayesreg.normal.t_errors import USUAL_NODES, as_normals, log_density
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bayesreg.normal.student.errors import USUAL_NODES, student_densities
+from bayesreg.normal.t_errors import USUAL_NODES, student_densities
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.normal_means import densities
 from bayesreg_kernels.threads import blocks, in_threads
@@ -98,7 +98,7 @@ class Sample:
 
     def blocks(self, sds: Floats) -> list[slice]:
         """Cut the estimates into blocks whose densities under components of these sds fit the cache."""
-        width = len(sds) + (self.df is not None) * np.count_nonzero(sds) * USUAL_NODES // 4
+        width = len(sds) + (self.df is not None) * int(np.count_nonzero(sds)) * USUAL_NODES // 4
         return blocks(len(self.y), max(_CELLS_AT_ONCE // width, 128))
 
     def total(self, means: Floats, sds: Floats, work: Callable[[Floats, Floats, Floats], Floats]) -> Floats:

@@ -16,8 +16,8 @@ from bayesreg.normal.hierarchy.model import Given
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.hierarchy.units import Units
 from bayesreg.normal.mixtures.posteriors import GeneralConvolved
-from bayesreg.normal.student.errors import USUAL_NODES, as_normals, given_error
 from bayesreg.normal.student.tree import StudentTree
+from bayesreg.normal.t_errors import USUAL_NODES, as_normals, given_error
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 

@@ -7,7 +7,7 @@ import numpy as np
 from bayesreg.normal.hierarchy.moderation import Moderated
 from bayesreg.normal.hierarchy.sums import Sums
 from bayesreg.normal.hierarchy.tree import Tree
-from bayesreg.normal.student.errors import USUAL_NODES, as_normals, given_error
+from bayesreg.normal.t_errors import USUAL_NODES, as_normals, given_error
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
