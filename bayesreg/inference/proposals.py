@@ -13,6 +13,7 @@ from bayesreg_kernels.arrays import Floats, floats
 _DEFENSIVE_SHARE = 0.08
 _DEFENSIVE_DF = 3.0
 _EM_STEPS = 3
+_MOST_PARTS = 4  # of a proposal for chains
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,25 @@ class Proposal:
                 zip(fitted.parts, fitted.responsibilities(points, weights), strict=True), points
             )
         return Proposal(fitted.parts, fitted.shares, Ellipse(whole.centre, whole.root, _DEFENSIVE_DF))
+
+    def refitted_to_chains(self, draws: Floats) -> "Proposal":
+        """Fit iterations-by-chains draws, as closely as a fit to half the chains suits the other half.
+
+        A chain that stays put repeats its draw, which then has more weight but tells no more.
+        """
+
+        def distinct(chains: Floats) -> tuple[Floats, Floats]:
+            points = chains.transpose(1, 0, 2).reshape(-1, draws.shape[2])
+            (first,) = np.nonzero(np.diff(points[:, 0], prepend=np.nan))
+            return points[first], np.log(np.diff(first, append=len(points)))
+
+        trial, held_out = distinct(draws[:, ::2]), draws[:, 1::2].reshape(-1, draws.shape[2])
+        splits = [False, True] if len(self.parts) <= _MOST_PARTS / 2 else [False]
+        fits = [self.refitted(*trial, split=split).log_density(held_out).mean() for split in splits]
+        # All the chains will fit better than half, so a near miss counts.
+        if max(fits) < self.log_density(held_out).mean() - 0.1:
+            return self
+        return self.refitted(*distinct(draws), split=fits[-1] > fits[0] + 0.01)
 
 
 def _maximised(pairs: Iterable[tuple[Ellipse, Floats]], points: Floats) -> Proposal:

@@ -109,6 +109,20 @@ class Density:
         """Return that parameter as the kernels take it."""
         return self.family.nuisance(self.own(values))
 
+    @cached_property
+    def _typical_outcome(self) -> float:
+        return float(self.rows.outcome.mean()) if len(self.rows) else 0.0
+
+    def information(self, values: Floats) -> Floats:
+        """Return how the rows' weights vary with the hyperparameters' values."""
+        return self.family.information(self.nuisance(values), self._typical_outcome)
+
+    def precisions(self, values: Floats) -> list[tuple[Floats, Floats]]:
+        """Return each term's `Term.precision`, which stops where the data could not tell it from infinite."""
+        weight = len(self.rows) * (self._typical_outcome if self.family.discrete else 1)
+        most = 1e8 * max(weight, 1) * self.information(values)
+        return [term.precision(own, most) for term, own in zip(self.terms, self.by_term(values), strict=True)]
+
     def parameters(self, points: Floats) -> Floats:
         """Return the coefficients at each point, followed by the hyperparameters' coordinates."""
         coefficients = points[:, : self.size] @ self.covariates.to_coefficients.T

@@ -222,7 +222,7 @@ class MixedPosterior(Posterior):
         """
         density, term = self.density, self.density.terms[position]
         assert term.intercepts is not None
-        multipliers = term.precision(density.by_term(density.hyper_values(points))[position])[0].T
+        multipliers = density.precisions(density.hyper_values(points))[position][0].T
         own, placed = term.intercepts[levels], density.placed(term)
         pairs = list(zip(term.structures, multipliers, strict=True))
         precision = sum(np.outer(structure.diagonal()[own], multiplier) for structure, multiplier in pairs)

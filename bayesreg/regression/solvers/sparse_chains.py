@@ -6,18 +6,18 @@ warm-up; and then moves z by Hamiltonian Monte Carlo. `bayesreg_kernels.mixed` s
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
 
 from bayesreg.inference.mode import Mode, find_mode
+from bayesreg.inference.normal_scores import NormalScores
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Ellipse, Proposal
 from bayesreg.regression.solvers.sparse_system import SparseSystem
 from bayesreg_kernels import mixed
-from bayesreg_kernels.arrays import Bools, Floats, floats
+from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.lanes import LANES, aligned
 from bayesreg_kernels.threads import blocks, in_threads
 
@@ -76,32 +76,6 @@ def log_marginal(system: SparseSystem, approximation: mixed.Approximation, point
     return np.where(values > -1e300, values, -np.inf)
 
 
-@dataclass(frozen=True)
-class _Coordinates:
-    """The proposals' coordinates, in which a posterior that reaches a bound has no long tail toward it.
-
-    An sd's is like its square root below the ``pivot``, and like its logarithm above. That of a ``bounded``
-    parameter is the arcsine of its square root.
-    """
-
-    pivot: Floats
-    bounded: Bools
-
-    def of(self, points: Floats) -> Floats:
-        """Return the coordinates of the density's points."""
-        return np.where(
-            self.bounded, np.arctan(np.exp(points / 2)), np.arcsinh(np.exp((points - self.pivot) / 2))
-        )
-
-    def points(self, u: Floats) -> tuple[Floats, Floats]:
-        """Invert `of`, and give the log Jacobian, which is minus infinity out of range."""
-        inside = (u > 1e-15) & (u < np.where(self.bounded, math.pi / 2 - 1e-7, 40))
-        u = np.where(inside, u, 1.0)
-        points = np.where(self.bounded, 2 * np.log(np.abs(np.tan(u))), self.pivot + 2 * np.log(np.sinh(u)))
-        slopes = np.where(self.bounded, 4 / np.sin(2 * u), 2 / np.tanh(u))
-        return points, np.where(inside, np.log(slopes), -np.inf).sum(axis=1)
-
-
 class _Team:
     """The state of the chains in one set of lanes."""
 
@@ -136,16 +110,12 @@ class Chains:
     ) -> None:
         self.system, self._approximation, self._rng = system, approximation, rng
         self._count = count = len(mode.point)
-        bounded = [math.isfinite(scale.upper) for scale in system.density.hypers.scales.values()]
-        self._coordinates = _Coordinates(mode.point, np.array(bounded, dtype=bool))
+        self._coordinates = NormalScores.around(partial(log_marginal, system, approximation), mode)
         self._teams = [_Team(system, rng) for _ in range(TEAMS)]
         self.leapfrogs, self._innovation = 1 if system.density.family.gaussian else 2, 1.0
-        u = self._coordinates.of(
-            mode.point + rng.standard_normal((400, count)) @ np.linalg.cholesky(mode.covariance).T
-        )
-        root = np.linalg.cholesky(np.cov(u.T).reshape(count, count)) if count else np.empty((0, 0))
-        self._proposal = Proposal([Ellipse(u.mean(axis=0), floats(root), 8.0 + count)], np.ones(1))
-        self._move_to((u[:CHAINS] + u.mean(axis=0)) / 2)
+        root = np.linalg.cholesky(mode.covariance / np.outer(mode.sd, mode.sd))
+        self._proposal = Proposal([Ellipse(np.zeros(count), floats(root), 8.0 + 2 * count)], np.ones(1))
+        self._move_to(self._proposal.sample(CHAINS, rng) / 2)
         self.tallies = np.zeros(3)
 
     @property
@@ -279,7 +249,7 @@ class Chains:
                     innovation = min(self._innovation * factor, 1.0)
                     settled &= innovation > 0.75 * self._innovation
                     self._innovation = 1.0 if innovation > 0.9 else innovation
-                self._proposal = _refitted(self._proposal, u, split=window > 0)
+                self._proposal = self._proposal.refitted_to_chains(u.reshape(-1, CHAINS, self._count))
             self._approximation, before = self.system.approximation(trace), u
             self._move_to(np.concatenate([self._held(team) for team in self._teams]))
             progress.reach(0)
@@ -296,8 +266,3 @@ def _alike(u: Floats, before: Floats | None) -> bool:
     return bool(
         ((np.abs(u.mean(axis=0) - before.mean(axis=0)) < 0.4 * sd) & (sd < 1.35 * before.std(axis=0))).all()
     )
-
-
-def _refitted(proposal: Proposal, u: Floats, split: bool) -> Proposal:
-    """Refit a proposal to draws, in at most four parts."""
-    return proposal.refitted(u, np.zeros(len(u)), split=split and len(proposal.parts) <= 2)

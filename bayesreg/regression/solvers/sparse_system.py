@@ -60,7 +60,6 @@ class SparseSystem:
         self._to_point = np.eye(count) + np.outer(density.covariates.constant, centre - shift)
         self.design = _design(rows, self.places, shift)
         self._by_column = self.design.tocsc()
-        self._typical = float(rows.outcome.mean()) if len(rows) else 0.0
 
         self._precision = effects = self._effects_precision(firsts)
         self.width = FIRST_MULTIPLIER + sum(len(term.structures) for term in terms) + len(density.hypers)
@@ -143,12 +142,11 @@ class SparseSystem:
         nuisance = density.nuisance(values)
         base = density.hypers.log_prior(points) + density.log_normaliser(nuisance)
         at = FIRST_MULTIPLIER
-        for term, own in zip(density.terms, density.by_term(values), strict=True):
-            multipliers, log_root = term.precision(own)
+        for multipliers, log_root in density.precisions(values):
             settings[:, at : (at := at + multipliers.shape[1])] = multipliers
             base += log_root
         settings[:, ONE], settings[:, NUISANCE], settings[:, at:] = 1, nuisance, points
-        settings[:, DATA] = density.family.information(nuisance, self._typical)
+        settings[:, DATA] = density.information(values)
         settings[:, LOG_BASE] = (
             base + density.rows.constant + density.prior.log_peak + density.size * HALF_LOG_2PI
         )

@@ -85,10 +85,11 @@ class Term(ABC):
         return np.arange(self.size)
 
     @abstractmethod
-    def precision(self, values: Floats) -> tuple[Floats, Floats]:
+    def precision(self, values: Floats, most: Floats) -> tuple[Floats, Floats]:
         """Return the points-by-structures multipliers, and half the log determinant of the precision.
 
-        ``values`` is points by hyperparameters. The determinant leaves out the ``centred`` sums.
+        ``values`` is points by hyperparameters. The determinant leaves out the ``centred`` sums. An effect's
+        precision stops at each point's ``most``, past which rounding would swamp the rows' share.
         """
 
     @abstractmethod

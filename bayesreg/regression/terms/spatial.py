@@ -86,9 +86,10 @@ class Spatial(Term):
     def order(self) -> Ints:
         return np.append(np.arange(len(self.labels)), len(self.labels) + self._field_order)
 
-    def precision(self, values: Floats) -> tuple[Floats, Floats]:
+    def precision(self, values: Floats, most: Floats) -> tuple[Floats, Floats]:
         tau, phi = values.T
         multipliers = 1 / (np.column_stack([1 - phi, np.ones(len(phi)), phi]) * tau[:, None] ** 2)
+        multipliers[:, 2] = np.minimum(multipliers[:, 2], most)
         ranks = [self._joined, self._islands, self._joined - len(self.centred)]
         return multipliers, (np.log(multipliers) @ ranks + self._log_determinant) / 2
 

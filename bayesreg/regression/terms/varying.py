@@ -16,6 +16,7 @@ from bayesreg_kernels.arrays import Floats, Ints
 
 #: The most effects in one group that may be correlated.
 MOST_CORRELATED = 6
+_RIDGE = 1e-11  # keeps a correlation matrix positive definite through rounding
 
 
 class Varying(Term):
@@ -43,6 +44,7 @@ class Varying(Term):
                 f"Each group in {group!r} would have {width} correlated effects, and the limit is "
                 f"{MOST_CORRELATED}. Write || for |, or give a category a term of its own, as in (1 | g:x)."
             )
+        self._sizes = np.square(slopes).max(axis=0) if len(slopes) else np.ones(width)
         units = self._units(slopes, columns, group)
         self.hypers = [tau(name, unit) for name, unit in zip(names, units, strict=True)] + [
             Hyper(
@@ -84,15 +86,17 @@ class Varying(Term):
         root, left = np.zeros((len(values), self._width, self._width)), np.ones((len(values), self._width))
         for (a, b), share in zip(self._pairs, values[:, self._width :].T, strict=True):
             root[:, b, a] = (2 * share - 1) * np.sqrt(left[:, b])
-            left[:, b] *= np.maximum(4 * share * (1 - share), 1e-30)
+            left[:, b] *= 4 * share * (1 - share)
         np.einsum("nii->ni", root)[:] = np.sqrt(left)
         return root
 
-    def precision(self, values: Floats) -> tuple[Floats, Floats]:
-        tau = values[:, : self._width]
+    def precision(self, values: Floats, most: Floats) -> tuple[Floats, Floats]:
+        tau = np.maximum(values[:, : self._width], np.outer(most, self._sizes) ** -0.5)
         if not self._pairs:
             return tau**-2, -len(self.labels) * np.log(tau).sum(axis=1)
-        inverse = np.linalg.inv(self._root(np.nan_to_num(values, nan=0.5))) / tau[:, None]
+        root = self._root(np.nan_to_num(values, nan=0.5))
+        root = np.linalg.cholesky(root @ root.mT + _RIDGE * np.eye(self._width))
+        inverse = np.linalg.inv(root) / tau[:, None]
         first, second = np.transpose([*zip(*[range(self._width)] * 2, strict=True), *self._pairs])
         log_root = np.log(np.einsum("nii->ni", inverse)).sum(axis=1)
         return (inverse.mT @ inverse)[:, first, second], len(self.labels) * log_root

@@ -50,8 +50,9 @@ class Walk(Term):
             return np.empty(0)
         return np.asarray((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(days=1), dtype=np.float64)
 
-    def precision(self, values: Floats) -> tuple[Floats, Floats]:
-        return values**-2, self._log_determinant / 2 - (self.size - 1) * np.log(values[:, 0])
+    def precision(self, values: Floats, most: Floats) -> tuple[Floats, Floats]:
+        multiplier = np.minimum(values[:, 0] ** -2, most)
+        return multiplier[:, None], (self._log_determinant + (self.size - 1) * np.log(multiplier)) / 2
 
     def loadings(self, rows: Rows, kept: Sequence[str]) -> Loadings:
         times, codes = np.unique(self._read(rows), return_inverse=True)
