@@ -107,7 +107,7 @@ def exercise(model, data, refusals=(br.DataError, br.ImproperError)):
         assert results.nobs == len(data)
         assert "Results" in results.summary().as_text()
         questions = [lambda: results.predictive(data.head(2)), lambda: results.get_prediction(data.head(2))]
-        if model.group or isinstance(model, br.EmpiricalBayesNormal):
+        if getattr(model, "group", None) or isinstance(model, br.EmpiricalBayesNormal):
             questions += [lambda: results.groups, lambda: results.new_group]
         for question in questions:
             with contextlib.suppress(*refusals):

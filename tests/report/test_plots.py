@@ -36,21 +36,23 @@ def drawn(results, kind=None, render=False, **options):
 
 
 NO_GROUPS = {"hyperposterior": "no population", "shrinkage": "needs groups", "histogram": "needs groups"}
-#: Beside a dose-response curve, which only a logit has: the plots that each fit cannot have, and why.
+LINES = ["logit grid", "logit sampled", "poisson grid", "negative binomial sampled"]
+#: Beside a curve, which needs a covariate: the plots that each fit cannot have, and why.
 REFUSED = {
     "pooled rate": NO_GROUPS | {"joint": "needs two parameters"},
     "unpooled proportions": {"hyperposterior": "no population"},
     "pooled shares": NO_GROUPS | {"funnel": "one estimate for each group"},
     "shares": {"funnel": "one estimate for each group"},
-    "logit grid": NO_GROUPS | {"funnel": "needs groups"},
-    "logit sampled": NO_GROUPS | {"funnel": "needs groups"},
+    **dict.fromkeys(LINES, NO_GROUPS | {"funnel": "needs groups"}),
     "point-normal": {"joint": "mass on single values"},
 }
 
 
 @pytest.mark.parametrize("name", MODELS)
 def test_each_kind_is_drawn_or_refused_for_one_that_is(name):
-    refused = REFUSED.get(name, {}) | ({} if "logit" in name else {"curve": "numeric predictor"})
+    refused = REFUSED.get(name, {}) | (
+        {} if name in [*LINES, "logit groups"] else {"curve": "numeric predictor"}
+    )
     for kind in [None, *KINDS]:
         if kind not in refused:
             assert drawn(fit(name), kind).has_data()

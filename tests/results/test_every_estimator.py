@@ -8,7 +8,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg import priors
-from tests.support.fits import MODELS, data, fit, main_table
+from tests.support.fits import MODELS, data, fit, group, main_table
 
 DRAWS = 60_000
 SEVERAL_ROWS = [name for name in MODELS if name != "pooled rate"]
@@ -115,10 +115,13 @@ def test_leave_one_out_is_a_ratio_of_evidences(name):
     results, frame = fit(name), data(name)
     with warnings.catch_warnings():  # among ten units, reweighting may well be doubtful for one
         warnings.filterwarnings("ignore", "Pareto k", br.AccuracyWarning)
-        loo = results.loo(by=results.model.group)
-    keys = frame["g"] if results.model.group else frame.index.to_series()
+        loo = results.loo(by=group(name))
+    keys = frame["g"] if group(name) else frame.index.to_series()
     assert sorted(loo.pointwise.index) == sorted(keys.unique())
-    assert (loo.pareto_k is None) == np.isinf(results.diagnostics.effective_draws)
+    # A linear mixed model's parameters are exact, and its effects are drawn.
+    assert (loo.pareto_k is None) == (
+        np.isinf(results.diagnostics.effective_draws) and name != "linear mixed"
+    )
     assert [loo.elpd, loo.se] == pytest.approx([loo.pointwise.sum(), loo.pointwise.std() * np.sqrt(10)])
     trusted = loo.pointwise if loo.pareto_k is None else loo.pointwise[loo.pareto_k < 0.5]
     for unit in (trusted.idxmin(), trusted.idxmax()):

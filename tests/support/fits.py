@@ -34,6 +34,11 @@ MODELS = {
     "logit grid": lambda: br.BayesLogit("y ~ x", trials="n", prior=_WIDE),
     "logit sampled": lambda: br.BayesLogit("y ~ x + z", trials="n", prior=_WIDE),
     "logit groups": lambda: br.BayesLogit("y ~ x", trials="n", group="g", prior=_WIDE),
+    "poisson grid": lambda: br.BayesGLM("y ~ x", family="poisson", exposure="n", prior=_WIDE),
+    "negative binomial sampled": lambda: br.BayesGLM(
+        "y ~ x", family="negative-binomial", exposure="n", prior=_WIDE, cv=_TAU
+    ),
+    "linear mixed": lambda: br.BayesGLM("effect ~ 1 + (1 | g)", prior=_WIDE, tau=_TAU, sigma=_TAU),
     "estimates": lambda: br.HierNormal("effect", se="se", group="g", tau=_TAU, prior=_WIDE),
     "rows": lambda: br.HierNormal("effect", group="g", tau=_TAU, sigma=_TAU, prior=_WIDE),
     "empirical": lambda: br.EmpiricalBayesNormal("effect", se="se", group="g"),
@@ -43,7 +48,7 @@ MODELS = {
 
 
 def data(name):
-    return ROWS if name == "rows" else GROUPS
+    return ROWS if name in ("rows", "linear mixed") else GROUPS
 
 
 @functools.cache
@@ -51,7 +56,12 @@ def fit(name):
     return MODELS[name]().fit(data(name))
 
 
+def group(name):
+    """The column of a model's groups, if it has any. `BayesGLM` names it in the formula."""
+    return "g" if name == "linear mixed" else getattr(fit(name).model, "group", None)
+
+
 def main_table(name):
     """The groups, where the model has them, and otherwise the parameters."""
     results = fit(name)
-    return results if results.model.group is None else results.groups
+    return results if group(name) is None else results.groups

@@ -42,10 +42,12 @@ def models(ward="ward", events="events", size="size", y="y", se="se", answer="an
 
 
 MODELS = models()
-#: Models without a random intercept, whose rows may therefore lie in partitions.
+#: Models with a covariate.
 REGRESSIONS = {
     "logit slope": br.BayesLogit("events ~ x", trials="size"),
     "normal slope": br.HierNormal("y ~ x", se="se", group="ward"),
+    "rate slope": br.BayesGLM("events ~ x", family="poisson", exposure="size"),
+    "linear mixed": br.BayesGLM("y ~ x + (1 | ward)", tau=br.priors.HalfNormal(scale=2), sigma=1),
 }
 ALL = MODELS | REGRESSIONS
 
@@ -58,7 +60,7 @@ def reference(name):
 
 def numbers(results):
     """Return the means and sds of the parameters, and of the groups where there are any."""
-    tables = [results] + ([] if results.model.group is None else [results.groups])
+    tables = [results] + ([] if getattr(results.model, "group", None) is None else [results.groups])
     return np.concatenate([column for table in tables for column in (table.params, table.bse)])
 
 
