@@ -49,6 +49,10 @@ CASES = {
     "marginal.beta_binomial_tail_ratio": (100 * ones, 1_000 * ones, a[:, 0], b[:, 0]),
     "mixtures.mixture_quantiles-beta": (weights, a, b, True, levels, 1e-5),
     "mixtures.mixture_quantiles-gamma": (weights, a, b, False, levels, 1e-5),
+    "nested.climb": (
+        *(normal[:, :3], ones, np.eye(3), np.r_[:ROWS, : ROWS // 2], np.r_[[2] * (ROWS // 2), ROWS // 2]),
+        *(np.array([ROWS // 2, 1]), uniform[0], uniform[1:3], True),
+    ),
     "normal_means.densities": (units[0], units[1] ** 2, np.linspace(-8, 8, 100), np.zeros(100)),
     "normal_means.posterior_components": (prior, units),
     "normal_means.posterior_moments": (prior, units),

@@ -5,9 +5,11 @@ from scipy.linalg import lapack
 
 from bayesreg.inference.condense import condense
 from bayesreg_kernels.arrays import Floats
-from bayesreg_kernels.threads import blocks
+from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**22
+_GROUPS_AT_ONCE = 2**14  # arrays this short stay in the cache, and cost no fresh pages
+_BLOCKS_TO_A_JOB = 8
 
 
 class Between:
@@ -19,25 +21,24 @@ class Between:
 
     def __init__(self, means: Floats, variance: Floats) -> None:
         width, exact = len(means), variance == 0
-        sd = np.sqrt(
-            variance + (1e-12 * variance.min(where=~exact, initial=1e300) if not exact.all() else 1.0)
-        )
-        packed, swaps, _ = lapack.dgetrf((means / sd).T, overwrite_a=True)
-        rank, variance = min(packed.shape), variance.copy()
-        for row, other in enumerate(swaps):
-            for values in (sd, variance):
-                values[row], values[other] = values[other], values[row]
+        sd = variance + (1e-12 * variance.min(where=~exact, initial=1e300) if not exact.all() else 1.0)
+        packed, swaps, _ = lapack.dgetrf((means / np.sqrt(sd, out=sd)).T, overwrite_a=True)
+        rank = min(packed.shape)
         self._upper = np.zeros((width, width))
         self._upper[:rank] = np.triu(packed[:rank])
         packed[:rank, :rank] = np.tril(packed[:rank, :rank], -1) + np.eye(rank)
         lower = packed.T[:rank]
+        for row, other in reversed(list(enumerate(swaps))):  # back to the groups' own order
+            lower[:, [row, other]] = lower[:, [other, row]]
         lower *= sd
 
         self._pairs = np.tril_indices(rank)
-        parts = [
-            _condensed(variance[block], self._products(lower[:, block]))
-            for block in blocks(len(variance), _CELLS_AT_ONCE // len(self._pairs[0]))
-        ]
+        cuts = blocks(len(variance), min(_CELLS_AT_ONCE // len(self._pairs[0]), _GROUPS_AT_ONCE))
+
+        def condensed(job: slice) -> list[tuple[Floats, Floats]]:
+            return [_condensed(variance[block], self._products(lower[:, block])) for block in cuts[job]]
+
+        parts = [part for job in in_threads(condensed, blocks(len(cuts), _BLOCKS_TO_A_JOB)) for part in job]
         self._variance, self._terms = _condensed(*map(np.hstack, zip(*parts, strict=True)))
 
     def __len__(self) -> int:
@@ -45,7 +46,8 @@ class Between:
 
     def _products(self, lower: Floats) -> Floats:
         """Return a row of ones, then the product of each pair of columns."""
-        products = np.ones((1 + len(self._pairs[0]), lower.shape[1]))
+        products = np.empty((1 + len(self._pairs[0]), lower.shape[1]))
+        products[0] = 1
         for out, first, second in zip(products[1:], *self._pairs, strict=True):
             np.multiply(lower[first], lower[second], out=out)
         return products

@@ -26,9 +26,9 @@ _DEPTH = 25.0  # a path whose log density stays this far below the common path's
 _BEYOND = 40  # a path goes on for this many steps past the typical size of the data
 
 
-def starting_points(model: NormalModel) -> Floats:
+def starting_points(model: NormalModel, path: Floats | None = None) -> Floats:
     """Return paths of points that pass near every mode, one after another."""
-    path = _common_path(model)
+    path = _common_path(model) if path is None else path
     if len(model.unknown) == 1 or not (others := list(_conflict_paths(model, path))):
         return path
     heights = np.nan_to_num(model.log_density(np.vstack([path, *others])), nan=-np.inf, neginf=-np.inf)
@@ -87,7 +87,8 @@ def _common_path(model: NormalModel) -> Floats:
 def check_identified(model: NormalModel, point: Floats) -> None:
     """Refuse coefficients that neither the data nor a prior determines."""
     names = [name for name, prior in model.coefficients.items() if not prior.proper]
-    if not names:
+    tree = model.tree
+    if not names or (tree.width == 2 and tree.means[0].any()):  # a lone coefficient needs one row
         return
     given = model.at(point[None])
     columns = model.tree.factor(given.sigma, given.taus)[0][0, :, :-1][:, model.flat]
@@ -197,10 +198,10 @@ def integrate_sds(model: NormalModel, seed: int = SEED, effective_draws: int = E
         point = np.empty((1, 0))
         check_identified(model, point[0])
         return Posterior(model, Rule(point, np.ones(1), log_integral=float(model.log_density(point)[0])))
-    typical = _common_path(model)[-_BEYOND]
+    typical = (path := _common_path(model))[-_BEYOND]
     check_identified(model, typical)
     _check_proper(model, typical)
-    modes = find_modes(model.log_density, starting_points(model), np.full(count, 1.5), tolerance=1e-2)
+    modes = find_modes(model.log_density, starting_points(model, path), np.full(count, 1.5), tolerance=1e-2)
     if count > 2:
         return Posterior(model, _sampled(model, modes[0], seed, effective_draws))
     last = list(model.scales.values())[-1]

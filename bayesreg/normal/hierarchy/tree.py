@@ -17,11 +17,14 @@ from bayesreg.normal.hierarchy.moderation import Moderated
 from bayesreg.normal.hierarchy.sums import Sums
 from bayesreg.normal.hierarchy.triangles import combine, echelon, triangle
 from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.nested import NODES_AT_ONCE, climb
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**17
 _FEW_GROUPS = 32
+#: Up to this many variables, the compiled pass is about so many times as fast as LAPACK's.
+_NARROW, _COMPILED_GAIN = 12, 8
 
 
 class GroupMeans(NamedTuple):
@@ -105,8 +108,9 @@ class Tree:
         self.within = echelon(sums.deviations.T) if len(sums.owner) else np.zeros((self.width, self.width))
         self.within_df = float(sums.informative.sum()) - len(self.informed[0])
         self._constant = -float(sums.informative.sum() * HALF_LOG_2PI + sums.log_volume.sum() / 2)
-        self.variance = sums.variance[self.informed[0]]
-        self.means = sums.means.take(self.informed[0], axis=1)
+        every = len(self.informed[0]) == len(sums)
+        self.variance = sums.variance if every else sums.variance[self.informed[0]]
+        self.means = sums.means.copy() if every else sums.means.take(self.informed[0], axis=1)
         # With an intercept, variables are measured from the most precise group, so no offset costs digits.
         self._origin = np.zeros(self.width)
         if len(self.variance) and (self.means[0] == 1).all() and not self.within[:, 0].any():
@@ -115,6 +119,7 @@ class Tree:
         many = condensed and not parents and len(self.variance) > _FEW_GROUPS
         self._between = Between(self.means, self.variance) if many else None
         self._siblings = [] if many else self._sort()
+        self._compiled = condensed and not many and self.width <= _NARROW and len(self.variance) > 0
 
     def of(self, sums: Sums, condensed: bool) -> "Tree":
         """Return the likelihood of other statistics of the same groups."""
@@ -141,10 +146,10 @@ class Tree:
         siblings = levels[0]
         means, variance = self.means.take(siblings.order, axis=1)[None], self.variance[siblings.order]
 
-        def climb(at: slice) -> _Step:
+        def pooled(at: slice) -> _Step:
             return siblings.pooled(means, sigma[at, None] ** 2 * variance + tau[at, None] ** 2)
 
-        return _Step(*_in_blocks(climb, len(tau), means.size + self.width**2))
+        return _Step(*_in_blocks(pooled, len(tau), means.size + self.width**2))
 
     def _steps(self, levels: Sequence[_Siblings], sigma: Floats, taus: Floats) -> list[_Step]:
         if not self.parents:
@@ -180,9 +185,48 @@ class Tree:
             [s.log_determinant for s in steps], axis=0
         )
 
+    def _worth_compiled(self, sigma: Floats, taus: Floats) -> bool:
+        """Tell whether the compiled pass is the faster. The other shares the lowest level along a grid."""
+        if not self._compiled or len(self.sizes) == 1:
+            return self._compiled
+        share = len(np.unique(sigma + 1j * taus[:, 0])) / len(sigma) + len(self.informed[1]) / len(
+            self.variance
+        )
+        return share * _COMPILED_GAIN > 1
+
+    @cached_property
+    def _scaled(self) -> tuple[Floats, Floats, Floats]:
+        """The size of each variable, and the means and ``within`` in those units, so no square overflows."""
+        unit = np.maximum(np.abs(np.vstack([self.means.T, self.within])).max(axis=0), 1e-300)
+        return unit, np.ascontiguousarray(self.means.T / unit), self.within[self.within.any(axis=1)] / unit
+
+    def _climb_compiled(self, levels: Sequence[_Siblings], sigma: Floats, taus: Floats) -> tuple[Floats, ...]:
+        """Return the factor and log determinant of all the levels, or the `GroupMeans` of lower ones."""
+        (unit, means, within), whole = self._scaled, levels is self._siblings
+        counts = [up.counts for up in levels[:-1]] + [[len(levels[-1].order)] if whole else levels[-1].counts]
+        layout = (
+            np.concatenate([up.order for up in levels]),
+            np.concatenate(counts),
+            np.array(list(map(len, counts))),
+        )
+
+        def work(at: slice) -> tuple[Floats, ...]:
+            factor, log_determinant, top = climb(
+                means, self.variance, within, *layout, sigma[at], taus[at].T, whole
+            )
+            return (
+                (factor * unit, log_determinant) if whole else (top.T[:, :-1] * unit[:, None], top.T[:, -1])
+            )
+
+        nodes = max(NODES_AT_ONCE, 2**14 // len(layout[0]))  # a thread needs more work than it takes to start
+        return _in_blocks(work, len(sigma), _CELLS_AT_ONCE // nodes)
+
     def factor(self, sigma: Floats, taus: Floats) -> tuple[Floats, Floats]:
         """Return R and c at each node: the log likelihood of coefficients b is c - |R (-b, 1)|^2 / 2."""
-        factor, log_determinant = self._climb(self._siblings, sigma, taus, self._combined)
+        if self._worth_compiled(sigma, taus):
+            factor, log_determinant = self._climb_compiled(self._siblings, sigma, taus)
+        else:
+            factor, log_determinant = self._climb(self._siblings, sigma, taus, self._combined)
         factor[:, 0] += factor[:, 0, :1] * self._origin
         return factor, self._constant - log_determinant / 2 - self.within_df * np.log(sigma)
 
@@ -192,7 +236,10 @@ class Tree:
         for siblings in reversed(self._siblings[:level]):
             levels.insert(0, siblings.only(levels[0].order if levels else slots))
         levels[1:] = [replace(siblings, order=np.arange(len(siblings.order))) for siblings in levels[1:]]
-        means, variance = self._climb(levels, sigma, taus, lambda steps, _: steps[-1][2:])
+        if self._worth_compiled(sigma, taus):
+            means, variance = self._climb_compiled(levels, sigma, taus)
+        else:
+            means, variance = self._climb(levels, sigma, taus, lambda steps, _: steps[-1][2:])
         means += self._origin[:, None]
         return GroupMeans(means, variance)
 
@@ -202,6 +249,8 @@ class Tree:
             self._steps(self._siblings, np.ones(1), np.ones((1, len(self.sizes))))[:level] if level else []
         )
         within = np.vstack([self.within, *(step.factor[0] for step in steps)])[:, columns]
+        if not within.any():
+            return len(self.informed[level]) - len(columns)
         return len(self.informed[level]) - int(np.sum(echelon(within).diagonal() == 0))
 
     @cached_property
