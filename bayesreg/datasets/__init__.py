@@ -11,7 +11,7 @@ Examples
 import numpy as np
 import pandas as pd
 
-__all__ = ["asthma", "bioassay", "eight_schools", "poll", "rat_tumors", "simulated_iq", "simulated_mice"]
+__all__ = ["asthma", "bcg", "bioassay", "eight_schools", "poll", "rat_tumors", "simulated_iq", "simulated_mice"]
 
 # Tumours, rats, and how many experiments had that result.
 _RAT_EXPERIMENTS = """
@@ -19,6 +19,21 @@ _RAT_EXPERIMENTS = """
     5/46/1 3/27/1 2/17/1 7/49/1 7/47/1 3/20/2 2/13/1 9/48/1 10/50/1 4/20/7 10/48/1 4/19/3 5/22/1 11/46/1
     12/49/1 5/20/2 6/23/1 5/19/1 6/22/1 6/20/3 16/52/1 15/46/1 15/47/1 9/24/1 4/14/1
 """
+_BCG_TRIALS = [
+    ("Aronson 1948", 4, 123, 11, 139, 44, "random"),
+    ("Ferguson & Simes 1949", 6, 306, 29, 303, 55, "random"),
+    ("Rosenthal et al 1960", 3, 231, 11, 220, 42, "random"),
+    ("Hart & Sutherland 1977", 62, 13598, 248, 12867, 52, "random"),
+    ("Frimodt-Moller et al 1973", 33, 5069, 47, 5808, 13, "alternate"),
+    ("Stein & Aronson 1953", 180, 1541, 372, 1451, 44, "alternate"),
+    ("Vandiviere et al 1973", 8, 2545, 10, 629, 19, "random"),
+    ("TPT Madras 1980", 505, 88391, 499, 88391, 13, "random"),
+    ("Coetzee & Berjak 1968", 29, 7499, 45, 7277, 27, "random"),
+    ("Rosenthal et al 1961", 17, 1716, 65, 1665, 42, "systematic"),
+    ("Comstock et al 1974", 186, 50634, 141, 27338, 18, "systematic"),
+    ("Comstock & Webster 1969", 5, 2498, 3, 2341, 33, "systematic"),
+    ("Comstock et al 1976", 27, 16913, 29, 17854, 33, "systematic"),
+]
 
 
 def asthma() -> pd.DataFrame:
@@ -49,6 +64,17 @@ def eight_schools() -> pd.DataFrame:
     """
     effects, errors = [28, 8, -3, 7, -1, 1, 18, 12], [15, 10, 16, 11, 9, 11, 10, 18]
     return pd.DataFrame({"school": list("ABCDEFGH"), "effect": effects, "se": errors})
+
+
+def bcg() -> pd.DataFrame:
+    """Return 13 trials of the BCG vaccine: ``cases`` of tuberculosis among the ``vaccinated``, and so on.
+
+    The others are ``control_cases`` among ``controls``, the site's absolute ``latitude``, and the method of
+    ``allocation``. From Colditz et al. (1994), Efficacy of BCG vaccine in the prevention of tuberculosis,
+    JAMA 271.
+    """
+    columns = ["trial", "cases", "vaccinated", "control_cases", "controls", "latitude", "allocation"]
+    return pd.DataFrame(_BCG_TRIALS, columns=columns)
 
 
 def rat_tumors() -> pd.DataFrame:

@@ -100,6 +100,8 @@ def funnel(
     if display.groups is not None and display.groups is not results.parameters:
         population = _population(results.new_group, 241 if counts else 4_001)
         spread = _limits(_mixed(sampling.given, along / sampling.unit, *population), along / sampling.unit)
+        if upright:  # with no error, they are those of a new group's true value
+            spread[:, 0] = results.new_group.marginals.quantile(LEVELS[None])[0]
     outcomes, at_target = np.rint(raw * units) if counts else raw, _mixed(sampling.given, units, *one)
     half = at_target.pdf(outcomes) / 2 if counts else 0.0
     surprise = np.minimum(at_target.cdf(outcomes) - half, at_target.sf(outcomes) + half)

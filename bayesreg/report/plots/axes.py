@@ -159,7 +159,7 @@ def log_marks(low: float, high: float) -> Floats:
 
 def mark(value: float, _: object = None) -> str:
     """Return a tick's number in the form that a table would print."""
-    return f"{value:,.10g}" if 1e-4 <= abs(value) < 1e9 else f"{value:g}"
+    return f"{value:,.10g}" if 1e-4 <= abs(value) < 1e9 else f"{value + 0.0:g}"
 
 
 def set_range(ax: "Axes", axis: Literal["x", "y"], low: float, high: float, log: bool = False) -> None:
@@ -168,11 +168,14 @@ def set_range(ax: "Axes", axis: Literal["x", "y"], low: float, high: float, log:
     ends += np.array([-1, 1]) * (np.ptp(ends) / 25 or abs(ends[0]) / 25 or 1)
     low, high = np.exp(ends) if log else ends
     ax.set(**{f"{axis}scale": "log" if log else "linear"})
+    line = ax.xaxis if axis == "x" else ax.yaxis
     if log:
-        line = ax.xaxis if axis == "x" else ax.yaxis
         line.set_ticks(log_marks(low, high))
-        line.set_major_formatter(mark)
         line.set_tick_params(which="minor", label1On=False)
+    elif 1e4 < high - low < 1e9:
+        ax.locator_params(axis, nbins=6)
+    if log or 1e4 < high - low < 1e9:
+        line.set_major_formatter(mark)
     ax.set(**{f"{axis}lim": (low, high)})
 
 

@@ -69,6 +69,12 @@ class Forest:
         none = [_NO_INTERVAL] * len(self.series)
         return floats([row.estimates if len(row.estimates) else none for row in self.rows]).swapaxes(0, 1)
 
+    @property
+    def stride(self) -> int:
+        """The number of rows to a label."""
+        count = int(self.units.sum())
+        return 1 if count <= MOST_LABELLED else math.ceil(count / 30)
+
     def places(self) -> Floats:
         """Return each row's distance from the top, with a gap before a heading or the overall summary."""
         kinds = [row.kind for row in self.rows]
@@ -77,7 +83,7 @@ class Forest:
             kind == "heading" or (kind == "pooled" and before in ("pooled", "prediction", *after_units))
             for before, kind in pairwise(kinds)
         ]
-        stride = max(len(kinds) / MOST_LABELLED, 1)
+        stride = self.stride
         steps = [
             (1 + 0.5 * gap) * (stride if kind != "unit" else 1)
             for gap, kind in zip(gaps, kinds[1:], strict=True)
@@ -106,16 +112,17 @@ def forest(ax: "Axes", shown: Forest) -> None:
         _add(ax, shown)
         return
     y, units, observed, estimates = shown.places(), shown.units, shown.observed, shown.estimates
+    observed = observed if shown.stride == 1 else np.full_like(observed, np.nan)  # they would hide the rest
     count, paired = len(shown.series), bool(np.isfinite(observed[:, 0]).any())
     labels = [plain(row.label, 50) for row in shown.rows]
-    columns = shown.columns() if units.sum() <= MOST_LABELLED and count <= 4 else {}
-    size = _make_room(ax, shown, labels, columns, max(1 + 0.3 * paired, 0.45 * count))
+    columns = shown.columns() if shown.stride == 1 and count <= 4 else {}
+    size = _make_room(ax, shown, labels, columns, max(1 + 0.3 * paired, 0.62 * count))
     limits = _limits(shown)
     level, legend = axes.percent(shown.alpha), dict[str, Any]()
     if np.isfinite(observed[:, 1]).any():
         line = _observed(ax, shown, y - 0.17 * paired, limits)
         legend[f"Observed, {level} confidence interval" if paired else "Observed"] = line
-    offsets = (np.arange(count) - (count - 1) / 2) * 0.75 / count + 0.2 * paired
+    offsets = (np.arange(count) - (count - 1) / 2) * 0.66 / count + 0.2 * paired
     for number, name in enumerate(shown.series):
         line = _intervals(ax, (y + offsets[number])[units], estimates[number, units], limits, number, name)
         if count > 1 or legend:
@@ -138,12 +145,14 @@ def _make_room(
     ax: "Axes", shown: Forest, labels: Sequence[str], columns: dict[str, list[str]], depth: float
 ) -> float:
     """Grow the figure; if it cannot be, drop the ``columns`` that do not fit. Return the size of text."""
-    lines = min(shown.places()[-1], MOST_LABELLED + 5) + 2.5
+    lines = shown.places()[-1] / shown.stride + 2.5
     depth = max(depth, 0.85 * (1 + max(label.count("\n") for label in labels)))
     widths = {name: 1.08 * widest([name, *cells]) + _COLUMN_GAP for name, cells in columns.items()}
     left = 1.1 * widest([*labels, plain(shown.title, 50)]) + 20
     below = _MARGINS + 11 * len(shown.notes)
-    axes.grow(ax, max(left + _PLOT_WIDTH + sum(widths.values()), 400), 13.5 * depth * lines + below)
+    right = sum(widths.values())
+    plot = max(_PLOT_WIDTH, widest(shown.notes) + 10 - 2 * min(left, right))
+    axes.grow(ax, max(left + plot + right, 400), 13.5 * depth * lines + below)
     width, height = axes.room(ax)
     size = float(np.clip((height - below) / lines / 1.15, 4, SMALL))
     while columns and (left + sum(widths[name] for name in columns)) * size / SMALL > width - 130:
@@ -153,7 +162,7 @@ def _make_room(
 
 def _limits(shown: Forest) -> Floats:
     """Return the range to show: every estimate, and every interval but observed ones that dwarf the rest."""
-    log, observed = shown.quantity.log, shown.observed
+    log, observed = shown.quantity.log, shown.observed[: None if shown.stride == 1 else 0]
     ends = axes.extent(np.r_[shown.estimates.ravel(), observed[:, 1]], log)
     there, back = (np.log, np.exp) if log else (floats, floats)
     farthest = back(there(ends) + np.ptp(there(ends)) * np.array([-0.6, 0.6]))
@@ -195,7 +204,7 @@ def _observed(ax: "Axes", shown: Forest, y: Floats, limits: Floats) -> Any:
 def _summaries(ax: "Axes", shown: Forest, y: Floats, offsets: Floats, limits: Floats) -> None:
     """Draw a diamond for each pooled estimate, and a bar for each prediction interval."""
     count = len(shown.series)
-    half = 0.33 * max(len(y) / MOST_LABELLED, 1) / count
+    half = 0.33 * shown.stride / count
     for row, place in zip(shown.rows, y, strict=True):
         for number, interval in enumerate(row.estimates if row.kind != "unit" else ()):
             lower, middle, upper = np.clip(interval, *limits)
@@ -210,7 +219,7 @@ def _summaries(ax: "Axes", shown: Forest, y: Floats, offsets: Floats, limits: Fl
 
 def _frame(ax: "Axes", shown: Forest, y: Floats, labels: Sequence[str], size: float) -> None:
     """Label the rows, and rule off the heading."""
-    stride = math.ceil(shown.units.sum() / MOST_LABELLED)
+    stride = shown.stride
     kept = [at for at, row in enumerate(shown.rows) if row.kind != "unit" or at % stride == 0]
     ax.set_yticks(y[kept], [labels[at] for at in kept], fontsize=size)
     for at, tick in zip(kept, ax.get_yticklabels(), strict=True):

@@ -37,7 +37,7 @@ def caterpillar(
     count, first, legend = len(labels), len(drawn(ax, "estimate")), dict[str, Any]()
     medians = next(iter(series.values()))[:, 1]
     order, at = np.argsort(medians, kind="stable"), np.arange(1, count + 1)
-    names = [plain(labels[row], 30) for row in order] if count <= _MOST_LABELLED else []
+    names = [plain(labels[row], 20 if count <= 6 else 45) for row in order] if count <= _MOST_LABELLED else []
     if first and sorted(earlier := [tick.get_text() for tick in ax.get_xticklabels()]) == sorted(names):
         order = order[np.argsort(names)][np.argsort(np.argsort(earlier))]  # keep the places that they have
         names = earlier
@@ -69,23 +69,23 @@ def caterpillar(
     axes.set_range(ax, "y", low, high, quantity.log)
     ax.set_xlim(0.4 - count / 100, count * 1.01 + 0.6)
     if names:
-        spacing = (axes.room(ax)[0] - 60) / count
-        upright = axes.widest(names) > spacing - 3
+        spacing = (axes.room(ax)[0] - 60) / (count + 0.2)
+        upright = axes.widest(names) > 0.9 * spacing
         ax.set_xticks(at, names, fontsize=np.clip(spacing, 4, axes.SMALL), rotation=90 * upright)
     elif not first:
         axes.grow(ax, 540, 320)
-        _name_extremes(ax, labels, medians, order)
+        _name_extremes(ax, labels, medians, order, f"for {keys[0]}" if len(series) > 1 else "medians")
     axes.finish(ax, "" if names else "Rank, from the lowest median", quantity.name, legend)
 
 
-def _name_extremes(ax: "Axes", labels: "pd.Index[Any]", medians: Floats, order: Ints) -> None:
+def _name_extremes(ax: "Axes", labels: "pd.Index[Any]", medians: Floats, order: Ints, what: str) -> None:
     """List the highest and the lowest rows, with their medians, beside the axes."""
     order = order[np.isfinite(medians[order])]
     style: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "fontsize": 7.5}
     for title, rows, side in (("Highest", order[::-1], "top"), ("Lowest", order, "bottom")):
         lines = [f"{plain(labels[row], 32)}: {text.number(medians[row], 3)}" for row in rows[:_EXTREMES]]
         words = "\n".join(
-            [f"{title} medians" + f", by {plain(labels.name, 20)}" * (labels.name is not None), *lines]
+            [f"{title} {what}" + f", by {plain(labels.name, 20)}" * (labels.name is not None), *lines]
         )
         ax.annotate(words, (1, side == "top"), (5, 0), va=side, linespacing=1.4, gid="name", **style)
 
