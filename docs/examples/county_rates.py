@@ -1,4 +1,4 @@
-"""Death rates of 400 simulated counties. To save the figures, give a folder as the argument."""
+"""From deaths by county and age to published rates. The data are simulated. To save figures, give a folder."""
 
 import sys
 from pathlib import Path
@@ -7,38 +7,47 @@ import numpy as np
 import pandas as pd
 
 import bayesreg as br
-from bayesreg import priors
 
-rng = np.random.default_rng(1)
-counties = pd.DataFrame({"fips": [f"{1001 + 2 * i:05}" for i in range(400)]})
-counties["people"] = rng.lognormal(10.5, 1.3, 400).round()
-counties["deaths"] = rng.poisson(counties["people"] * rng.gamma(8, 10 / 8, 400) / 100_000)
+RATES = {"under 45": 2, "45 to 64": 12, "65 and over": 40}
+STANDARD = {"under 45": 0.65, "45 to 64": 0.22, "65 and over": 0.13}
 
-model = br.PoissonGamma("deaths", exposure="people", per=100_000, group="fips", pooling="partial")
-results = model.fit(counties)
-rates = results.groups
-print(results.summary(max_rows=6))
+
+def simulated_register(rng: np.random.Generator) -> pd.DataFrame:
+    """Return the deaths and people of 400 counties, by age."""
+    people = (rng.lognormal(11, 1.2, (400, 1)) * rng.dirichlet([30, 12, 8], 400)).round()
+    deaths = rng.poisson(people * list(RATES.values()) * rng.gamma(12, 1 / 12, (400, 1)) / 100_000)
+    cells = pd.MultiIndex.from_product(
+        [[f"County {i:03}" for i in range(400)], RATES], names=["county", "age"]
+    )
+    return pd.DataFrame({"people": people.ravel(), "deaths": deaths.ravel()}, cells).reset_index()
+
+
+register = simulated_register(np.random.default_rng(1))
+columns = {"exposure": "people", "per": 100_000}
+
+results = br.PoissonGamma("deaths", group="county", pooling="partial", **columns).fit(register)
+print(results.summary(max_rows=4))
 
 print("\nThe highest crude rates (simulated) are those of small counties, and are shrunk the most:")
+rates = results.groups
 table = rates.summary_frame().assign(shrinkage=results.shrinkage, above_15=rates.sf(15))
-joined = counties.join(table[["raw", "mean", "lower", "upper", "shrinkage", "above_15"]], on="fips")
-print(joined.nlargest(5, "raw").round(2).to_string(index=False))
+print(table.nlargest(5, "raw").round(2))
 
-print("\nThe counties likeliest to be above the benchmark of 15 deaths per 100,000:")
-print(joined.nlargest(5, "above_15").round(2).to_string(index=False))
-
-print("\nThe ratio of the highest rate to the lowest:")
+print("\nThe ratio of the highest rate to the lowest, also under a prior that expects counties to be alike:")
 high, low = rates.params.idxmax(), rates.params.idxmin()
-print(rates.contrast(high, low, kind="ratio"))
-
-print("\nThe same under a prior that expects counties to be much alike:")
-alike = priors.MeanSpread(spread=priors.HalfNormal(scale=0.1))
+alike = br.priors.MeanSpread(spread=br.priors.HalfNormal(scale=0.1))
 print(results.sensitivity(lambda fit: fit.groups.contrast(high, low, kind="ratio"), alike=alike).round(2))
 
-print("\nNext year's deaths in those two counties, with 2% more people:")
-next_year = counties.set_index("fips").loc[[high, low], ["people"]] * 1.02
-print(results.predictive(next_year))
+print("\nNext year's deaths in those two counties:")
+print(results.predictive(pd.DataFrame({"county": [high, low], "people": 250_000}, index=[high, low])))
+
+print("\nDirectly age-standardised rates, as the first lines of the published file:")
+cells = br.PoissonGamma("deaths", group=["county", "age"], **columns).fit(register).groups
+standardised = cells.average(STANDARD, by="county")
+print(*standardised.summary(digits=3).as_csv().splitlines()[:4], sep="\n")
+
+figures = {"county_caterpillar": results.plot("caterpillar"), "county_shrinkage": results.plot("shrinkage")}
 
 for folder in sys.argv[1:]:
-    for kind in ("shrinkage", "funnel"):
-        results.plot(kind).figure.savefig(Path(folder, f"county_{kind}.png"))
+    for name, ax in figures.items():
+        ax.figure.savefig(Path(folder, f"{name}.png"), dpi=80)

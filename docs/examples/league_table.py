@@ -1,46 +1,62 @@
-"""A league table of simulated hospitals, and a simulated A/B test.
-
-To save the figures, give a folder as the argument.
-"""
+"""From patients' records to a league table, and an A/B test. Both are simulated. To save figures, give a folder."""
 
 import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import bayesreg as br
 
+
+def simulated_patients(rng: np.random.Generator) -> pd.DataFrame:
+    """Return a row for each operation in 24 hospitals, some of which take more emergencies."""
+    hospital = np.repeat(np.arange(24), rng.integers(60, 1200, 24))
+    emergency = rng.random(len(hospital)) < rng.beta(3, 7, 24)[hospital]
+    died = rng.random(len(hospital)) < expit(-3.1 + 1.1 * emergency + rng.normal(0, 0.25, 24)[hospital])
+    names = [f"Hospital {chr(65 + number)}" for number in hospital]
+    return pd.DataFrame(
+        {"hospital": names, "admission": np.where(emergency, "urgent", "booked"), "died": died}
+    )
+
+
 rng = np.random.default_rng(4)
-hospitals = pd.DataFrame(
-    {"hospital": [f"H{i:02}" for i in range(60)], "operations": rng.integers(40, 900, 60)}
+patients = simulated_patients(rng)
+
+crude = br.HierBetaBinomial("died", group="hospital").fit(patients)
+pooled = br.HierBetaBinomial("died", group="hospital", pooling="complete").fit(patients)
+print(f"The Bayes factor against one rate for all (simulated data): {br.bayes_factor(crude, pooled):.3g}")
+
+# Each hospital's mortality if it had the admissions of all the hospitals together.
+results = br.BayesLogit("died ~ admission", group="hospital").fit(patients)
+cells = patients[["hospital", "admission"]].drop_duplicates()
+adjusted = results.get_prediction(cells).average(patients["admission"].value_counts(), by="hospital")
+
+print("\nThe six worst by risk-adjusted mortality. Rank 1 is the highest:")
+ranks = adjusted.ranks(top=3)
+league = adjusted.summary_frame()[["median", "lower", "upper"]].assign(
+    best_rank=ranks["upper"],
+    worst_rank=ranks["lower"],
+    in_worst_three=ranks["prob_top"],
+    above_7_percent=adjusted.discoveries(0.07, fdr=0.05),
 )
-hospitals["deaths"] = rng.binomial(hospitals["operations"], rng.beta(9, 141, 60))
-
-results = br.HierBetaBinomial("deaths", trials="operations", group="hospital").fit(hospitals)
-mortality = results.groups
-
-print("The eight worst of 60 simulated hospitals. Rank 1 has the highest mortality:")
-league = mortality.ranks(top=6).rename(columns={"prob_top": "worst_tenth"})
-league["mortality"] = mortality.params
-league["above_6%"] = mortality.discoveries(0.06, fdr=0.05)
-print(league.nsmallest(8, "mean").drop(columns=["mean", "expected_loss"]).round(3))
-print(f"{league['above_6%'].sum()} are flagged as above 6%, at a false discovery rate of 5%.")
-
-pooled = br.HierBetaBinomial("deaths", trials="operations", group="hospital", pooling="complete").fit(
-    hospitals
-)
-print(f"\nThe Bayes factor against one rate for all: {br.bayes_factor(results, pooled):.3g}")
-print(br.compare({"partial": results, "complete": pooled}).round(2))
+print(league.nlargest(6, "median").round(3).to_string())
 
 print("\nA simulated test of three pages. The expected loss is in orders per visitor:")
-pages = pd.DataFrame(
-    {"visitors": 4_000, "orders": rng.binomial(4_000, [0.050, 0.056, 0.052])}, index=list("ABC")
-)
+orders = rng.binomial(4_000, [0.050, 0.060, 0.052])
+pages = pd.DataFrame({"visitors": 4_000, "orders": orders}, index=["Page A", "Page B", "Page C"])
 test = br.HierBetaBinomial("orders", trials="visitors", pooling="none").fit(pages)
 print(pages.join(test.ranks()[["prob_top", "expected_loss"]]).round(5))
-print(test.contrast("B", "A", kind="ratio"))
+print(test.contrast("Page B", "Page A", kind="ratio"))
+
+figures = {
+    "league_funnel": crude.plot("funnel", quantity="Mortality"),
+    "league_forest": adjusted.plot(order="-estimate", quantity="Risk-adjusted mortality"),
+    "league_pages": test.select(*pages.index).plot("posterior", quantity="Orders per visitor"),
+}
+figures["league_funnel"].set_xlabel("Operations")
 
 for folder in sys.argv[1:]:
-    for kind in ("caterpillar", "funnel"):
-        results.plot(kind).figure.savefig(Path(folder, f"league_{kind}.png"))
+    for name, ax in figures.items():
+        ax.figure.savefig(Path(folder, f"{name}.png"), dpi=80)

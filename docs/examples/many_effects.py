@@ -1,7 +1,4 @@
-"""Five thousand simulated noisy effects, most of them zero.
-
-To save the figure, give a folder as the argument.
-"""
+"""From 5,000 simulated genes, three samples against three, to discoveries. To save the figure, give a folder."""
 
 import sys
 from pathlib import Path
@@ -11,33 +8,31 @@ import pandas as pd
 
 import bayesreg as br
 
-rng = np.random.default_rng(6)
-genes = pd.DataFrame({"se": rng.uniform(0.5, 1.5, 5_000)})
-genes["truth"] = rng.normal(0, rng.choice([0, 1, 3], 5_000, p=[0.8, 0.1, 0.1]))
-genes["effect"] = rng.normal(genes["truth"], genes["se"])
 
-families = ["normal", "point-normal", "scale-mixture", "npmle"]
-fits = {prior: br.EmpiricalBayesNormal("effect", se="se", prior=prior).fit(genes) for prior in families}
+def simulated_genes(rng: np.random.Generator) -> pd.DataFrame:
+    """Return each gene's difference in means, and a standard error with 4 degrees of freedom."""
+    truth = rng.normal(0, rng.choice([0, 1, 3], 5_000, p=[0.8, 0.1, 0.1]))
+    error = np.sqrt(2 / rng.chisquare(6, 5_000))
+    estimated = error * np.sqrt(rng.chisquare(4, 5_000) / 4)
+    genes = pd.DataFrame({"truth": truth, "effect": rng.normal(truth, error), "se": estimated})
+    return genes.set_axis(pd.Index([f"Gene {i}" for i in range(5_000)], name="gene"))
 
-print("Each prior's log likelihood, and its error against the simulated truth.")
-print("(A more flexible family always has the higher likelihood; a gain of a few units is chance.)")
-scores = {
-    prior: {"llf": fit.llf, "rmse": np.sqrt(np.mean((fit.groups.params - genes["truth"]) ** 2))}
-    for prior, fit in fits.items()
-}
-print(pd.DataFrame(scores).T.round(2))
 
-results = fits["scale-mixture"]
-print(results.summary(max_rows=6))
+genes = simulated_genes(np.random.default_rng(6))
+results = br.EmpiricalBayesNormal("effect", se="se", df=4, prior="scale-mixture").fit(genes)
+print(results.summary(max_rows=4))
 
-print("\nThe surest signs:")
 effects = results.groups
-genes = genes.assign(shrunken=effects.params, lfsr=effects.lfsr)
-print(genes.nsmallest(5, "lfsr").to_string(float_format="{:.3g}".format))
-
-found = genes[effects.discoveries(0, side="either", fdr=0.05)]
+found = genes.assign(shrunken=effects.params, lfsr=effects.lfsr)[
+    effects.discoveries(0, side="either", fdr=0.05)
+]
+print(f"\n{len(found)} discoveries at a false sign rate of 5%. The surest:")
+print(found.nsmallest(5, "lfsr").to_string(float_format="{:.3g}".format))
 wrong = np.sign(found["shrunken"]) != np.sign(found["truth"])
-print(f"\n{len(found)} discoveries at a false sign rate of 5%. In truth, {wrong.mean():.1%} are wrong.")
+print(f"By the simulated truth, {wrong.mean():.1%} of the discoveries have the wrong sign.")
+
+figures = {"effects_shrinkage": results.plot("shrinkage")}
 
 for folder in sys.argv[1:]:
-    results.plot().figure.savefig(Path(folder, "effects_shrinkage.png"))
+    for name, ax in figures.items():
+        ax.figure.savefig(Path(folder, f"{name}.png"), dpi=80)

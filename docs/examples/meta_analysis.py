@@ -1,44 +1,46 @@
-"""A meta-analysis of 12 simulated trials. To save the figure, give a folder as the argument."""
+"""From 13 trials' 2 x 2 tables to a review's figures and table. To save them, give a folder."""
 
 import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 import bayesreg as br
-from bayesreg import priors
 
-rng = np.random.default_rng(5)
-trials = pd.DataFrame({"trial": [f"Trial {letter}" for letter in "ABCDEFGHIJKL"]})
-trials["dose"], trials["se"] = rng.integers(1, 6, 12), rng.uniform(0.1, 0.35, 12)
-trials["log_or"] = rng.normal(rng.normal(0.1 - 0.17 * trials["dose"], 0.1), trials["se"])
+trials = br.datasets.bcg()
+arms = trials["cases"], trials["vaccinated"], trials["control_cases"], trials["controls"]
+trials = trials.join(br.effect_sizes.log_risk_ratio(*arms))
 
-results = br.HierNormal("log_or", se="se", group="trial", tau=priors.HalfNormal(scale=0.5)).fit(trials)
-print(results.summary())
+tau = br.priors.HalfNormal(scale=0.5)
+results = br.HierNormal("effect", se="se", group="trial", tau=tau).fit(trials)
+print(results.summary(max_rows=4))
 
-print("\nThe pooled odds ratio, and the odds ratio in a new trial (simulated data):")
-print(results.select("mu").transform(np.exp))
-print(results.new_group.transform(np.exp))
+print("\nThe pooled risk ratio, and the risk ratio in a new trial:")
+print(results.select("mu").transform(np.exp).summary(digits=2))
+print(results.new_group.transform(np.exp).summary(digits=2))
 
-print("\nWith the dose as a moderator:")
-moderated = br.HierNormal("log_or ~ dose", se="se", group="trial", tau=priors.HalfNormal(scale=0.5)).fit(
-    trials
-)
-print(moderated.summary_frame().round(3))
-
-print("\nHow well each trial is predicted from the others:")
-print(results.loo())
-print(br.compare({"pooled": results, "by dose": moderated}).iloc[:, :4].round(2))
+print("\nThe pooled log risk ratio without each trial:")
+print(results.influence().xs("mu", level="parameter").round(2))
 
 print("\nUnder other priors on tau:")
-wide, heavy = {"tau": priors.HalfNormal(scale=1)}, {"tau": priors.HalfCauchy(scale=0.5)}
+wide, heavy = {"tau": br.priors.HalfNormal(scale=1)}, {"tau": br.priors.HalfCauchy(scale=0.5)}
 print(results.sensitivity(wide=wide, heavy=heavy).round(3))
 
-print("\nThe trials' odds ratios in LaTeX:")
-print(results.groups.transform(np.exp).summary().as_latex())
+print("\nLatitude explains much of the heterogeneity:")
+moderated = br.HierNormal("effect ~ latitude", se="se", group="trial", tau=tau).fit(trials)
+print(moderated.summary_frame().round(3))
+print(br.compare({"pooled": results, "by latitude": moderated}).iloc[:, :4].round(2))
+
+print("\nThe trials' risk ratios, for the paper:")
+print(results.groups.transform(np.exp).summary(digits=2).as_latex())
+
+ratios = {"transform": np.exp, "quantity": "Risk ratio"}
+figures = {
+    "review_forest": results.plot("forest", by=trials["allocation"], order="observed", **ratios),
+    "review_funnel": results.plot("funnel", **ratios),
+    "review_bubbles": moderated.plot("curve", x="latitude", **ratios),
+}
 
 for folder in sys.argv[1:]:
-    ax = results.plot("forest", transform=np.exp)
-    ax.set_xlabel("odds ratio")
-    ax.figure.savefig(Path(folder, "meta_forest.png"))
+    for name, ax in figures.items():
+        ax.figure.savefig(Path(folder, f"{name}.png"), dpi=80)

@@ -1,4 +1,4 @@
-"""Two waves of a simulated, weighted poll. To save the figure, give a folder as the argument."""
+"""From a simulated clustered survey to shares and a lead. To save the figure, give a folder."""
 
 import sys
 from pathlib import Path
@@ -8,40 +8,40 @@ import pandas as pd
 
 import bayesreg as br
 
-PARTIES = ["Blue", "Green", "Red"]
-SUPPORT = {
-    "East": [0.44, 0.18, 0.38],
-    "North": [0.35, 0.20, 0.45],
-    "South": [0.50, 0.15, 0.35],
-    "West": [0.42, 0.22, 0.36],
-}
+SUPPORT = {"East": [44, 18, 38], "North": [35, 20, 45], "South": [50, 15, 35], "West": [42, 22, 36]}
+
+
+def simulated_wave(rng: np.random.Generator, first_town: int) -> pd.DataFrame:
+    """Return a row for each respondent: 20 in each of 12 towns in each region."""
+    towns = []
+    for town, region in enumerate(np.repeat(list(SUPPORT), 12), first_town):
+        votes = rng.choice(["Blue", "Other", "Red"], 20, p=rng.dirichlet(np.divide(SUPPORT[region], 4)))
+        towns.append(pd.DataFrame({"region": region, "town": town, "vote": votes}))
+    wave = pd.concat(towns, ignore_index=True)
+    return wave.assign(weight=rng.lognormal(0, 0.4, len(wave)))
+
+
 rng = np.random.default_rng(2)
-
-
-def simulated_wave(size: int) -> pd.DataFrame:
-    """Return one row for each respondent."""
-    regions = rng.choice(list(SUPPORT), size, p=[0.4, 0.3, 0.25, 0.05])
-    votes = [rng.choice(PARTIES, p=SUPPORT[region]) for region in regions]
-    return pd.DataFrame({"region": regions, "vote": votes, "weight": rng.lognormal(0, 0.5, size)})
-
-
-first, second = simulated_wave(1_000), simulated_wave(800)
-results = br.DirichletMultinomial("vote", weights="weight").fit(first)
+first, second = simulated_wave(rng, 0), simulated_wave(rng, 100)
+design = {"weights": "weight", "strata": "region", "cluster": "town"}
+results = br.DirichletMultinomial("vote", **design).fit(first)
 print(results.summary())
 
-print("\nBlue's lead over Red (simulated data):")
+print("\nBlue's lead over Red (simulated data), and each party's probability of being first:")
 print(results.contrast("Blue", "Red"))
-print("\nThe probability of being first:")
 print(results.ranks()["prob_top"].round(3).to_string())
 
-print("\nShares by region. The small West borrows from the others:")
-regions = br.DirichletMultinomial("vote", weights="weight", group="region", pooling="partial").fit(first)
-print(regions.groups.params.unstack().round(3))
+print("\nThe lead in each region, where the regions borrow from each other:")
+regions = br.DirichletMultinomial("vote", group="region", pooling="partial", **design).fit(first)
+print(regions.groups.contrast("Blue", "Red").summary(digits=2))
 
-print("\nThe lead after the second wave:")
+print("\nThe lead after a second wave:")
 lead = results.update(second).contrast("Blue", "Red")
 print(lead)
 print(f"P(Blue is ahead) = {lead.sf(0).item():.3f}")
 
+figures = {"poll_regions": regions.plot(quantity="Share of the vote")}
+
 for folder in sys.argv[1:]:
-    regions.plot().figure.savefig(Path(folder, "poll_regions.png"))
+    for name, ax in figures.items():
+        ax.figure.savefig(Path(folder, f"{name}.png"), dpi=80)

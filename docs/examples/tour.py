@@ -1,4 +1,4 @@
-"""A tour of the six estimators."""
+"""A tour of the seven estimators."""
 
 import bayesreg as br
 from bayesreg import datasets, priors
@@ -31,3 +31,7 @@ print(f"Bayes factor against complete pooling = {br.bayes_factor(varying, alike)
 schools = datasets.eight_schools()
 print(br.HierNormal("effect", se="se", group="school").fit(schools).summary(), end="\n\n")
 print(br.EmpiricalBayesNormal("effect", se="se", group="school").fit(schools).summary())
+
+# A regression of any family, with random terms: the same rats, with an intercept for each experiment.
+mixed = br.BayesGLM("tumors ~ 1 + (1 | experiment)", family="binomial", trials="rats").fit(rats)
+print(f"\n{mixed.summary(max_rows=6)}")
