@@ -15,6 +15,7 @@ import pandas as pd
 from bayesreg.report import text
 
 _WIDTH = 78
+_ABSENT = "A mean or sd that does not exist is not shown. The quantiles always exist."
 _OUTSIDE = (
     "A mean is not shown where it lies outside its interval; read the median. summary_frame() has both."
 )
@@ -131,7 +132,8 @@ def estimates_section(frame: pd.DataFrame, alpha: float, digits: int | None, exa
         columns[text.label(name)] = cells
     slack = 1e-9 * np.abs(mean)
     outside = np.isfinite(mean) & ((mean + slack < lower) | (mean - slack > upper))
-    notes = [_OUTSIDE] * bool(outside.any())
+    absent = np.isfinite(frame["median"].to_numpy()) & ~np.isfinite(frame["sd"].to_numpy())
+    notes = [note for note, rows in ((_ABSENT, absent), (_OUTSIDE, outside)) if rows.any()]
     for name, hidden in (
         ("mean", outside | ~np.isfinite(mean)),
         ("sd", ~np.isfinite(frame["sd"].to_numpy())),

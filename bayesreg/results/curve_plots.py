@@ -23,6 +23,8 @@ _POINTS = 101
 _MOST_CURVES, _MOST_TIMES = 100, 600
 #: Past so many points in one curve's data, they are averaged in bins. Single trials are, much sooner.
 _MOST_POINTS, _MOST_BINARY_POINTS, _BINS = 3_000, 24, 16
+#: More counts than this are pooled where they have the same place.
+_MOST_COUNTS = 200
 _DAY = pd.Timedelta(days=1)
 
 
@@ -132,13 +134,13 @@ def _grid(values: Floats, along: Abscissa, is_time: bool) -> Floats:
 
 
 def _data(cases: Cases, x: Floats, rows: Bools, along: Abscissa) -> tuple[Floats, Floats, Floats]:
-    """Return the points to draw and their weights. Counts at one place are pooled, and many are binned."""
+    """Return the points to draw and their weights. Many are pooled by place, or in bins."""
     rows = rows & (cases.size > 0) & np.isfinite(cases.observed)
     x, y, size = x[rows], cases.observed[rows], cases.size[rows]
-    if not cases.counts and len(x) <= _MOST_POINTS:
+    binary = cases.counts and (size == 1).all() and np.isin(y, (0, 1)).all()
+    if not binary and len(x) <= (_MOST_COUNTS if cases.counts else _MOST_POINTS):
         return x, y, size
     distinct, bins = np.unique(x, return_inverse=True)
-    binary = cases.counts and (size == 1).all() and np.isin(y, (0, 1)).all()
     if len(distinct) > (_MOST_BINARY_POINTS if binary else _MOST_POINTS) and not along.levels:
         edges = np.quantile(x, np.linspace(0, 1, _BINS + 1 if binary else _POINTS)[1:-1])
         bins = np.where(along.log & (x == 0), 0, 1 + np.searchsorted(edges, x))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from numbers import Real
 from typing import Protocol
 
 import numpy as np
@@ -66,7 +67,11 @@ def curves(
     found = []
     for row, name in enumerate(table.index):
         heights = density(table, row, x := _points(table, row, _POINTS))
-        called = name if label is None else label if len(table.index) == 1 else f"{label}: {text.label(name)}"
+        called = text.label(name)
+        if isinstance(name, Real) and table.index.name is not None:
+            called = f"{text.label(table.index.name)} = {called}"
+        if label is not None:
+            called = label if len(table.index) == 1 else f"{label}: {called}"
         found.append(Density(called, x, heights, beside(name, x, heights) if beside else {}))
     return found
 

@@ -121,7 +121,7 @@ class Cases:
     effects : dict
         For each column that labels random effects, their names. Those in ``times`` are walks.
     counts : bool
-        Whether the outcomes are counts, so that rows with the same covariate are shown as one point.
+        Whether the outcomes are counts, which can be pooled, and whose sizes are trials or exposure.
     """
 
     frame: pd.DataFrame

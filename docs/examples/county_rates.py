@@ -1,4 +1,7 @@
-"""From deaths by county and age to published rates. The data are simulated. To save figures, give a folder."""
+"""From deaths by county and age to published rates. The data are simulated.
+
+To save the figures, give a folder.
+"""
 
 import sys
 from pathlib import Path

@@ -43,7 +43,7 @@ print(atlas.nlargest(5, "smoothed").round(2))
 
 # Real districts would be drawn from their shapes, by joining the atlas to a GeoDataFrame.
 ratios, chances = {"cmap": "RdBu_r", "norm": colors.LogNorm(1 / 3, 3, clip=True)}, {"cmap": "Greys"}
-figure, panels = pyplot.subplots(1, 3, figsize=(9, 3.6), layout="constrained")
+figure, panels = pyplot.subplots(1, 3, figsize=(9, 4), layout="compressed")
 titles = {"crude": "Cases / expected", "smoothed": "Smoothed relative risk", "raised": "P(relative risk > 1)"}
 for ax, (column, title), style in zip(panels, titles.items(), [ratios, ratios, chances], strict=True):
     grid = atlas.pivot(index="north", columns="east", values=column).clip(lower=0.01)

@@ -1,4 +1,7 @@
-"""From patients' records to a league table, and an A/B test. Both are simulated. To save figures, give a folder."""
+"""From patients' records to a league table, and an A/B test. Both are simulated.
+
+To save the figures, give a folder.
+"""
 
 import sys
 from pathlib import Path

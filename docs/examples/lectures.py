@@ -1,7 +1,8 @@
 """The figures of two introductory lectures, one on empirical Bayes and one on hierarchical models.
 
 The asthma, poll and bioassay numbers are the lectures' own. Their files of mice and of IQ scores are not
-available, so those two are simulated stand-ins, whose answers differ a little. To save the figures, give a folder.
+available, so those two are simulated stand-ins, whose answers differ a little.
+To save the figures, give a folder.
 """
 
 import sys

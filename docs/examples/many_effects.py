@@ -1,4 +1,7 @@
-"""From 5,000 simulated genes, three samples against three, to discoveries. To save the figure, give a folder."""
+"""From 5,000 simulated genes, three samples against three, to discoveries.
+
+To save the figures, give a folder.
+"""
 
 import sys
 from pathlib import Path

@@ -15,7 +15,7 @@ def simulated_wave(rng: np.random.Generator, first_town: int) -> pd.DataFrame:
     """Return a row for each respondent: 20 in each of 12 towns in each region."""
     towns = []
     for town, region in enumerate(np.repeat(list(SUPPORT), 12), first_town):
-        votes = rng.choice(["Blue", "Other", "Red"], 20, p=rng.dirichlet(np.divide(SUPPORT[region], 4)))
+        votes = rng.choice(["Yes", "Undecided", "No"], 20, p=rng.dirichlet(np.divide(SUPPORT[region], 4)))
         towns.append(pd.DataFrame({"region": region, "town": town, "vote": votes}))
     wave = pd.concat(towns, ignore_index=True)
     return wave.assign(weight=rng.lognormal(0, 0.4, len(wave)))
@@ -27,20 +27,20 @@ design = {"weights": "weight", "strata": "region", "cluster": "town"}
 results = br.DirichletMultinomial("vote", **design).fit(first)
 print(results.summary())
 
-print("\nBlue's lead over Red (simulated data), and each party's probability of being first:")
-print(results.contrast("Blue", "Red"))
+print("\nThe lead of Yes over No (simulated data), and each answer's probability of being first:")
+print(results.contrast("Yes", "No"))
 print(results.ranks()["prob_top"].round(3).to_string())
 
 print("\nThe lead in each region, where the regions borrow from each other:")
 regions = br.DirichletMultinomial("vote", group="region", pooling="partial", **design).fit(first)
-print(regions.groups.contrast("Blue", "Red").summary(digits=2))
+print(regions.groups.contrast("Yes", "No").summary(digits=2))
 
 print("\nThe lead after a second wave:")
-lead = results.update(second).contrast("Blue", "Red")
+lead = results.update(second).contrast("Yes", "No")
 print(lead)
-print(f"P(Blue is ahead) = {lead.sf(0).item():.3f}")
+print(f"P(Yes is ahead) = {lead.sf(0).item():.3f}")
 
-figures = {"poll_regions": regions.plot(quantity="Share of the vote")}
+figures = {"poll_regions": regions.plot(quantity="Share of answers")}
 
 for folder in sys.argv[1:]:
     for name, ax in figures.items():

@@ -33,8 +33,11 @@ def _legend(ax: "Axes", gid: str, alone: str | None) -> dict[str, Any]:
     """Key every posterior on the axes by its colour, and the curves beside them by their dashes."""
     lines = drawn(ax, gid)
     names = [alone] if alone and len(lines) == 1 else distinct([line.get_label() for line in lines])
-    shade = lines[0].get_color() if len(lines) == 1 else DARK
-    beside = {kind: key(linestyle=style, color=shade) for kind, style in _STYLES.items() if drawn(ax, kind)}
+    beside = {
+        kind: found[0] if len(found) == 1 else key(linestyle=style, color=DARK)
+        for kind, style in _STYLES.items()
+        if (found := drawn(ax, kind))
+    }
     return dict(zip(names, lines, strict=True)) | beside
 
 
@@ -80,9 +83,10 @@ def contours(
     label: str | None,
 ) -> None:
     """Draw y-by-x surfaces, each at its own levels: those that enclose the shares in `CONTOURS`."""
-    shade = colour(len(drawn(ax, "posterior")))
+    earlier = len(drawn(ax, "posterior"))
     for kind, (heights, levels) in surfaces.items():
         dashes = _STYLES.get(kind, "-")
+        shade = GREY if kind in _STYLES and not earlier else colour(earlier)
         ax.contour(x, y, heights, np.unique(levels), colors=shade, linestyles=dashes, linewidths=1.1)
         ax.plot([], [], dashes, color=shade, gid=kind, label=plain(label or kind))
     legend = _legend(ax, "posterior", None)

@@ -61,15 +61,14 @@ def funnel(ax: "Axes", shown: Funnel) -> None:
         band(along, *shown.chance[pair], color=shade, linewidth=0)
     if shown.spread is not None:
         limits[", allowing for spread"] = shown.spread, axes.colour(2)
+    rule = ax.axvline if shown.upright else ax.axhline
+    target = rule(shown.target, color=DARK, linewidth=0.9, gid="target")
+    legend[f"Target, {text.number(shown.target, 3)}"] = target
     for words, (values, shade) in limits.items():
         for name, pair, dashes, _ in _PAIRS:
             for limit in values[pair]:
                 (line,) = ax.plot(*xy(along, limit), dashes, color=shade, linewidth=1, gid=name + words)
             legend[f"{name} limits{words}"] = line
-    rule = ax.axvline if shown.upright else ax.axhline
-    legend[f"Target, {text.number(shown.target, 3)}"] = rule(
-        shown.target, color=DARK, linewidth=0.9, gid="target"
-    )
     outside, style = shown.surprise < LEVELS[1], axes.dots(len(shown.raw))
     for rows, shade, gid in ((~outside, BLUE, "inside"), (outside, ORANGE, "outside")):
         ax.plot(*xy(shown.size[rows], shown.raw[rows]), color=shade, zorder=3, gid=gid, **style)
