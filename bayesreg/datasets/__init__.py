@@ -11,7 +11,16 @@ Examples
 import numpy as np
 import pandas as pd
 
-__all__ = ["asthma", "bcg", "bioassay", "eight_schools", "poll", "rat_tumors", "simulated_iq", "simulated_mice"]
+__all__ = [
+    "asthma",
+    "bcg",
+    "bioassay",
+    "eight_schools",
+    "poll",
+    "rat_tumors",
+    "simulated_iq",
+    "simulated_mice",
+]
 
 # Tumours, rats, and how many experiments had that result.
 _RAT_EXPERIMENTS = """

@@ -245,7 +245,9 @@ class RegressionResults(Results):
         """
         need_data(self, "get_margeff")
         fitted = self._posterior, self._encoding, self._cases, self._variables
-        return marginal_effects(*fitted, at, method, atexog, dummy)
+        return marginal_effects(*fitted, at, method, atexog, dummy).measuring(
+            Quantity("Marginal effect", 0.0)
+        )
 
     @public
     def effective_dose(

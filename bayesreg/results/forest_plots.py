@@ -201,7 +201,9 @@ def forest(
             if members and centre is not None:
                 total = _summary(f"Pooled, {text.label(level)}", "pooled", centre, alpha, transform)
                 lines.append(replace(total, weight=sum(row.weight for row in members)))
-    notes = [f"Heterogeneity: {spread}"] if spread else []
+    notes = (
+        [f"{'Residual heterogeneity' if display.adjustment else 'Heterogeneity'}: {spread}"] if spread else []
+    )
     if not of_parameters:
         centre, unit = pooled(results), "study" if display.review else "group"
         if centre is not None and len(centre) == max(len(names), 1):
@@ -210,6 +212,9 @@ def forest(
             )
             new = _summary(f"Prediction for a new {unit}", "prediction", results.new_group, alpha, transform)
             lines += [replace(total, weight=1.0 if display.review else np.nan), new]
+        elif display.adjustment:
+            words = f"A new {unit}, at average covariates"
+            lines.append(_summary(words, "prediction", results.new_group, alpha, transform))
     measured = table.quantity.under(transform).called(quantity, reference)
     series = names or [label or "Posterior"]
     return partial(

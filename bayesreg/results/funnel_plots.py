@@ -90,10 +90,12 @@ def funnel(
         raw = raw - adjustment[frame["row"]]
         quantity = quantity or f"{measured.under(transform).name}, adjusted for covariates"
     counts = sampling.given(np.ones(1), np.ones(1)).discrete
-    if reference is None:
-        target = float(raw @ size / size.sum() if counts else results.new_group.quantile(0.5).iloc[0])
-    else:
+    if reference is not None:
         target = _target(reference, transform, sampling)
+    elif display.centre is None and display.adjustment is None and measured.null is not None:
+        target = measured.null  # the groups are deviations from it
+    else:
+        target = float(raw @ size / size.sum() if counts else results.new_group.quantile(0.5).iloc[0])
     along = _sizes(size, upright)
     one, units = (floats([target]), np.ones(1)), size / sampling.unit
     chance, spread = _limits(_mixed(sampling.given, along / sampling.unit, *one), along / sampling.unit), None

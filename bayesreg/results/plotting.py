@@ -218,11 +218,12 @@ def _default_kind(results: Fit, options: Mapping[str, Any]) -> str:
     display, rows = results.display(), options.get("rows")
     if options.get("x") is not None:
         return "curve"
-    if display.plot and rows is None and options.get("order") is None:
+    given = {name for name, value in options.items() if value is not None}
+    if display.plot and rows is None and given <= set(_KINDS[display.plot].__kwdefaults__ or ()):
         return display.plot
     table, of_parameters = shown_table(results, rows)
     studies = display.review is not None and not of_parameters and rows is None
-    asked = options.get("by") is not None or options.get("order") is not None
+    asked = bool(given & {"by", "order"})
     return (
         "forest"
         if asked or (studies and len(table) <= _MOST_STUDIES)

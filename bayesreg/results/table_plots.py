@@ -223,7 +223,9 @@ def posterior(
         curves=shown,
         quantity=measured.called(quantity, reference),
         discrete=part.marginals.discrete,
-        alone=None if label or not (beside or quantity or measured.name == text.label(part.index[0])) else "posterior",
+        alone=None
+        if label or not (beside or quantity or measured.name == text.label(part.index[0]))
+        else "posterior",
     )
 
 

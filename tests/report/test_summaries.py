@@ -1,6 +1,7 @@
 """Summaries print the digits that matter, and users' text stays text in every format."""
 
 import csv
+import importlib.metadata
 import io
 import re
 from html.parser import HTMLParser
@@ -12,6 +13,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import bayesreg as br
+from bayesreg.report import text as formats
 
 MARKUP = st.text("ab <>&\"'\\{}$%#_^~[]*|=+-@,;/", min_size=1, max_size=20).filter(lambda s: s == s.strip())
 LATEX_WORDS = {
@@ -106,6 +108,67 @@ def test_printed_numbers_resolve_the_posterior_at_any_scale(offset, unit):
     assert printed.to_numpy() == pytest.approx(
         groups.summary_frame().to_numpy(), rel=0, abs=0.06 * groups.bse.min()
     )
+
+
+def test_the_csv_is_one_rectangle_with_every_row():
+    results = br.HierBetaBinomial("tumors", trials="rats", group="experiment").fit(br.datasets.rat_tumors())
+    source = results.summary().as_csv()
+    assert len({len(row) for row in csv.reader(io.StringIO(source))}) == 1
+    table = pd.read_csv(io.StringIO(source)).set_index(["table", "label"])
+    assert list(table.columns) == ["mean", "sd", "lower", "median", "upper", "raw", "size"]
+    assert table.loc["parameters"].index.tolist() == ["mean", "rho"]
+    assert table.loc["experiment"].to_numpy() == pytest.approx(
+        results.groups.summary_frame().to_numpy(), rel=6e-4
+    )
+
+
+@pytest.mark.parametrize(
+    ("digits", "printed"),
+    [(1, ["0.9", "0.3"]), (2, ["0.86", "0.35"]), (6, ["0.857143", "0.349927"])],
+)
+def test_digits_are_significant_digits(digits, printed):
+    """The posterior is Gamma(6, 7), with mean 6 / 7 and sd sqrt(6) / 7."""
+    model = br.PoissonGamma("deaths", exposure="people", per=1e5, prior=br.priors.Gamma(shape=3, rate=5))
+    results = model.fit(br.datasets.asthma())
+    for table in (results, results.select("rate")):
+        assert list(table.summary(digits=digits).tables[-1].rows[0][1:3]) == printed
+    with pytest.raises(ValueError, match="digits must be a whole number"):
+        results.summary(digits=0)
+
+
+def test_no_estimate_is_printed_outside_its_interval_or_beside_a_point_mass():
+    results = br.EmpiricalBayesNormal("effect", se="se", group="school").fit(br.datasets.eight_schools())
+    assert results.params["tau"] == 0 < results.conf_int().loc["tau", "lower"]
+    table = pd.read_csv(io.StringIO(results.summary().as_csv()), index_col="label")
+    assert table["mean"].between(table["lower"], table["upper"]).drop("tau").all()
+    assert np.isnan(table.loc["tau", "mean"])
+    assert "point mass" not in results.summary().as_text()
+    assert "estimated as 0" in results.summary().as_text()
+
+
+def test_effective_doses_open_with_their_quantiles():
+    results = br.BayesLogit("deaths ~ dose", trials="animals").fit(br.datasets.bioassay())
+    summary = results.effective_dose([0.1, 0.5], dose="dose").summary()
+    assert list(summary.tables[0].header[:4]) == ["p", "[0.025", "median", "0.975]"]
+    assert not re.search(r"\b(nan|inf)\b", summary.as_text() + str(results.odds_ratios()))
+
+
+def test_a_long_label_is_kept_whole():
+    label = "The Collaborative Group for the Prevention of Cardiovascular Disease in the Elderly"
+    summary = summary_with(label)
+    assert all(f"{label} " in found for found in (summary.as_text(), summary.as_latex().replace("}", " ")))
+
+
+@given(st.floats(-1e6, 1e6), st.floats(1e-5, 1e4), st.floats(0.1, 0.9))
+def test_a_forests_numbers_resolve_each_interval(lower, width, share):
+    values = np.array([[[lower, lower + share * width, lower + width], [1, 2, 3], [2, 3, 5], [0, 4, 9]]])
+    cell = formats.intervals(values)[0][0].replace("\N{MINUS SIGN}", "-")
+    estimate, low, high = map(float, re.findall(r"[^ \[\],]+", cell))
+    assert [low, estimate, high] == pytest.approx(values[0, 0], rel=0, abs=0.26 * width)
+
+
+def test_the_version_is_the_installed_one():
+    assert br.__version__ == importlib.metadata.version("bayesreg")
 
 
 def test_a_long_table_is_abridged_and_counts_print_whole():

@@ -243,9 +243,9 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
                 f"The parameters' mean column holds their {self.options.method.upper()} estimates. All else "
                 "allows for the error in those, by averaging over them under flat priors."
             ]
-        if not np.isfinite(self._moments[1]).all():
-            notes.append("With so few groups, an sd shown as inf does not exist; the quantiles do.")
         prior = f"{self._subject} ~ {self.fitted_prior} ({'tau known' if known else 'estimated'})"
+        if self._adjusted and not known and not self._estimates.tau:
+            prior = f"{self._subject} ~ Normal, with an sd tau that is estimated as 0 but may be more"
         review = [
             *self._review_notes(self.options.method.upper(), "Q-profile interval"),
             *self._tests_in_words(),

@@ -102,10 +102,7 @@ class HierNormalResults(ReviewResults):
         if self._scaled and not self._improper:
             notes.append("The evidence is under a default prior scaled by the data, so it is only a guide.")
         if not np.isfinite(self._moments[1]).all():
-            notes.append(
-                "A mean or sd shown as inf or nan does not exist; the quantiles do. More groups, or a "
-                "prior with a lighter tail, would give one."
-            )
+            notes.append("More groups, or a prior with a lighter tail, would give every mean and sd.")
         return Description(self.statistics.outcome, self._facts(), self._priors(), notes)
 
     def _priors(self) -> list[str]:

@@ -78,9 +78,10 @@ class Forest:
     def places(self) -> Floats:
         """Return each row's distance from the top, with a gap before a heading or the overall summary."""
         kinds = [row.kind for row in self.rows]
-        after_units = ("unit",) if "heading" not in kinds else ()
+        after = ("pooled", "prediction") if "heading" in kinds else ("unit",)
         gaps = [
-            kind == "heading" or (kind == "pooled" and before in ("pooled", "prediction", *after_units))
+            kind == "heading"
+            or (kind != "unit" and before in after and (before, kind) != ("pooled", "prediction"))
             for before, kind in pairwise(kinds)
         ]
         stride = self.stride
@@ -131,6 +132,8 @@ def forest(ax: "Axes", shown: Forest) -> None:
     _frame(ax, shown, y, labels, size)
     _columns(ax, columns, shown, y, size)
     axes.set_range(ax, "x", limits[0], limits[1], shown.quantity.log)
+    if not shown.quantity.log:
+        ax.locator_params("x", nbins=5)
     if (null := shown.quantity.null) is not None and limits[0] <= null <= limits[1]:
         ax.axvline(null, color=DARK, linewidth=0.7, linestyle=":", zorder=0, gid="reference")
     axes.finish(ax, shown.quantity.name, "", legend, below=True)
@@ -154,6 +157,7 @@ def _make_room(
     plot = max(_PLOT_WIDTH, widest(shown.notes) + 10 - 2 * min(left, right))
     axes.grow(ax, max(left + plot + right, 400), 13.5 * depth * lines + below)
     width, height = axes.room(ax)
+    height -= 60 * (len(ax.figure.axes) > 1)  # a neighbour's legend may take that much
     size = float(np.clip((height - below) / lines / 1.15, 4, SMALL))
     while columns and (left + sum(widths[name] for name in columns)) * size / SMALL > width - 130:
         del columns[next(iter(columns))]
@@ -254,6 +258,9 @@ def _add(ax: "Axes", shown: Forest) -> None:
     """Set another posterior's intervals under those of the same labels, in a new colour."""
     for artist in (*drawn(ax, "column"), *drawn(ax, "note")):  # they tell of the first alone
         artist.remove()
+    if len(drawn(ax, "estimate")) == 1:
+        for artist in (*drawn(ax, "pooled"), *drawn(ax, "prediction")):
+            artist.set_color(axes.colour(0))
     ticks = [
         (tick.get_text(), float(at)) for tick, at in zip(ax.get_yticklabels(), ax.get_yticks(), strict=True)
     ]

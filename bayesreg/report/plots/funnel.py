@@ -68,7 +68,7 @@ def funnel(ax: "Axes", shown: Funnel) -> None:
         for name, pair, dashes, _ in _PAIRS:
             for limit in values[pair]:
                 (line,) = ax.plot(*xy(along, limit), dashes, color=shade, linewidth=1, gid=name + words)
-            legend[f"{name} limits{words}"] = line
+            legend[name + (words or " limits")] = line
     outside, style = shown.surprise < LEVELS[1], axes.dots(len(shown.raw))
     for rows, shade, gid in ((~outside, BLUE, "inside"), (outside, ORANGE, "outside")):
         ax.plot(*xy(shown.size[rows], shown.raw[rows]), color=shade, zorder=3, gid=gid, **style)

@@ -35,8 +35,8 @@ def caterpillar(
     Every row is named if there is room, and otherwise the highest and the lowest are.
     """
     count, first, legend = len(labels), len(drawn(ax, "estimate")), dict[str, Any]()
-    medians = next(iter(series.values()))[:, 1]
-    order, at = np.argsort(medians, kind="stable"), np.arange(1, count + 1)
+    lower, medians, upper = next(iter(series.values())).T
+    order, at = np.lexsort([lower + upper, medians]), np.arange(1, count + 1)
     names = [plain(labels[row], 20 if count <= 6 else 45) for row in order] if count <= _MOST_LABELLED else []
     if first and sorted(earlier := [tick.get_text() for tick in ax.get_xticklabels()]) == sorted(names):
         order = order[np.argsort(names)][np.argsort(np.argsort(earlier))]  # keep the places that they have
