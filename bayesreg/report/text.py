@@ -61,7 +61,7 @@ def intervals(values: Floats, digits: int = 2) -> list[list[str]]:
     widths = widths[np.isfinite(widths) & (widths > 0)]
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     typical = np.quantile(widths if len(widths) else sizes, 0.25) if len(sizes) else 1.0
-    decimals = max(digits - 1 - math.floor(math.log10(typical)), 0)
+    decimals = max(digits - 1 - math.floor(math.log10(typical)), int(typical < 50))
 
     positive = not (values <= 0).any()
 

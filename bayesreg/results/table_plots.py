@@ -301,7 +301,7 @@ def plot(table: Plotted, kind: str | None, ax: "Axes | None", options: Mapping[s
     if (
         options.get("rows") is None
         and len(table.index) > 1
-        and table.quantity.baseline in table.index.tolist()[:1]
+        and table.quantity.baseline in table.index[:1].tolist()
     ):
         table = table.take(np.arange(1, len(table.index)))
     return draw(KINDS, default_kind(table, options.get("rows")) if kind is None else kind, table, ax, options)

@@ -169,7 +169,7 @@ def _limits(shown: Forest) -> Floats:
     log, observed = shown.quantity.log, shown.observed[: None if shown.stride == 1 else 0]
     ends = axes.extent(np.r_[shown.estimates.ravel(), observed[:, 1]], log)
     there, back = (np.log, np.exp) if log else (floats, floats)
-    farthest = back(there(ends) + np.ptp(there(ends)) * np.array([-0.6, 0.6]))
+    farthest = back(there(ends) + np.ptp(there(ends)) * np.array([-1, 1]))
     values = np.r_[ends, np.clip(observed.ravel(), *farthest)]
     return axes.extent(values, log, shown.quantity.null, shown.insist)
 
