@@ -10,11 +10,13 @@ from scipy import special
 from bayesreg.distributions.families import Beta, Family, Gamma, log_split
 from bayesreg.distributions.incomplete import gamma_tail
 from bayesreg_kernels.arrays import Floats, floats
-from bayesreg_kernels.marginal import beta_binomial_tail_ratio
+from bayesreg_kernels.marginal import beta_binomial_tail_ratio, log_multichoose_sums
 from bayesreg_kernels.special import log_poisson
 from bayesreg_kernels.threads import blocks
 
 _MOST_TERMS = 20_000
+#: Tables of log multichoose pay from this many points, and lose no more than 1e-9 up to this count.
+_LEAST_POINTS, _MOST_TABULATED = 200, 1e5
 _SCORES, _SCORE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 
 
@@ -125,6 +127,9 @@ class NegativeBinomial(Count):
         return mean, mean * (1 + self.exposure / self.rate)
 
     def log_pmf(self, k: Floats) -> Floats:
+        if _tabulates(k, self.shape):
+            own = np.where(k > 0, k * np.log1p(self.rate / self.exposure), 0.0)
+            return _log_multichoose(k, self.shape) - own - self.shape * np.log1p(self.exposure / self.rate)
         total = self.rate + self.exposure
         return log_split(k, self.shape, self.exposure / total, self.rate / total) - np.log1p(k / self.shape)
 
@@ -194,6 +199,21 @@ def _integrated_lower_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats
     return floats(tail @ _SCORE_WEIGHTS / _SCORE_WEIGHTS.sum())
 
 
+def _tabulates(counts: Floats, shape: Floats) -> bool:
+    """Tell whether a column of modest ``counts`` meets a long row of shapes, as in leave-one-out."""
+    by_points = np.size(shape) >= _LEAST_POINTS and np.shape(shape)[-1] == np.size(shape)
+    return by_points and np.shape(counts)[1:] == (1,) and len(counts) > 0 and counts.max() <= _MOST_TABULATED
+
+
+def _log_multichoose(counts: Floats, shape: Floats) -> Floats:
+    """Return log[Gamma(shape + count) / (Gamma(shape) count!)], working out each distinct count once."""
+    (distinct, codes), shapes = np.unique(counts[:, 0], return_inverse=True), np.array(shape).ravel()
+    table = np.zeros((len(distinct), len(shapes)))
+    for at in np.flatnonzero(distinct):
+        table[at] = log_multichoose_sums(shapes, distinct[at : at + 1], np.ones(1))
+    return table[codes]
+
+
 def log_dirichlet_multinomial(counts: list[Floats], concentration: list[Floats]) -> Floats:
     """Return the log probability of one count per category, with Dirichlet shares integrated out.
 
@@ -201,6 +221,8 @@ def log_dirichlet_multinomial(counts: list[Floats], concentration: list[Floats])
     would do; taking those of the data keeps every term small.
     """
     size, strength = floats(sum(counts)), floats(sum(concentration))
+    if _tabulates(size, strength) and all(map(_tabulates, counts, concentration)):
+        return floats(sum(map(_log_multichoose, counts, concentration)) - _log_multichoose(size, strength))
     terms = (
         NegativeBinomial(size, a, strength).log_pmf(k) for k, a in zip(counts, concentration, strict=True)
     )

@@ -4,8 +4,10 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import special
 
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import Bools, Floats, floats
 
+# From this many quantiles of betas, a series is about twice as fast as SciPy's search.
+_MANY = 400
 # Past this shape, SciPy cuts short the series for a far lower tail: by 40% at -4.6 sd of 1e8.
 _LARGE_SHAPE = 1e5
 # Taylor series in Temme's (1979) uniform expansion, which at such shapes is within 1e-12.
@@ -52,7 +54,48 @@ def gamma_quantile(shape: Floats, q: Floats) -> Floats:
 
 
 def beta_quantile(a: Floats, b: Floats, q: Floats) -> Floats:
-    """Invert the incomplete beta function. SciPy's answer is checked: at a = 1000 it can be far off."""
+    """Invert the incomplete beta function."""
+    if np.broadcast(a, b, q).size < _MANY:
+        return _checked_beta_quantile(a, b, q)
+    shape, score = np.broadcast(a, b, q).shape, special.ndtri(q)
+    log_beta = special.betaln(a, b)
+    a, b, q, score, log_beta = (
+        np.broadcast_to(values, shape).ravel() for values in (a, b, q, score, log_beta)
+    )
+    x = np.full(len(q), np.nan)
+    (at,) = np.nonzero((np.minimum(a, b) >= 1) & (a + b < 1e7) & (q > 1e-30) & (q < 1 - 1e-4))
+    logit = _rough_logit(a[at], b[at], score[at])
+    for _ in range(3):
+        logit, settled = _refined_logit(a[at], b[at], q[at], log_beta[at], logit)
+        x[at[settled]] = 1 / (1 + np.exp(-logit[settled]))
+        at, logit = at[~settled], logit[~settled]
+    rest = np.isnan(x)
+    x[rest] = _checked_beta_quantile(a[rest], b[rest], q[rest])
+    return x.reshape(shape)
+
+
+def _rough_logit(a: Floats, b: Floats, score: Floats) -> Floats:
+    """Return the logit of a beta's quantile at a normal score, by Cochran's approximation to Fisher's z."""
+    first, second, bend = 1 / (2 * a - 1), 1 / (2 * b - 1), (score * score - 3) / 6
+    mean = 2 / (first + second)
+    z = score * np.sqrt(mean + bend) / mean + (second - first) * (bend + 5 / 6 - 2 / (3 * mean))
+    return floats(np.log(a / b) + 2 * z)
+
+
+def _refined_logit(a: Floats, b: Floats, q: Floats, log_beta: Floats, logit: Floats) -> tuple[Floats, Bools]:
+    """Take a step of the inverse's Taylor series, and flag those so short that the error is under 1e-12."""
+    x, total = 1 / (1 + np.exp(-logit)), a + b
+    h = (q - special.betainc(a, b, x)) * np.exp(log_beta + b * logit - total * np.log(x))
+    # The derivatives of the logit's log density, each times that power of h.
+    g1, g2 = (a - total * x) * h, total * x * (x - 1) * h * h
+    g3, g4, square = g2 * (1 - 2 * x) * h, g2 * (1 + 6 * x * (x - 1)) * h * h, g1 * g1
+    series = 1 - g1 / 2 + (2 * square - g2) / 6 + (g1 * (7 * g2 - 6 * square) - g3) / 24
+    series += (7 * g2 * g2 - g4 + 11 * g1 * g3 + square * (24 * square - 46 * g2)) / 120
+    return logit + h * series, (square - g2 + h * h < 1e-4) & (logit < 9)
+
+
+def _checked_beta_quantile(a: Floats, b: Floats, q: Floats) -> Floats:
+    """Return SciPy's answer, checked: at a = 1000 it can be far off."""
     x = floats(special.betaincinv(a, b, q))
     agrees = np.abs(special.betainc(a, b, x) - q) <= 1e-8 * np.minimum(q, 1 - q) + 1e-15 * q
     if agrees.all():

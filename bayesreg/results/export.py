@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from bayesreg.data.groups import Labels
 from bayesreg.errors import ImproperError, optional_import
 from bayesreg.report import text
-from bayesreg.results.protocol import Fit
+from bayesreg.results.protocol import Fit, Outcomes
 from bayesreg.results.table import Seed, check_cells
-from bayesreg_kernels.arrays import Floats
-from bayesreg_kernels.threads import blocks
+from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.threads import blocks, in_threads
 
 _CHAINS = 4
 _CELLS_AT_ONCE = 2**18
@@ -39,6 +40,31 @@ def _break_ties(log_likelihood: Floats, rng: np.random.Generator) -> None:
     tied = np.count_nonzero(log_likelihood == log_likelihood.min(axis=0), axis=0) > 4
     values = log_likelihood[:, tied]
     log_likelihood[:, tied] = values - 1e-11 * (1 + np.abs(values)) * rng.random(values.shape)
+
+
+def _simulated(outcomes: Outcomes, points: Floats, rng: np.random.Generator) -> tuple[Floats, NDArray[Any]]:
+    """Return the points-by-units log likelihood and the points-by-outcomes replicates, filled in place."""
+    parts, width = (
+        outcomes.blocks(_CELLS_AT_ONCE // len(points)),
+        len(outcomes.observed) // len(outcomes.units),
+    )
+    log_likelihood = np.empty((len(outcomes.units), len(points)))
+    replicates = np.empty((len(outcomes.observed), len(points)))
+
+    def fill(job: tuple[Ints, int]) -> None:
+        at, own = job[0], np.random.Generator(np.random.SFC64(job[1]))
+        values = np.array(outcomes.log_likelihood(points, units := at[::width] // width))
+        _break_ties(values.T, own)
+        log_likelihood[units], replicates[at] = values, outcomes.replicate(points, at, own)
+
+    in_threads(fill, list(zip(parts, rng.integers(2**63, size=len(parts)).tolist(), strict=True)))
+    counts = outcomes.given(points[:1], parts[0]).discrete
+    if not counts or outcomes.observed.hasnans or not replicates.max() < 2**62:
+        return log_likelihood.T, replicates.T
+    whole = replicates.view(np.int64)  # ArviZ knows counts by their type
+    for rows in blocks(len(whole), _CELLS_AT_ONCE // len(points)):
+        whole[rows] = replicates[rows].astype(np.int64)
+    return log_likelihood.T, whole.T
 
 
 def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
@@ -86,22 +112,8 @@ def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
         points, unit = outcomes.draw(size, generator), _coordinate(outcomes.units)
         outcome = "unit" if outcomes.grouped is None else "outcome"
         where = {outcome: _coordinate(observed.index)}
-        length = _CELLS_AT_ONCE // size
-        parts = (np.arange(at.start, at.stop) for at in blocks(len(unit), length))
-        log_likelihood = np.concatenate([outcomes.log_likelihood(points, at) for at in parts]).T
-        replicates = np.concatenate(
-            [outcomes.replicate(points, at, generator) for at in outcomes.blocks(length)]
-        ).T
-        _break_ties(log_likelihood, generator)
-        # ArviZ knows counts by their type.
-        counts = (
-            outcomes.given(points[:1], outcomes.blocks(length)[0]).discrete
-            and replicates.max() < 2**62
-            and not observed.hasnans
-        )
-        replicates, values = (
-            x.astype(np.int64 if counts else float) for x in (replicates, observed.to_numpy())
-        )
+        log_likelihood, replicates = _simulated(outcomes, points, generator)
+        values = observed.to_numpy().astype(replicates.dtype)
         (name,) = _names(pd.Index([results.description().outcome]), _RESERVED)
         tree["log_likelihood"] = dataset({name: (log_likelihood, ["unit"])}, unit=unit)
         tree["posterior_predictive"] = dataset({name: (replicates, [outcome])}, **where)
