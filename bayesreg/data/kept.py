@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesreg.data.groups import Labels, concatenate
 from bayesreg.data.rows import Ledger, Rows
+from bayesreg.errors import DataError
 
 Columns: TypeAlias = Mapping[Hashable, "pd.Series[Any]"]
 
@@ -65,6 +66,15 @@ class KeptRows:
         """Return the rows as a table."""
         arrays = {name: values.array for name, values in self.columns.items()}
         return pd.DataFrame(arrays, index=self.index, copy=False)
+
+
+def in_memory(kept: KeptRows | None, job: str) -> KeptRows:
+    """Return the rows that were kept, or say that this ``job`` needs them."""
+    if kept is None:
+        raise DataError(
+            f"{job} needs the fitted rows, and none were kept. Fit a table in memory, or use predict."
+        )
+    return kept
 
 
 def _join(parts: Sequence["pd.Series[Any]"]) -> "pd.Series[Any]":

@@ -2,14 +2,11 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
 
 from bayesreg_kernels.arrays import Floats, Ints, floats
-
-if TYPE_CHECKING:
-    from bayesreg.distributions.sums import Sums, Weights
 
 Contrast = Literal["difference", "ratio"]
 
@@ -179,8 +176,4 @@ class Joint(Source, ABC):
 
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         """Return the exact difference or ratio of two rows, or None to have it simulated."""
-        return None
-
-    def sums(self, weights: "Weights") -> "Sums | None":
-        """Return weighted sums of the rows, or None to have them added up from draws of every row."""
         return None

@@ -54,9 +54,9 @@ class _Padded(Joint):
         first, second = int(self.codes[first]), int(self.codes[second])
         return _Undefined(1) if min(first, second) < 0 else self.base.contrast(first, second, kind)
 
-    def sums(self, weights: Weights) -> Sums | None:
+    def sums(self, weights: Weights) -> Sums:
         if (self.codes[weights.indices] < 0).any():
-            return None
+            return Sums(self, weights)
         return sums_of(self.base, relabelled(weights, self.codes))
 
 

@@ -66,7 +66,8 @@ def beta_quantile(a: Floats, b: Floats, q: Floats) -> Floats:
     (at,) = np.nonzero((np.minimum(a, b) >= 1) & (a + b < 1e7) & (q > 1e-30) & (q < 1 - 1e-4))
     logit = _rough_logit(a[at], b[at], score[at])
     for _ in range(3):
-        logit, settled = _refined_logit(a[at], b[at], q[at], log_beta[at], logit)
+        with np.errstate(all="ignore"):  # a step that goes astray is left to SciPy
+            logit, settled = _refined_logit(a[at], b[at], q[at], log_beta[at], logit)
         x[at[settled]] = 1 / (1 + np.exp(-logit[settled]))
         at, logit = at[~settled], logit[~settled]
     rest = np.isnan(x)

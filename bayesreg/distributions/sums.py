@@ -1,7 +1,7 @@
 """Weighted sums of the rows of a joint distribution."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
 
 import numpy as np
 from scipy import sparse
@@ -38,9 +38,17 @@ def compact(weights: Weights) -> tuple[Ints, Weights]:
     return used.astype(np.intp), weight_matrix(weights.data, owners(weights), columns, weights.shape[0])
 
 
+@runtime_checkable
+class Summable(Protocol):
+    """A joint distribution that has a better way to its sums than to draw every row."""
+
+    def sums(self, weights: Weights) -> "Sums":
+        """Return weighted sums of the rows."""
+
+
 def sums_of(joint: Joint, weights: Weights) -> "Sums":
     """Return the weighted sums of a joint's rows, in the best way that it knows."""
-    return joint.sums(weights) or Sums(joint, weights)
+    return joint.sums(weights) if isinstance(joint, Summable) else Sums(joint, weights)
 
 
 @dataclass(frozen=True)

@@ -361,7 +361,7 @@ class Table:
         >>> model = br.PoissonGamma("deaths", exposure="people", per=1000, group=["town", "age"])
         >>> standard = {"young": 0.7, "old": 0.3}
         >>> model.fit(table).groups.average(standard, by="town").params.round(1).to_dict()
-        {'A': 6.7, 'B': 5.6}
+        {'A': 6.7, 'B': 5.7}
         """
         if self.unlike:
             raise ValueError(

@@ -245,3 +245,21 @@ def test_the_unit_and_the_order_of_weights_do_not_matter(values, unit, order):
     assert found.params.iloc[0] == pytest.approx(np.average(groups.params, weights=weights), abs=1e-4)
     variance = weights @ groups.cov_params() @ weights / weights.sum() ** 2
     assert found.bse.iloc[0] == pytest.approx(np.sqrt(variance), rel=1e-3)
+
+
+@pytest.mark.parametrize("call", ["get_prediction", "predictive"])
+def test_nested_and_new_groups_share_their_effects(call):
+    table = GROUPS.assign(region=list("AABBBCCCDD"))
+    model = br.HierNormal("effect ~ x", se="se", group="g", nested_in=["region"], tau=0.4)
+    new = table.iloc[[0, 0, 1, 2, 5, 5, 7, 9]].assign(
+        g=[*table["g"][[0, 0, 1]], *"uvvw", None], x=np.arange(8)
+    )
+    rows, weights = getattr(model.fit(table), call)(new), np.arange(1.0, 9)
+    matrix = np.stack([weights * (np.arange(8) % 3 == k) for k in range(3)])
+    matrix /= matrix.sum(axis=1, keepdims=True)
+    covariance = matrix @ rows.cov_params().to_numpy() @ matrix.T
+    found = rows.average(weights, np.arange(8) % 3)
+    assert found.params.tolist() == pytest.approx(matrix @ rows.params)
+    assert (found.bse**2).tolist() == pytest.approx(np.diag(covariance))
+    assert found.contrast(1, 2).bse.iloc[0] ** 2 == pytest.approx([0, 1, -1] @ covariance @ [0, 1, -1])
+    assert found.average().bse.iloc[0] ** 2 == pytest.approx(covariance.mean())

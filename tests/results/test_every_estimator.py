@@ -47,7 +47,7 @@ def test_a_hierarchys_contrast_is_exact(name, kind):
     table, (nodes, weights) = fit(name).groups, np.polynomial.legendre.leggauss(200)
     rule = table.joint.rule
     kept = rule.weights > 1e-10
-    a, b = table.joint.conditionals(rule.points[kept])(np.array([2, 3])).parameters
+    a, b = table.joint.cells()(rule.points[kept])(np.array([2, 3])).parameters
     scale = np.minimum(1e7 / a.min(axis=0), 1)  # SciPy fails on sharper ones, and these are as good as points
     a, b = a * scale, b * scale
     first, second = (
@@ -94,6 +94,7 @@ def test_a_transform_of_a_spike_and_slab_is_exact():
 def test_ranks_and_discoveries(name):
     table = main_table(name)
     table = table.select(*table.index) if table.unlike else table
+    table = table.select("y") if table.row_keys.categories else table  # one share, across the groups
     draws, found = table.sample(DRAWS, 2).to_numpy(), table.ranks()
     assert found["mean"].to_numpy() == pytest.approx(
         stats.rankdata(-draws, axis=1).mean(axis=0), abs=len(table) / 150

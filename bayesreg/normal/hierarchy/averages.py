@@ -1,8 +1,8 @@
 """Weighted sums of a normal hierarchy's targets, which are normal given the sds."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,28 +11,24 @@ from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.sums import Sums, Weights, compact, owners, weight_matrix
 from bayesreg.inference.mixing import mix
+from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
-
-if TYPE_CHECKING:
-    from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 
 _CELLS_PER_BLOCK = 2**18
 _MOST_KEPT = 10_000_000
 
 
-def target_sums(posterior: "Posterior", targets: "Targets", weights: Weights) -> Sums:
-    """Return sums of targets, of which those in one sum and one group are first merged into one."""
-    taken, owner = targets.take(weights.indices.astype(np.intp)), owners(weights)
-    paths = taken.paths if taken.levels is None or any(taken.levels) else np.full_like(taken.paths, -1)
-    codes, first = _combinations(owner, *paths)
+def merging(weights: Weights, paths: Ints) -> tuple[Weights, Ints, Weights]:
+    """Merge the targets that are in one sum and have one path, since all else about them is linear.
+
+    Return each merged target's weights of the old ones, one old one behind it, and the sums' new weights.
+    """
+    rows, owner = weights.indices.astype(np.intp), owners(weights)
+    codes, first = _combinations(owner, *paths[:, rows])
     total = floats(np.bincount(codes, weights.data))
-    share = weights.data / total[codes]
-    covariates = floats([np.bincount(codes, share * values) for values in taken.covariates])
-    noise = None if taken.noise is None else floats(np.bincount(codes, share**2 * taken.noise))
-    merged = type(targets)(covariates, paths[:, first], noise, targets.levels)
-    weights = weight_matrix(total, owner[first], np.arange(len(first)), weights.shape[0])
-    return _TargetSums(posterior.targets(merged)[1], weights, posterior, merged)
+    within = weight_matrix(weights.data / total[codes], codes, rows, len(first))
+    return within, rows[first], weight_matrix(total, owner[first], np.arange(len(first)), weights.shape[0])
 
 
 def _combinations(codes: Ints, *others: Ints) -> tuple[Ints, Ints]:
@@ -44,19 +40,26 @@ def _combinations(codes: Ints, *others: Ints) -> tuple[Ints, Ints]:
 
 
 @dataclass(frozen=True)
-class _TargetSums(Sums):
-    """Sums of ``targets``, whose joint distribution is ``base``."""
+class TargetSums(Sums):
+    """Sums of targets, whose joint distribution is ``base`` and whose own marginals are ``each``.
 
-    posterior: "Posterior"
-    targets: "Targets"
+    ``linear(points, rows)`` gives their `Linear` form, with ``width`` variables, and ``normals`` are its
+    labels of their own normals.
+    """
+
+    each: Marginals
+    rule: Rule
+    linear: Callable[[Floats, Ints], tuple[Floats, Floats, list[tuple[Ints, Floats]]]]
+    normals: Sequence[Ints]
+    width: int
 
     @cached_property
     def _by_normal(self) -> list[tuple[Weights, Weights]]:
         """For each source of noise: the targets' weights on each sum's normals, and the sums of those."""
         used, weights = compact(self.weights)
         owner, maps = owners(weights), []
-        for normals in [*self.targets.paths[:, used], *[used] * (self.targets.noise is not None)]:
-            codes, first = _combinations(owner, normals[weights.indices])
+        for normals in self.normals:
+            codes, first = _combinations(owner, normals[used][weights.indices])
             loadings = weight_matrix(weights.data, codes, weights.indices.astype(np.intp), len(first))
             maps.append(
                 (loadings, weight_matrix(np.ones(len(first)), owner[first], np.arange(len(first)), len(self)))
@@ -64,10 +67,10 @@ class _TargetSums(Sums):
         return maps
 
     def _normals(self, points: Floats) -> Components:
-        (used, weights), posterior, by_normal = compact(self.weights), self.posterior, self._by_normal
+        (used, weights), by_normal = compact(self.weights), self._by_normal
 
         def at_nodes(block: slice) -> Floats:
-            mean, shared, own = posterior.linear(posterior.at(points[block]), self.targets, used)
+            mean, shared, own = self.linear(points[block], used)
             nodes = block.stop - block.start
             loadings = weights @ shared.reshape(-1, len(used)).T
             variance = np.sum(loadings.reshape(len(self), nodes, -1) ** 2, axis=2)
@@ -75,13 +78,13 @@ class _TargetSums(Sums):
                 variance += across @ (within @ multiple.T) ** 2
             return np.stack([weights @ mean.T, np.sqrt(variance)])
 
-        length = _CELLS_PER_BLOCK // (len(used) * posterior.tree.width)
+        length = _CELLS_PER_BLOCK // (len(used) * self.width)
         return Normal(*np.concatenate(in_threads(at_nodes, blocks(len(points), length)), axis=2)).__getitem__
 
     def marginals(self) -> Marginals | None:
-        rule = self.posterior.rule
+        rule = self.rule
         if not self.weights.nnz:
             return None
         if self.weights.nnz == len(self) and np.allclose(self.weights.data, 1, rtol=1e-12):
-            return self.posterior.targets(self.targets.take(self.weights.indices.astype(np.intp)))[0]
+            return self.each.take(self.weights.indices.astype(np.intp))
         return mix(rule, self._normals, len(self)) if len(self) * len(rule) <= _MOST_KEPT else None

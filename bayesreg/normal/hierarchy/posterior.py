@@ -21,7 +21,7 @@ from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
-from bayesreg.normal.hierarchy.averages import target_sums
+from bayesreg.normal.hierarchy.averages import TargetSums, merging
 from bayesreg.normal.hierarchy.model import Given, NormalModel
 from bayesreg.normal.hierarchy.tree import GroupMeans
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -326,7 +326,17 @@ class _Together(Joint):
         return self.posterior.draw_targets(self.targets.take(rows), *self.posterior.draw(size, rng), rng)
 
     def sums(self, weights: Weights) -> Sums:
-        return target_sums(self.posterior, self.targets, weights)
+        posterior, old = self.posterior, self.targets
+        paths = old.paths if old.levels is None or any(old.levels) else np.full_like(old.paths, -1)
+        within, first, weights = merging(weights, paths)
+        noise = None if old.noise is None else within.power(2) @ old.noise[: within.shape[1]]
+        new = Targets((within @ old.covariates.T[: within.shape[1]]).T, paths[:, first], noise, old.levels)
+        normals = [*new.paths, *[np.arange(len(first))] * (noise is not None)]
+        (each, joint), linear = posterior.targets(new), _Together(posterior, new)._at
+        return TargetSums(joint, weights, each, posterior.rule, linear, normals, posterior.tree.width)
+
+    def _at(self, points: Floats, rows: Ints) -> Linear:
+        return self._linear(rows)(self.posterior.at(points))
 
     def _linear(self, rows: Ints) -> Callable[[Given], Linear]:
         return partial(self.posterior.linear, targets=self.targets, rows=rows)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data.groups import Key, Labels, is_labelled, key_columns
+from bayesreg.data.kept import in_memory
 from bayesreg.data.new_rows import Effects, assign_groups, kept_terms, term_name
 from bayesreg.data.rows import Rows
 from bayesreg.distributions.families import Normal
@@ -171,6 +172,20 @@ class NormalResults(Results, ABC):
     @public
     def predictive(self, new: Any) -> Table:
         return self._predicted(new, True, outcomes=True)
+
+    @property
+    @public
+    def fittedvalues(self) -> Series:
+        """Each fitted row's posterior mean, with its groups' effects."""
+        kept = in_memory(self.statistics.kept, "fittedvalues")
+        means = self.predict(kept.frame()) if self.statistics.keyed else self.groups.params
+        return pd.Series(means.to_numpy(), kept.index, name="fitted")
+
+    @property
+    @public
+    def resid(self) -> Series:
+        """Each fitted row's outcome less its `fittedvalues`."""
+        return (-self.fittedvalues + self._columns.row_by_row(self.statistics)[0].outcomes).rename("resid")
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
