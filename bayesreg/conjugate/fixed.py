@@ -77,7 +77,9 @@ class FixedPriorResults(CountResults):
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
         alpha = self._alpha if use_prior else None
-        table = Table(*self._data.pair.normal_approximation(self._counts, alpha), self.index)
+        table = Table(
+            *self._data.pair.normal_approximation(self._counts, alpha), self.index, keys=self.row_keys
+        )
         if not (inside := np.isfinite(table.params.to_numpy())).all():
             raise ImproperError(ON_BOUNDARY.format(listed(self.index[~inside])))
         return table

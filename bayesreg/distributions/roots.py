@@ -36,7 +36,9 @@ def continuous_quantile(weights: Floats, components: Continuous, q: Floats) -> F
         if not len(rows):
             break
         x, low, high, start, width, q = state
-        excess = components.cdf(x[:, None]) @ weights - q
+        excess, far = np.empty(len(x)), q > 1 - 1e-4  # near 1, a cdf has too few digits left
+        excess[~far] = components[~far].cdf(x[~far, None]) @ weights - q[~far]
+        excess[far] = 1 - q[far] - components[far].sf(x[far, None]) @ weights
         density = np.exp(components.log_pdf(x[:, None])) @ weights
         np.copyto(low, x, where=excess < 0)
         np.copyto(high, x, where=excess >= 0)

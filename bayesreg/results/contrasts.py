@@ -38,7 +38,8 @@ class _Contrasted(Joint):
         """Return rows-by-draws values, made a bounded block at a time."""
         rng, parts = np.random.default_rng(SEED), blocks(size, 2**20 // len(rows))
         values = np.concatenate([self.sample(at.stop - at.start, rng, rows) for at in parts])
-        if not np.isfinite(values).all():
+        answered = ~np.isnan(self.base.sample(1, rng, self.pairs[rows, 1])[0])
+        if self.kind == "ratio" and not np.isfinite(values[:, answered]).all():
             raise ValueError(
                 "The ratio is not defined: the second row can be exactly 0. Take the difference."
             )

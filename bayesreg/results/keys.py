@@ -268,6 +268,8 @@ class _LinedUp:
 
     def several(self, by: Column) -> list[Any]:
         """Return the groupings in ``by``. A list holds several, unless it is itself a value for each row."""
+        if isinstance(by, pd.DataFrame):
+            return [values for _, values in by.items()]
         if not isinstance(by, list | tuple) or self._has(by):
             return [] if by is None else [by]
         if all(self._has(one) or (types.is_list_like(one) and not isinstance(one, tuple)) for one in by):

@@ -163,7 +163,7 @@ def test_every_way_to_name_weights_and_groups():
     for weights, by in [
         ("standard", "town"),
         (cells["standard"][::-1], cells["town"][::-1]),
-        (STANDARD.rename_axis("age"), ["town"]),
+        (STANDARD.rename_axis("age"), cells[["town"]]),
         (cells["standard"].tolist(), cells["town"].tolist()),
         (cells["standard"].to_dict(), pd.Categorical(cells["town"], ["A", "Z", "B"])),
     ]:

@@ -65,3 +65,10 @@ def test_mistaken_labels():
         groups.select("N", ("S", "yes")).contrast("yes", "no")
     with pytest.raises(ValueError, match="from 1 to the 3 rows"):
         groups.ranks(top=4)
+
+
+def test_a_row_with_a_gap_has_no_lead():
+    new = POLL.assign(yes=[60, None, 7])
+    lead = MODEL.fit(POLL, missing="drop").predictive(new).contrast("yes", "no").summary_frame()
+    assert lead.loc[1].isna().all()
+    assert lead.loc[0, "mean"] == pytest.approx(110 * 20 / 113)
