@@ -86,7 +86,7 @@ def _with_true_moments(
     (mean, sd), first, second = drawn.moments(), marginals.take(pairs[:, 0]), marginals.take(pairs[:, 1])
     if kind == "difference":
         (one, one_sd), (other, other_sd) = first.moments(), second.moments()
-        return WithMoments(drawn, one - other, np.where(np.isfinite(one_sd + other_sd), sd, np.inf))
+        return WithMoments(drawn, one - other, np.where(np.isinf(one_sd + other_sd), np.inf, sd))
     zero = np.zeros(len(pairs))
     either_sign = (second.cdf(np.nextafter(zero, -1)) > 1e-9) & (second.sf(zero) > 1e-9) & (sd > 0)
     power = floats([_tail_power(np.abs(values(row))) if sd[row] > 0 else np.inf for row in range(len(pairs))])
