@@ -19,7 +19,7 @@ from bayesreg.report.quantity import Quantity
 from bayesreg.results.labels import position
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
-_POINTS, _CELLS = 300, 120
+_POINTS, _CELLS = 240, 120
 _REACH = 25  # of the smoothing window, in cells
 _LEVELS = np.r_[0, 0.001, np.linspace(0.1, 0.9, 9), 0.999, 1]
 
@@ -35,7 +35,10 @@ class Rows(Protocol):
 
 def density(table: Rows, row: int, x: Floats) -> Floats:
     """Return one row's density, or its probabilities if it is a count."""
-    return floats(table.marginals.take(np.full(len(x), row)).pdf(x))
+    if np.isinf(table.joint.effective_draws):
+        return floats(table.marginals.take(np.full(len(x), row)).pdf(x))
+    one = table.marginals.take(np.array([row]))  # or its draws would be copied and sorted for each point
+    return floats([one.pdf(point)[0] for point in x[:, None]])
 
 
 def _quantiles(table: Rows, row: int) -> Floats:

@@ -139,7 +139,7 @@ def _histogram(results: Fit, *, quantity: str | None = None) -> Drawing:
 
 def _shrinkage(results: Fit, *, quantity: str | None = None) -> Drawing:
     frame, groups = raw_estimates(results.display().groups, "shrinkage"), results.groups
-    names, rows = table_plots.categories(groups.index), frame["row"].to_numpy()
+    names, rows = table_plots.categories(groups), frame["row"].to_numpy()
     frame = frame.assign(mean=groups.params.to_numpy()[rows], category=rows % max(len(names), 1))
     name = results.display().quantity.called(quantity).name
     return partial(league.shrinkage, frame=frame, quantity=name, categories=names)

@@ -19,6 +19,7 @@ from bayesreg.report.plots.forest import Forest, Row
 from bayesreg.report.plots.forest import forest as draw_forest
 from bayesreg.report.quantity import Quantity
 from bayesreg.results.density_plots import Rows, contours, curves, has_density
+from bayesreg.results.keys import RowKeys
 from bayesreg.results.labels import positions
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -34,6 +35,7 @@ class Plotted(Rows, Protocol):
     """A table, as its plots see it."""
 
     extras: Mapping[str, NDArray[Any]]
+    row_keys: RowKeys
 
     def take(self, rows: Ints) -> "Plotted":
         """Return the table of the rows at these positions."""
@@ -87,9 +89,10 @@ def without_last(index: Labels) -> Labels:
     return cast(pd.MultiIndex, index).droplevel(-1)
 
 
-def categories(index: Labels) -> list[Hashable]:
-    """Return the last level of labels, if it is a few categories that every group has; else nothing."""
-    if index.nlevels == 1:
+def categories(table: Plotted) -> list[Hashable]:
+    """Return the categories of shares by group, if they are few and every group has all; else nothing."""
+    index = table.index
+    if index.nlevels == 1 or not table.row_keys.categories:
         return []
     last = index.get_level_values(-1)
     found = last.unique()
@@ -103,9 +106,9 @@ def categories(index: Labels) -> list[Hashable]:
     return found.tolist() if regular and groups.equals(groups[:: len(found)].repeat(len(found))) else []
 
 
-def by_category(index: Labels, values: Floats) -> tuple[Labels, list[Hashable], Floats]:
+def by_category(table: Plotted, values: Floats) -> tuple[Labels, list[Hashable], Floats]:
     """Return the groups' labels, their categories if any, and the values as groups by categories by 3."""
-    names = categories(index)
+    names, index = categories(table), table.index
     labels = without_last(index)[:: len(names)] if names else index
     return labels, names, values.reshape(len(labels), -1, 3)
 
@@ -142,7 +145,7 @@ def unit_rows(
     table: Plotted, alpha: float, transform: Elementwise | None, order: Any, weights: Floats | None = None
 ) -> tuple[dict[int, Row], list[Hashable], Labels]:
     """Return a forest's rows in order, under their positions; their categories, if any; and their labels."""
-    labels, names, estimates = by_category(table.index, intervals(table, alpha, transform))
+    labels, names, estimates = by_category(table, intervals(table, alpha, transform))
     raw = np.full((len(labels), 3), np.nan) if names else observed(table, alpha, transform)
     weights = np.full(len(labels), np.nan) if weights is None else weights
     keys = {"estimate": estimates[:, 0, 1], "observed": raw[:, 1], "weight": weights}
@@ -186,7 +189,7 @@ def caterpillar(
 ) -> Drawing:
     """Choose intervals to set in order."""
     part = chosen(table, rows)
-    labels, names, estimates = by_category(part.index, intervals(part, alpha, transform))
+    labels, names, estimates = by_category(part, intervals(part, alpha, transform))
     return partial(
         league.caterpillar,
         labels=labels,
@@ -270,9 +273,7 @@ def default_kind(table: Plotted, rows: Names = None) -> str:
     part = chosen(table, rows)
     if len(part.index) == 1 and has_density(part, 0):
         return "posterior"
-    return (
-        "forest" if len(part.index) <= MOST_IN_FOREST * max(len(categories(part.index)), 1) else "caterpillar"
-    )
+    return "forest" if len(part.index) <= MOST_IN_FOREST * max(len(categories(part)), 1) else "caterpillar"
 
 
 def draw(

@@ -71,3 +71,16 @@ def test_docstring_examples(name):
     outcome = doctest.testmod(importlib.import_module(name), optionflags=doctest.NORMALIZE_WHITESPACE)
     assert outcome.attempted > 0
     assert outcome.failed == 0
+
+
+def test_results_are_kept_as_the_manual_says(tmp_path, monkeypatch):
+    """The block is marked "py" and run here, since it needs an optional package."""
+    pytest.importorskip("h5netcdf")
+    monkeypatch.chdir(tmp_path)
+    page, namespace = ROOT / "docs/results.md", {}
+    exec(blocks(page, "python")[0] + blocks(page, "py")[0], namespace)
+    with namespace["kept"] as kept:
+        assert kept.attrs["bayesreg"] == bayesreg.__version__
+        assert kept.load().identical(namespace["tree"])
+        means = kept["posterior"]["groups"].mean(["chain", "draw"]).to_series()
+    assert means.to_dict() == pytest.approx(namespace["groups"].params.to_dict(), abs=0.005)

@@ -170,3 +170,10 @@ def test_odds_ratios_leave_out_the_baseline():
     assert (ticks(ax, "y"), ax.get_xlabel(), ax.get_xscale()) == (["a", "b"], "Odds ratio", "log")
     assert only(ax, "estimate").get_xdata() == approx([2, 0.5], rel=0.005)
     assert only(ax, "reference").get_xdata() == [1, 1]
+
+
+def test_studies_with_two_keys_are_not_taken_for_shares():
+    trials = TRIALS[:12].assign(paper=np.repeat(list("ABCDEF"), 2), arm=[1, 2] * 6)
+    ax = drawn(br.HierNormal("log_rr", se="se", group=["paper", "arm"], tau=TAU).fit(trials))
+    assert ticks(ax, "y")[:3] == ["A, 1", "A, 2", "B, 1"]
+    assert diamonds(ax)[0] == approx(pooled(trials))

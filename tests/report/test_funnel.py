@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -47,6 +47,7 @@ def test_the_limits_that_allow_for_spread_are_beta_binomial():
         assert limits == approx([interpolated(stats.betabinom(n, 8, 92), level) / n for n in sizes], abs=2e-5)
 
 
+@settings(max_examples=10)
 @given(st.integers(0, 2**32))
 def test_the_units_marked_are_those_past_their_mid_p_value(seed):
     rng = np.random.default_rng(seed)

@@ -117,6 +117,11 @@ def test_a_ratio_of_shares_is_drawn_with_the_line_at_1():
     assert (ax.get_xlabel(), legend(ax)) == ("Ratio", ["clinton / trump"])
 
 
+def test_a_simulated_quantity_is_drawn_from_its_draws():
+    x, heights = only(drawn(asthma(3, 5).derive(twice=lambda d: 2 * d["rate"])), "posterior").get_data()
+    assert heights == pytest.approx(stats.gamma.pdf(x, 6, scale=2 / 7), abs=0.02)
+
+
 def test_a_histogram_counts_the_raw_and_the_posterior_means():
     mice = br.datasets.simulated_mice()
     model = br.HierBetaBinomial("sick", trials="mice", pooling="none", prior=br.priors.Beta(a=1, b=3))

@@ -120,14 +120,3 @@ def test_limits_and_a_missing_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "xarray", None)
     with pytest.raises(ImportError, match=r"bayesreg\[xarray\]"):
         fit("proportions").to_datatree()
-
-
-def test_a_tree_is_read_back_from_netcdf(tmp_path):
-    xarray, _ = pytest.importorskip("xarray"), pytest.importorskip("h5netcdf")
-    results = fit("proportions")
-    tree = results.to_datatree(draws=200)
-    tree.to_netcdf(tmp_path / "fit.nc", engine="h5netcdf")
-    with xarray.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as kept:
-        xarray.testing.assert_identical(kept, tree)
-        means = kept["posterior"]["groups"].mean(["chain", "draw"]).to_series()
-    assert means.to_dict() == pytest.approx(results.groups.params.to_dict(), abs=0.01)
