@@ -3,6 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any, Self
 
@@ -90,13 +91,13 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
                     "A prior on the spread between groups goes in tau=."
                 )
 
-    @property
+    @cached_property
     def _columns(self) -> Columns:
         sds = [*self._taus.values(), *[self.sigma] * (self.se is None and self.variance is None)]
         unknown = sum(not isinstance(sd, Real) for sd in sds)
         return Columns(self.formula, self.se, self.variance, self.group, key_columns(self.nested_in), unknown)
 
-    @property
+    @cached_property
     def _taus(self) -> dict[str, Sd | None]:
         """Each level's sd by its parameter's name, from the lowest up; None for the default."""
         levels = [term_name(key) for key in (self.group, *key_columns(self.nested_in))]

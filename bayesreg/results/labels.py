@@ -1,6 +1,7 @@
 """A table's rows, by the labels that a user gives."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,16 @@ import pandas as pd
 from bayesreg.data.groups import Labels
 from bayesreg.errors import suggestion
 from bayesreg_kernels.arrays import Ints
+
+
+def named(names: Iterable[str]) -> Labels:
+    """Return an index of these names. To build one of text takes pandas longer than a small fit's algebra."""
+    return _index_of(tuple(names)).copy()
+
+
+@functools.lru_cache(maxsize=64)
+def _index_of(names: tuple[str, ...]) -> Labels:
+    return pd.Index(names)
 
 
 def positions(index: Labels, label: Hashable) -> Ints:

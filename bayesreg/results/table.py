@@ -24,7 +24,7 @@ from bayesreg.results import decisions, table_plots
 from bayesreg.results.averages import average
 from bayesreg.results.contrasts import contrast
 from bayesreg.results.keys import Column, RowKeys, averaging, pairs_within, rivals
-from bayesreg.results.labels import position, positions
+from bayesreg.results.labels import named, position, positions
 from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
@@ -37,6 +37,7 @@ Series: TypeAlias = "pd.Series[float]"
 #: The most values (2 GB) in a matrix of draws or of covariances.
 MOST_CELLS = 250_000_000
 ROWS_PRINTED = 20
+_FEW_ROWS = 1_000  # pandas takes one small array several times as fast as its columns
 
 
 class Table:
@@ -158,6 +159,8 @@ class Table:
         mean, sd = self._moments
         columns = {"mean": mean.copy(), "sd": sd.copy(), "lower": lower, "median": median, "upper": upper}
         columns |= {name: values.copy() for name, values in self.extras.items()}
+        if len(self) <= _FEW_ROWS and all(values.dtype == float for values in columns.values()):
+            return pd.DataFrame(floats(list(columns.values())).T, self.index, named(columns), copy=False)
         return pd.DataFrame(columns, index=self.index, copy=False)
 
     @public

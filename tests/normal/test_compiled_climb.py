@@ -1,5 +1,7 @@
 """The compiled pass up the levels, against the dense normal distribution of all the rows."""
 
+from itertools import pairwise
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,7 +17,7 @@ from bayesreg_kernels.threads import numerical
 @numerical
 def test_the_likelihood_and_the_means_of_groups(seed, depth, unit):
     rng, sizes = np.random.default_rng(seed), [14, 7, 3, 2][:depth]
-    parents = [rng.integers(0, above, below) for below, above in zip(sizes, sizes[1:], strict=False)]
+    parents = [rng.integers(0, above, below) for below, above in pairwise(sizes)]
     codes = [rng.integers(0, 14, 30)]
     for parent in parents:
         codes.append(parent[codes[-1]])

@@ -146,7 +146,7 @@ class NormalModel:
 
     def given(self, values: Floats) -> "Given":
         """Return the model given these values of the unknown sds."""
-        sds = np.tile(self._known, (len(values), 1))
+        sds = self._known[None].repeat(len(values), axis=0)
         sds[:, self._free] = values
         count = len(self._proper)
         return Given(self, values, sds[:, :count], sds[:, count], sds[:, :count:-1])
@@ -157,8 +157,6 @@ class NormalModel:
 
     def with_priors(self, factor: Floats, sds: Floats) -> Floats:
         """Add to ``factor`` the coefficients' normal priors, each as one more row of data."""
-        if not len(self._proper):
-            return factor
         rows = np.zeros(factor.shape)
         rows[:, self._proper, self._proper], rows[:, self._proper, -1] = 1 / sds, self._prior_means / sds
         return combine([factor, rows])
@@ -190,6 +188,8 @@ class Given:
     @cached_property
     def _factored(self) -> tuple[Floats, Floats]:
         factor, constant = self.model.tree.factor(self.sigma, self.taus)
+        if not self.prior_sds.size:
+            return factor, constant
         constant -= (np.log(self.prior_sds) + HALF_LOG_2PI).sum(axis=1)
         return self.model.with_priors(factor, self.prior_sds), constant
 
@@ -206,7 +206,7 @@ class Given:
     @property
     def log_marginal(self) -> Floats:
         """The log density of the data, with the coefficients integrated out: under flat priors, REML's."""
-        pivots = np.abs(np.diagonal(self.factor, axis1=1, axis2=2)[:, :-1])
+        pivots = np.abs(self.factor.diagonal(0, 1, 2)[:, :-1])
         return floats(self.log_peak + (HALF_LOG_2PI - np.log(pivots)).sum(axis=1))
 
     @cached_property

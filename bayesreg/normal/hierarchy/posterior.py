@@ -95,7 +95,8 @@ class Posterior(Source):
         return partial(normals, self.at(points))
 
     def _coefficients(self, given: Given, rows: Ints) -> Normal:
-        return Normal(given.mean.T[rows], np.linalg.norm(given.root[:, rows], axis=2).T)
+        root = given.root[:, rows]
+        return Normal(given.mean.T[rows], np.sqrt(np.vecdot(root, root)).T)
 
     def parameters(self) -> tuple[Marginals, Joint]:
         """Return the coefficients, then the model's reported sds."""
@@ -154,9 +155,13 @@ class Posterior(Source):
             else:
                 means, variance = observed
                 if coefficients is not None:
-                    means = means[:, -1:] - coefficients[:, None] @ means[:, :-1]
+                    means = (
+                        means[:, -1:] - np.einsum("...c,...cr->...r", coefficients, means[:, :-1])[:, None]
+                    )
                 kept, pull = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)
-                effects = pull[:, None] * means + (kept[:, None] * effects if noises else 0.0)
+                above, effects = effects, pull[:, None] * means
+                if noises:
+                    effects += kept[:, None] * above
                 noises = [tau * np.sqrt(kept), *(kept * noise for noise in noises)]
             steps.append((effects, noises))
         if levels is None:
@@ -226,7 +231,7 @@ class Posterior(Source):
     ) -> Floats:
         """Draw targets to go with what `draw` gave. Higher levels come out alike in every table."""
         sizes, paths = self.tree.sizes, targets.paths
-        lowest, streams = len(sizes) - len(paths), []
+        lowest, streams = len(sizes) - len(paths), list[tuple[int, int, int, Ints | slice]]()
         for level, groups in enumerate(paths, start=lowest):
             known = groups >= 0
             distinct, columns = np.unique(groups, return_inverse=True)
@@ -234,20 +239,26 @@ class Posterior(Source):
             if level > 0 and known.any():
                 streams.append((level, new, sizes[level], np.where(known, new + groups, columns)))
             else:
-                streams.append((level, new, len(distinct) - new, columns))
+                in_order = np.array_equal(distinct, groups)
+                streams.append((level, new, len(distinct) - new, slice(None) if in_order else columns))
 
         def fill(block: slice, rng: np.random.Generator) -> Floats:
             given, nodes = self.locate(points[block])
             effects, noises = self.descend(given, paths, targets.levels, nodes, coefficients[block])
-            values = coefficients[block] @ targets.covariates[:-1] + effects[:, 0] + targets.covariates[-1]
+            values = np.dot(coefficients[block], targets.covariates[:-1])
+            values += effects[:, 0]
+            values += targets.covariates[-1]
             seed = int(rng.integers(2**63))
             for (level, *counts, columns), noise in zip(streams, noises, strict=True):
                 normals = [
-                    np.random.default_rng([seed, level, kind]).standard_normal((len(values), count))
+                    np.random.Generator(np.random.SFC64([seed, level, kind])).standard_normal(
+                        (len(values), count)
+                    )
                     for kind, count in enumerate(counts)
                     if count
                 ]
-                values += noise * np.hstack(normals or [values]).take(columns, axis=1)
+                drawn = normals[0] if len(normals) == 1 else np.hstack(normals or [values])
+                values += noise * drawn[:, columns]
             if targets.noise is not None:
                 values += (
                     given.sigma[nodes, None] * np.sqrt(targets.noise) * rng.standard_normal(values.shape)

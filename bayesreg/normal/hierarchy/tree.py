@@ -200,15 +200,15 @@ class Tree:
         unit = np.maximum(np.abs(np.vstack([self.means.T, self.within])).max(axis=0), 1e-300)
         return unit, np.ascontiguousarray(self.means.T / unit), self.within[self.within.any(axis=1)] / unit
 
+    @cached_property
+    def _layout(self) -> tuple[Ints, Ints, Ints]:
+        *lower, top = self._siblings
+        return _laid_out([*lower, replace(top, counts=np.array([len(top.order)]))])
+
     def _climb_compiled(self, levels: Sequence[_Siblings], sigma: Floats, taus: Floats) -> tuple[Floats, ...]:
         """Return the factor and log determinant of all the levels, or the `GroupMeans` of lower ones."""
         (unit, means, within), whole = self._scaled, levels is self._siblings
-        counts = [up.counts for up in levels[:-1]] + [[len(levels[-1].order)] if whole else levels[-1].counts]
-        layout = (
-            np.concatenate([up.order for up in levels]),
-            np.concatenate(counts),
-            np.array(list(map(len, counts))),
-        )
+        layout = self._layout if whole else _laid_out(levels)
 
         def work(at: slice) -> tuple[Floats, ...]:
             factor, log_determinant, top = climb(
@@ -240,8 +240,7 @@ class Tree:
             means, variance = self._climb_compiled(levels, sigma, taus)
         else:
             means, variance = self._climb(levels, sigma, taus, lambda steps, _: steps[-1][2:])
-        means += self._origin[:, None]
-        return GroupMeans(means, variance)
+        return GroupMeans(np.add(means, self._origin[:, None], order="C"), np.ascontiguousarray(variance))
 
     def degrees_of_freedom(self, level: int, columns: Sequence[int]) -> int:
         """Return a level's informed groups, less those of the ``columns`` that are constant within them."""
@@ -270,7 +269,19 @@ class Tree:
         return np.array(paths)
 
 
+def _laid_out(levels: Sequence[_Siblings]) -> tuple[Ints, Ints, Ints]:
+    """Return the levels as `climb` takes them."""
+    counts = [level.counts for level in levels]
+    return (
+        np.concatenate([level.order for level in levels]),
+        np.concatenate(counts),
+        np.array(list(map(len, counts))),
+    )
+
+
 def _in_blocks(work: Callable[[slice], tuple[Floats, ...]], nodes: int, cells: int) -> tuple[Floats, ...]:
     """Apply ``work`` to blocks of nodes, of ``cells`` values each, and join the arrays that it returns."""
+    if nodes * cells <= _CELLS_AT_ONCE:
+        return work(slice(0, nodes))
     parts = in_threads(work, blocks(nodes, _CELLS_AT_ONCE // cells))
     return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -48,10 +48,14 @@ class Units:
         """Return the units-by-draws distribution of the units' mean outcomes."""
         tree, groups = self.posterior.tree, self.groups[units]
         sums = tree.sums
-        mean = sums.means[:-1, groups].T @ shared[:, 2 : tree.width + 1].T + sums.covariates[-1, groups, None]
+        # np.dot, since with a lone coefficient matmul would not go through BLAS.
+        mean = np.dot(sums.means[:-1, groups].T, shared[:, 2 : tree.width + 1].T)
+        mean += sums.covariates[-1, groups, None]
         if tree.parents:
             mean += shared[:, tree.width + 1 + tree.parents[0][groups]].T
-        return Normal(mean, np.sqrt(sums.variance[groups, None] * shared[:, 0] ** 2 + shared[:, 1] ** 2))
+        variance = sums.variance[groups, None] * shared[:, 0] ** 2
+        variance += shared[:, 1] ** 2
+        return Normal(mean, np.sqrt(variance, out=variance))
 
     @cached_property
     def observed(self) -> Floats:
@@ -84,9 +88,10 @@ class Units:
     def log_likelihood(self, shared: Floats, units: Ints) -> Floats:
         """Return the units-by-draws log density of all of each unit's rows."""
         groups, sigma, width = self.groups[units], shared[:, 0], self.posterior.tree.width
-        density = self.given(shared, units).log_pdf(self.observed[units, None]) + self._log_constant(
-            groups, sigma
-        )
+        density = self.given(shared, units).log_pdf(self.observed[units, None])
+        if not self.posterior.tree.within_df:
+            return density
+        density += self._log_constant(groups, sigma)
         for row in self._deviations(groups).transpose(1, 0, 2):
             density -= ((row[:, -1:] - row[:, :-1] @ shared[:, 2 : width + 1].T) / sigma) ** 2 / 2
         return floats(density)

@@ -123,13 +123,12 @@ class GeneralConvolved(Convolved):
             self, **{k: np.broadcast_to(v, shape)[key] for k, v in arrays.items() if v is not None}
         )
 
-    def _effects(self) -> list[tuple[float, Floats, Floats]]:
-        """Return the weight, mean and variance of each component of the true effect."""
-        effects = [
-            (w * (1 - self.pi0), self.centre + mean, floats(self.scale * sd) ** 2)
-            for w, mean, sd in self.prior.T
-        ]
-        return [*effects, (self.pi0, self.null + 0 * self.centre, np.zeros(1))] if self.pi0 else effects
+    def _effects(self) -> Iterator[tuple[float, Floats, Floats]]:
+        """Yield the weight, mean and variance of each component of the true effect."""
+        for weight, mean, sd in self.prior.T:
+            yield weight * (1 - self.pi0), self.centre + mean, floats(self.scale * sd) ** 2
+        if self.pi0:
+            yield self.pi0, self.null + 0 * self.centre, np.zeros(1)
 
     def components(self, x: Floats) -> Iterator[tuple[Floats, Normal]]:
         for weight, mean, spread in self._effects():
@@ -143,9 +142,12 @@ class GeneralConvolved(Convolved):
                 yield weight * np.exp(log_share), Normal(mean, np.sqrt(variance + spread))
 
     def moments(self) -> tuple[Floats, Floats]:
-        effects, df = self._effects(), self.df
-        mean = floats(sum(weight * centre for weight, centre, _ in effects))
-        variance = sum(weight * (spread + (centre - mean) ** 2) for weight, centre, spread in effects)
+        (weights, means, sds), df, pi0 = self.prior, self.df, self.pi0
+        mean = self.centre + weights @ means
+        variance = weights @ (means - weights @ means) ** 2 + self.scale**2 * (weights @ sds**2)
+        if pi0:
+            gap = self.null - mean
+            mean, variance = mean + pi0 * gap, (1 - pi0) * (variance + pi0 * gap**2)
         return mean, floats(variance + self.se**2 * (1 if df is None else df / np.maximum(df - 2, 0)))
 
     def quantile(self, q: Floats) -> Floats:
@@ -158,12 +160,12 @@ class GeneralConvolved(Convolved):
         return normal_quantiles(weights, mean, sd, levels[:1].T, 1e-9).reshape(parts[0][0].shape)
 
     def sample(self, rng: np.random.Generator) -> Floats:
-        effects, (centre, se) = self._effects(), self.parameters
-        chosen = rng.choice(len(effects), centre.shape, p=[weight for weight, _, _ in effects])
+        (centre, se), (weights, means, sds) = self.parameters, self.prior
+        chosen = rng.choice(len(weights), centre.shape, p=weights) if len(weights) > 1 else 0
+        effects = centre + means[chosen] + self.scale * sds[chosen] * rng.standard_normal(centre.shape)
+        if self.pi0:
+            effects = np.where(rng.random(centre.shape) < self.pi0, self.null, effects)
         errors = (
             rng.standard_normal(centre.shape) if self.df is None else rng.standard_t(self.df, centre.shape)
         )
-        draws, normal = se * errors, rng.standard_normal(centre.shape)
-        for at, (_, mean, spread) in enumerate(effects):
-            np.add(draws, mean + np.sqrt(spread) * normal, out=draws, where=chosen == at)
-        return floats(draws)
+        return floats(effects + se * errors)

@@ -25,6 +25,7 @@ from bayesreg.normal.results.shown import cases
 from bayesreg.report.quantity import Quantity
 from bayesreg.report.text import number
 from bayesreg.results.estimator import Estimator, Options
+from bayesreg.results.labels import named
 from bayesreg.results.protocol import IN_BLOCKS, Display, Outcomes, Sampling
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
@@ -49,7 +50,7 @@ class NormalResults(Results, ABC):
         self._columns, self._posterior, self._tree = columns, posterior, posterior.tree
         if params is None:
             sds = [list(posterior.model.unknown)[at] for at in posterior.model.reported]
-            params = Table(*posterior.parameters(), pd.Index([*posterior.model.coefficients, *sds]))
+            params = Table(*posterior.parameters(), named([*posterior.model.coefficients, *sds]))
         super().__init__(model, statistics, options, params, diagnostics or posterior.rule.diagnostics)
         columns.warn_of_likely_errors(statistics)
 

@@ -207,6 +207,8 @@ class MixturePriorResults(EmpiricalBayesResults):
         null = (self._tree.sums.covariates[-1, self._noisy[units]])[:, None]
         df = None if self._sample.df is None else self._sample.df[units, None]
         centres = np.broadcast_to(centre[:, None], (len(units), len(points)))
+        if df is None and not self._pi0:
+            return Convolved(centres, se[:, None], self._prior)
         return GeneralConvolved(centres, se[:, None], self._prior, df, self._pi0, null)
 
     def outcomes(self) -> Outcomes:
