@@ -66,7 +66,7 @@ class CochranQ:
                 break
             here = squares[open_]
             gap = 1 / target[open_] - 1 / self.at(np.sqrt(here))
-            going = (np.abs(gap) * target[open_] > 1e-11) & (gap != last_gap)
+            going = (np.abs(gap) * target[open_] > 1e-9) & (gap != last_gap)
             step = gap * (here - last) / (last_gap - gap)
             open_, last, last_gap = open_[going], here[going], gap[going]
             squares[open_] = np.maximum(last + step[going], last / 4)

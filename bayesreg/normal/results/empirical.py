@@ -184,7 +184,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
     def _tests_in_words(self) -> list[str]:
         notes = []
         if self._estimates.model.unknown and self._can_differ:
-            _, lower, upper = self._spread(0.05)
+            lower, upper = self._reported["tau_lower"], self._reported["tau_upper"]
             notes.append(f"The 95% Q-profile interval for tau is [{number(lower)}, {number(upper)}].")
         if self.statistics.has_slopes:
             test = self.moderator_tests().iloc[0]

@@ -13,6 +13,7 @@ from bayesreg.normal.hierarchy.heterogeneity import CochranQ, pooling_weights
 from bayesreg.normal.hierarchy.posterior import Posterior
 from bayesreg.normal.results.base import NormalResults
 from bayesreg.report.text import number
+from bayesreg.results.labels import named
 from bayesreg.results.protocol import Display, need_data
 from bayesreg.results.table import Series
 from bayesreg_kernels.arrays import Floats
@@ -84,7 +85,7 @@ class ReviewResults(NormalResults, ABC):
         q, tau = self._q, self._spread(alpha)
         return pd.Series(
             [q.statistic, q.df, special.chdtrc(q.df, q.statistic), *q.i_squared(tau), *tau],
-            ["Q", "df", "pvalue", "I2", "I2_lower", "I2_upper", "tau", "tau_lower", "tau_upper"],
+            named(["Q", "df", "pvalue", "I2", "I2_lower", "I2_upper", "tau", "tau_lower", "tau_upper"]),
             name="heterogeneity",
         )
 
@@ -93,13 +94,18 @@ class ReviewResults(NormalResults, ABC):
         known = self._columns.known_errors and self._tree.moderated is None
         return known and len(self._tree.variance) > 1 and self._q.df > 0
 
+    @cached_property
+    def _reported(self) -> dict[str, float]:
+        """The `heterogeneity` that the summary and the plots print."""
+        return {str(name): value for name, value in self.heterogeneity().items()}
+
     def display(self) -> Display:
         return replace(super().display(), review=self._review if self._columns.known_errors else None)
 
     def _review(self) -> tuple[Series, str]:
         if not self._can_differ:
             return self.weights, ""
-        found = self.heterogeneity()
+        found = self._reported
         share = f", I-squared = {found['I2']:.1%}" * bool(np.isfinite(found["I2"]))
         return self.weights, f"{_q_in_words(found)}{share}, tau = {number(found['tau'], 2)}"
 
@@ -109,7 +115,7 @@ class ReviewResults(NormalResults, ABC):
             return []
         notes, sloped = [], self.statistics.has_slopes
         if self._can_differ:
-            found = self.heterogeneity()
+            found = self._reported
             notes.append(f"{'Residual heterogeneity' if sloped else 'Heterogeneity'}: {_q_in_words(found)}.")
             share, lower, upper = (f"{found[name]:.1%}" for name in ("I2", "I2_lower", "I2_upper"))
             if np.isfinite(found["I2"]):
@@ -126,5 +132,5 @@ def p_in_words(pvalue: float) -> str:
     return "p < 0.0001" if pvalue < 1e-4 else f"p = {pvalue:.2g}"
 
 
-def _q_in_words(found: Series) -> str:
+def _q_in_words(found: dict[str, float]) -> str:
     return f"Q = {number(found['Q'])} (df {found['df']:,.0f}, {p_in_words(found['pvalue'])})"
