@@ -14,7 +14,7 @@ from pandas.api import types
 from bayesreg.data.frames import has_optional_column
 from bayesreg.data.rows import Rows, is_blank
 from bayesreg.errors import DataError
-from bayesreg_kernels.arrays import Bools, Floats, Ints
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 Labels: TypeAlias = "pd.Index[Any]"
 #: A column, a list of columns that key the groups together, or None for one group per row.
@@ -22,6 +22,7 @@ Key: TypeAlias = Hashable | Sequence[Hashable] | None
 
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _NUMERAL = re.compile(r"0*(\d+?)(?:\.0*|(\.\d*[1-9])0*)?")
+_MOST_SORTED = 500  # so few rows are told apart faster by sorting than by tables
 _ALIKE = "only in case, spaces, encoding, zeros or type"
 
 
@@ -269,6 +270,12 @@ def _refuse_twins(known: Labels, labels: Labels, index: Labels) -> None:
 def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
     """Return a code for each row, equal where all columns are, and one row that bears each code."""
     count = len(columns[0])
+    if 0 < count <= _MOST_SORTED:
+        order, codes = np.lexsort(columns[::-1]), np.empty(count, dtype=np.intp)
+        ordered = floats(columns)[:, order]
+        new = np.concatenate([[True], (ordered[:, 1:] != ordered[:, :-1]).any(axis=0)])
+        codes[order] = np.cumsum(new) - 1
+        return codes, order[new]
     codes, span = np.zeros(count, dtype=np.intp), 1
     for values in columns:
         within = values.astype(np.intp)

@@ -62,7 +62,8 @@ def assign_groups(
         key = list(known.names)  # the index's labels may now stand in columns
         key = key if all(has_column(rows.frame, name) for name in key) else None
     if key_columns(key):
-        groups, labelled = locate(known, rows, key), is_labelled(rows, key)
+        groups = locate(known, rows, key)
+        labelled = is_labelled(rows, key) if (groups < 0).any() else groups >= 0
     elif _are_row_numbers(known) or _are_row_numbers(rows.index):
         groups, labelled = _same_rows(rows, fitted, outcomes), np.zeros(len(rows), dtype=bool)
     else:

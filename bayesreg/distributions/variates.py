@@ -42,7 +42,14 @@ def _gamma_from_one(shape: Floats, rng: np.random.Generator) -> Floats:
 
 def gammas(shape: Floats, rng: np.random.Generator) -> Floats:
     """Draw Gamma(shape, 1) variates."""
-    return _gamma_from_one(shape, rng) if shape.min(initial=1) >= 1 else np.exp(_log_gammas(shape, rng))
+    if shape.min(initial=1) >= 1:
+        return _gamma_from_one(shape, rng)
+    flat = shape.flatten()
+    own = flat[small := np.flatnonzero(flat < 1)]
+    flat[small] += 1
+    draws = _gamma_from_one(flat, rng)
+    draws[small] *= np.exp(-rng.standard_exponential(len(small)) / own)
+    return draws.reshape(shape.shape)
 
 
 def _log_gammas(shape: Floats, rng: np.random.Generator) -> Floats:
@@ -51,9 +58,9 @@ def _log_gammas(shape: Floats, rng: np.random.Generator) -> Floats:
 
 def shares(concentration: Floats, rng: np.random.Generator) -> Floats:
     """Draw Dirichlet shares along the first axis."""
-    if concentration.min(initial=1) >= 1:
-        draws = _gamma_from_one(concentration, rng)
-    else:  # gamma variates of tiny shape underflow, but their logarithms do not
+    if concentration.max(axis=0).min(initial=1) >= 0.1:
+        draws = gammas(concentration, rng)
+    else:  # gamma variates of tiny shape may all underflow, but their logarithms do not
         logs = _log_gammas(concentration, rng)
         draws = np.exp(logs - logs.max(axis=0))
     draws /= draws.sum(axis=0)

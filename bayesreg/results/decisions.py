@@ -15,6 +15,7 @@ Side = Literal["above", "below", "either"]
 _CELLS_AT_ONCE = 2**21
 _CELLS_PER_THREAD = 2**17
 _MOST_EXACT_ROWS = 20
+_MOST_COMPARED = 12  # so few rows are ranked faster by comparing every pair than by sorting
 _SCORES = np.linspace(-7, 7, 561)
 
 
@@ -69,6 +70,17 @@ def ranks(marginals: Marginals, joint: Joint, sets: Ints, alpha: float, top: int
 
 def _places(values: Floats, rng: np.random.Generator) -> "np.typing.NDArray[np.uint16 | np.uint32]":
     """Rank each draw's values from the largest down, breaking ties by lot."""
+    if (size := values.shape[1]) > _MOST_COMPARED:
+        return _sorted_places(values, rng)
+    columns, places = values.T.copy(), np.ones(values.shape[::-1], dtype=np.uint16)
+    for column in columns:
+        places += column > columns
+    if (tied := places.sum(axis=0) != size * (size + 1) // 2).any():
+        places[:, tied] = _sorted_places(values[tied], rng).T
+    return places.T
+
+
+def _sorted_places(values: Floats, rng: np.random.Generator) -> "np.typing.NDArray[np.uint16 | np.uint32]":
     size = values.shape[1]
     order = np.argsort(values, axis=1)
     ordered = np.take_along_axis(values, order, axis=1)
