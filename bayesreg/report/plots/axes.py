@@ -210,7 +210,7 @@ def name_points(ax: "Axes", x: Floats, y: Floats, names: Mapping[int, Hashable])
             continue
         hidden = ((boxes[..., :2] - 2 < crowd) & (crowd < boxes[..., 2:] + 2)).all(axis=2).sum(axis=1)
         best = np.argmin(np.where(free, 25 * hidden + np.hypot(*_OFFSETS.T), np.inf))
-        taken.append(boxes[best, 0])
+        taken.append(boxes[best, 0] + [-8, -1, 8, 1])
         (across, rise), left = _OFFSETS[best], bool(_OFFSETS[best, 0] < 0)
         leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.5, "shrinkA": 0, "shrinkB": 1.5}
         ax.annotate(

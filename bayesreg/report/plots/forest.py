@@ -186,7 +186,8 @@ def _spans(ax: "Axes", y: Floats, intervals: Floats, limits: Floats, **style: An
 
 def _intervals(ax: "Axes", y: Floats, values: Floats, limits: Floats, number: int, name: Hashable) -> Any:
     shade, few = axes.colour(number), len(y) <= MOST_LABELLED
-    _spans(ax, y, values, limits, color=shade, linewidth=1.4 if few else 0.3, gid="interval")
+    width, opacity = (1.4, 1.0) if few else (0.3, 0.3)
+    _spans(ax, y, values, limits, color=shade, linewidth=width, alpha=opacity, gid="interval")
     style: dict[str, Any] = axes.dots(len(y)) | ({"markersize": 4.5} if few else {})
     ax.plot(values[:, 1], y, color=shade, zorder=3, label=plain(name), gid="estimate", **style)
     return axes.key(color=shade, marker="o", markersize=4)
