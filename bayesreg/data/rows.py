@@ -236,7 +236,8 @@ def is_blank(values: "pd.Series[Any]") -> Bools:
         return np.isnan(values.to_numpy(dtype=np.float64, na_value=np.nan))
     if isinstance(dtype, pd.CategoricalDtype):
         return np.append(is_blank(dtype.categories.to_series()), True).take(values.cat.codes)
-    if dtype == np.object_ or getattr(dtype, "storage", None) == "python":
+    short_text = isinstance(dtype, pd.StringDtype) and len(values) < 500  # pandas' string calls cost more
+    if dtype == np.object_ or getattr(dtype, "storage", None) == "python" or short_text:
         cells = np.asarray(values.array).tolist()
         with suppress(TypeError):  # all text, and none of it blank, is the usual case and is quickly seen
             if all(map(str.strip, cells)):
