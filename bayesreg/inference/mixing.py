@@ -135,6 +135,8 @@ class _Compacted(Marginals):
             error, before = math.inf if before is None else float(np.abs(now - before).max()), now
             if error < TOLERANCE / 3:
                 break
+        if before is None:  # no compact rule could be made
+            return self._whole, self._whole
         if not self._rule.smooth:  # across a kink or a jump, two compact rules may agree by chance
             error = max(error, _distance(chosen.take(probes), self._whole.take(probes), unit[:, 0]))
         if error > TOLERANCE:

@@ -1,7 +1,7 @@
 """A regression's posterior density: the likelihood, the priors, and the mode."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -21,6 +21,8 @@ from bayesreg.regression.separation import fewest_terms, separating, singular
 from bayesreg.regression.terms.base import Sparse, Term, picking
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.panels import ORDER
+
+Likelihood = Callable[[Floats, Floats, bool], tuple[Floats, Floats]]
 
 _SUSPECT_SD = 30.0  # on the link's scale: no row that the model fits imperfectly leaves a coefficient so free
 _DIFFERENCE = 1e-3  # in a hyperparameter's coordinate
@@ -162,8 +164,12 @@ class Density:
 
     def log_density(self, points: Floats) -> Floats:
         """Return the log of likelihood times prior, with all constants."""
+        return self.log_density_with(self.likelihood, points)
+
+    def log_density_with(self, likelihood: Likelihood, points: Floats) -> Floats:
+        """Return the same with a stand-in for `likelihood`."""
         coefficients, (values, rest) = points[:, : self.size], self._log_rest(points[:, self.size :])
-        return self.likelihood(coefficients, values, False)[0] + self.prior.log_density(coefficients) + rest
+        return likelihood(coefficients, values, False)[0] + self.prior.log_density(coefficients) + rest
 
     def log_density_of_values(self, values: Floats) -> Floats:
         """Return the log density, up to a constant, of the parameters in their own units."""
@@ -215,7 +221,7 @@ class Density:
 
     def without_terms(self) -> "Density":
         """Return the posterior of the same rows without the random terms."""
-        return Density(self.data, self.family, self.covariates, self.prior, self._own)
+        return Density(self.data, self.family, self.covariates, self.prior, self._own) if self.terms else self
 
     @property
     def thinned(self) -> "Density":

@@ -24,6 +24,7 @@ from bayesreg.regression.solvers.sparse_chains import Chains, find_start
 from bayesreg.regression.solvers.sparse_sampler import JointDraws
 from bayesreg.regression.solvers.sparse_system import SparseSystem
 from bayesreg.regression.solvers.starts import clear_of_walls
+from bayesreg.regression.solvers.taylor import sample_by_cubic
 from bayesreg.regression.solvers.whitened import Whitened
 from bayesreg.regression.tails import tail_powers
 from bayesreg.results.estimator import Options
@@ -102,6 +103,8 @@ def on_grid(density: Density) -> Rule:
 
 
 def _sampled(density: Density, options: Options, rng: np.random.Generator) -> Rule:
+    if drawn := sample_by_cubic(density, rng, options.effective_draws):
+        return drawn
     start = clear_of_walls(density)
     if start is density.mode and (quick := Whitened.of(density)):
         return quick.sample(rng, options.effective_draws)

@@ -21,7 +21,7 @@ from bayesreg_kernels.mixed import DATA, FIRST_MULTIPLIER, LOG_BASE, NUISANCE, O
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
 
-_MOST_STRETCHED = 40
+_STRETCHED = (6, 40)  # the directions sought at first, and at most
 
 
 class _Entries(NamedTuple):
@@ -204,25 +204,29 @@ class SparseSystem:
         self, found: mixed.Approximation, weights: Floats, settings: Floats
     ) -> mixed.Approximation:
         """Widen the directions in which detached terms trade off with the others, which the factor misses."""
-        from scipy.sparse.linalg import LinearOperator, eigsh, spsolve_triangular
+        from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
         size, pattern, (row, column, values, setting) = self.size, self.pattern, self._prior
         factor = self.prepared(found, settings[None])[1][self.width : self.width + self.entries, 0]
         lower = sparse.csc_array((factor[:-size], pattern.rows, pattern.column_starts), shape=(size, size))
         inverse_root = factor[-size:]
-        lower = (lower @ diagonal(inverse_root) + diagonal(np.ones(size))).tocsc()
-        prior = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
+        unit_lower = (lower @ diagonal(inverse_root) + diagonal(np.ones(size))).tocsc()
+        solve = splu(unit_lower, "NATURAL", diag_pivot_thresh=0).solve
+        precision = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
+        precision += self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
 
         def shortfall(y: Floats) -> Floats:
             """Multiply by the identity less the whitened precision."""
-            x = spsolve_triangular(lower.T, inverse_root * y, lower=False, unit_diagonal=True)
-            product = (settings[DATA] * weights * (self.design @ x)) @ self.design + prior @ x
-            return floats(y - inverse_root * spsolve_triangular(lower, product, unit_diagonal=True))
+            x = solve(inverse_root * y, "T")
+            return floats(y - inverse_root * solve(precision @ x))
 
         operator = LinearOperator((size, size), matvec=shortfall, dtype=np.float64)
-        count = min(_MOST_STRETCHED, size - 2)
-        shortfalls, directions = eigsh(operator, count, which="LA", tol=0.02, v0=np.ones(size))
-        wide = shortfalls > 0.3
+        for count in _STRETCHED:
+            shortfalls, directions = eigsh(
+                operator, min(count, size - 2), which="LA", tol=0.03, v0=np.ones(size)
+            )
+            if not (wide := shortfalls > 0.3).all():
+                break
         gains = np.maximum(1 - shortfalls[wide], 1e-8) ** -0.5 - 1
         return found._replace(stretch=np.ascontiguousarray(directions.T[wide]), gains=gains)
 
