@@ -72,7 +72,7 @@ def hmc_sample(
         chains.warm_up()
         budget = int(_MOST_GRADIENTS * max(effective_draws / EFFECTIVE_DRAWS, 1)) // chains.leapfrogs
         most, leapfrogs = min(most, budget), chains.leapfrogs
-        length, (log_integral, error) = max(int(1.7 * effective_draws / _CHAINS), 100), (math.nan, 0.0)
+        length, (log_integral, error) = max(int(1.7 * effective_draws / _CHAINS), 100), (math.nan, math.nan)
         while True:
             draws, log_densities, gradients = chains.run(length)
             if chains.divergences and chains.restart_with_shorter_steps():

@@ -20,6 +20,8 @@ from bayesreg.regression.terms.base import Sparse
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
+Evidence = Callable[[], tuple[float, float]]
+
 _DRAWS_PER_EFFECTIVE = 5  # fresh draws from a grid are cheap
 _CELLS_KEPT = 2**24
 
@@ -54,7 +56,8 @@ class Predictor:
 class Posterior(Source):
     """A ``density``, the rule that was ``solved`` for its parameters, and their ``marginals``.
 
-    ``powers`` are as in `tail_powers`.
+    ``powers`` are as in `tail_powers`. ``evidence`` gives the log evidence and its error, where the solver
+    left those out.
     """
 
     def __init__(
@@ -64,8 +67,9 @@ class Posterior(Source):
         marginals: Marginals,
         options: Options,
         powers: Floats | None = None,
+        evidence: Evidence | None = None,
     ) -> None:
-        self.density, self.solved, self.options = density, solved, options
+        self.density, self.solved, self.options, self._evidence = density, solved, options, evidence
         self._light_tails = powers is None or bool((powers > 2).all())
         if powers is not None and not self._light_tails:  # draws have finite moments even where these do not
             (mean, sd), (above, below) = marginals.moments(), np.where(powers <= 1, np.inf, 0.0)
@@ -96,11 +100,14 @@ class Posterior(Source):
     @property
     def evidence_is_known(self) -> bool:
         """Whether `log_evidence` costs nothing more."""
-        return True
+        return self._evidence is None
 
     @property
     def log_evidence(self) -> float:
         """The log of the density's integral."""
+        if self._evidence is not None:
+            self.solved.log_integral, error = self._evidence()
+            self.solved.diagnostics, self._evidence = replace(self.diagnostics, evidence_error=error), None
         return self.solved.log_integral
 
     @property
@@ -140,8 +147,7 @@ class MixedPosterior(Posterior):
     """The posterior of a model with random terms.
 
     Its `rule` is a set of joint draws, which ``simulate`` makes when they are first needed. The last
-    coordinate of a point is its number, by which its effects are found. ``evidence`` gives the log
-    evidence and its error, where the solver left those out.
+    coordinate of a point is its number, by which its effects are found.
     """
 
     def __init__(
@@ -152,10 +158,10 @@ class MixedPosterior(Posterior):
         options: Options,
         powers: Floats | None,
         simulate: Callable[[], JointDraws],
-        evidence: Callable[[], tuple[float, float]] | None = None,
+        evidence: Evidence | None = None,
     ) -> None:
-        super().__init__(density, solved, marginals, options, powers)
-        self._simulate, self._evidence = simulate, evidence
+        super().__init__(density, solved, marginals, options, powers, evidence)
+        self._simulate = simulate
 
     @property
     def mixed(self) -> "MixedPosterior":
@@ -170,17 +176,6 @@ class MixedPosterior(Posterior):
         points, _, worth = self._joint
         diagnostics, count = replace(self.diagnostics, effective_draws=worth), len(points)
         return Sampled(np.column_stack([points, np.arange(count)]), np.full(count, 1 / count), diagnostics)
-
-    @property
-    def evidence_is_known(self) -> bool:
-        return self._evidence is None
-
-    @property
-    def log_evidence(self) -> float:
-        if self._evidence is not None:
-            self.solved.log_integral, error = self._evidence()
-            self.solved.diagnostics, self._evidence = replace(self.diagnostics, evidence_error=error), None
-        return self.solved.log_integral
 
     @cached_property
     def _by_term(self) -> Sequence[Floats]:

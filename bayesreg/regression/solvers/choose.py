@@ -37,42 +37,35 @@ def solve(density: Density, options: Options) -> Posterior:
     """Take the route that ``options.method`` names, or for ``"auto"`` the most exact."""
     if options.method == "laplace":
         return approximate(density, options)
-    rng, powers = np.random.default_rng(options.seed), tail_powers(density)
-    exact, count = options.method != "sample", len(density.names)
-    linear = (
-        exact
-        and density.family.gaussian
-        and not density.prior.student_t[2].any()
-        and len(density.hypers) <= 2
-    )
+    powers, count = tail_powers(density), len(density.names)
+    exact, normal_priors = options.method != "sample", not density.prior.student_t[2].any()
+    linear = exact and density.family.gaussian and normal_priors and len(density.hypers) <= 2
     gridded = exact and count <= 2 and (not density.terms or density.has_one_factor)
     if options.method == "grid" and not (linear or gridded):
         raise ValueError(
-            f'method="grid" is for one or two parameters and at most a plain random intercept, and this '
+            'method="grid" is for one or two parameters and at most a plain random intercept, and this '
             f'model has {count} parameters. Use "auto".'
         )
     if not density.terms:
-        rule = Linear(density) if linear else on_grid(density) if gridded else _sampled(density, options, rng)
-        return Posterior(density, rule, _marginals(density, rule), options, powers)
+        rule = (
+            Linear(density) if linear else on_grid(density) if gridded else _sampled(density, options, False)
+        )
+        later = partial(_chains_evidence, density, options) if np.isnan(rule.log_integral) else None
+        return Posterior(density, rule, _marginals(density, rule), options, powers, later)
     system = SparseSystem(density)
     start = find_start(system, density.without_terms().coefficients.point, density.hypers.start())
     simulate = partial(_joint_draws, system, start, options)
     if linear and not system.detached:
-        return MixedPosterior(
-            density, *LinearMixed(system, start[0]).solve(start[1]), options, powers, simulate
-        )
+        rule, marginals = LinearMixed(system, start[0]).solve(start[1])
+        return MixedPosterior(density, rule, marginals, options, powers, simulate)
     if gridded:
         rule = on_grid(OneFactor.of(density))
         return MixedPosterior(density, rule, _marginals(density, rule), options, powers, simulate)
-    chains = Chains(system, *start, rng)
+    chains = Chains(system, *start, np.random.default_rng(options.seed))
     points, joint, diagnostics = sparse_sampler.sample(chains, options.effective_draws)
-    rule, evidence = (
-        Sampled(points, np.full(len(points), 1 / len(points)), diagnostics),
-        partial(sparse_sampler.log_evidence, chains),
-    )
-    return MixedPosterior(
-        density, rule, rule.marginals(density.values), options, powers, partial(_given, joint), evidence
-    )
+    rule = Sampled(points, np.full(len(points), 1 / len(points)), diagnostics)
+    marginals, later = rule.marginals(density.values), partial(sparse_sampler.log_evidence, chains)
+    return MixedPosterior(density, rule, marginals, options, powers, partial(_given, joint), later)
 
 
 def approximate(density: Density, options: Options) -> Posterior:
@@ -102,12 +95,14 @@ def on_grid(density: Density) -> Rule:
     return Plane(density.condensed().log_density, density.mode, density.covariates.to_coefficients)
 
 
-def _sampled(density: Density, options: Options, rng: np.random.Generator) -> Rule:
+def _sampled(density: Density, options: Options, evidence: bool) -> Rule:
+    """Sample a model without terms. Importance sampling always gives the ``evidence``; chains, if asked."""
+    rng = np.random.default_rng(options.seed)
     if drawn := sample_by_cubic(density, rng, options.effective_draws):
         return drawn
     start = clear_of_walls(density)
     if start is density.mode and (quick := Whitened.of(density)):
-        return quick.sample(rng, options.effective_draws)
+        return quick.sample(rng, options.effective_draws, evidence)
     in_memory = density.data.whole is not None  # chains would read every partition thousands of times
     return sample_posterior(
         density.log_density,
@@ -116,8 +111,15 @@ def _sampled(density: Density, options: Options, rng: np.random.Generator) -> Ru
         options.effective_draws,
         gradient=density.gradient if in_memory else None,
         parameters=density.parameters,
-        evidence=density.proper,
+        evidence=evidence,
     )
+
+
+def _chains_evidence(density: Density, options: Options) -> tuple[float, float]:
+    rule = _sampled(density, options, True)
+    if rule.diagnostics.shortfall:
+        warn(rule.diagnostics.shortfall)
+    return rule.log_integral, rule.diagnostics.evidence_error
 
 
 def _marginals(density: Density, rule: Rule) -> Marginals:

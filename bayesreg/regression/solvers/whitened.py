@@ -93,7 +93,7 @@ class Whitened:
         )
         return values + prior_values + self.constant, slopes + prior_slopes
 
-    def sample(self, rng: np.random.Generator, effective_draws: int) -> Sampled:
+    def sample(self, rng: np.random.Generator, effective_draws: int, evidence: bool) -> Sampled:
         """Sample the posterior, and return the draws in the exact density's coordinates."""
         origin = np.zeros(len(self.root))
         drawn = sample_posterior(
@@ -103,6 +103,6 @@ class Whitened:
             effective_draws,
             gradient=self.gradient,
             parameters=lambda scores: self.exact.parameters(self.points(scores)),
-            evidence=self.exact.proper,
+            evidence=evidence,
         )
         return Sampled(self.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)
