@@ -17,7 +17,8 @@ _STRETCH = 4.0
 _FIRST_STEP = 0.25
 _MOST_POINTS = 4096
 _DEPTH = 18.0  # tails are followed until the log density has fallen this far
-_FAR_TAIL = 2e-4  # beyond it, the tabulated probabilities are not relatively accurate
+_FAR_TAIL = 2e-4  # for a quantile beyond it they are followed further, and summed from their own end
+_LEAST_TAIL = 1e-20
 _PAD = 5
 
 
@@ -41,7 +42,7 @@ def _z_at(offset: float, skew: float) -> float:
 
 @subroutine
 def _place(
-    weights: Floats, a: Floats, b: Floats, is_beta: bool, constant: Floats
+    weights: Floats, a: Floats, b: Floats, is_beta: bool, reach: float, constant: Floats
 ) -> tuple[float, float, float, float, float]:
     """Fill in each component's log constant; return the centre, scale, skew and range of z."""
     first, both = log(a[0] / b[0]), 1.0 if is_beta else 0.0
@@ -55,7 +56,7 @@ def _place(
         at_mode = -a[k] * log1p(b[k] / a[k]) - b[k] * log1p(a[k] / b[k]) if is_beta else a[k] * (mode - 1)
         constant[k] = log_weight + remainder - 0.5 * log(variance) - HALF_LOG_2PI - at_mode
         mode -= first
-        depth = max(_DEPTH + log_count + log_weight, 0.0)
+        depth = max(reach + log_count + log_weight, 0.0)
         core = math.sqrt(2 * depth * variance)
         lowest = min(lowest, mode - core - depth / a[k])
         highest = max(highest, mode + core + both * depth / b[k])
@@ -133,7 +134,8 @@ def _invert(cdf: Floats, count: int, q: float) -> tuple[float, float]:
     for j in range(low, high + 1):
         near = 70 * cdf[j] - 56 * (cdf[j - 1] + cdf[j + 1]) + 28 * (cdf[j - 2] + cdf[j + 2])
         eighth += abs(near - 8 * (cdf[j - 3] + cdf[j + 3]) + cdf[j - 4] + cdf[j + 4])
-    return low - _PAD + t, (5e-4 * eighth + abs(cdf[count + 2 * _PAD - 1] - 1)) / abs(slope)
+    missing = abs(cdf[count + 2 * _PAD - 1] - 1) * min(q / _FAR_TAIL, 1.0)
+    return low - _PAD + t, (5e-4 * eighth + missing) / abs(slope)
 
 
 @kernel
@@ -143,7 +145,7 @@ def mixture_quantiles(
     """Return logit or log quantiles of mixtures of Beta(a, b) or Gamma(a, rate b), one to a row.
 
     ``a`` and ``b`` are rows by components, and ``q`` is rows by probabilities. The step is halved until
-    the quantiles are within about ``tolerance`` sds. One that never is, or lies in a far tail, is NaN.
+    the quantiles are within about ``tolerance`` sds. One that never is, or lies past 1e-20, is NaN.
     """
     result, constant, room = np.empty(q.shape), np.empty(len(weights)), _MOST_POINTS + 3 * _PAD
     t1, t2, jacobian, density, cdf = (
@@ -153,9 +155,14 @@ def mixture_quantiles(
         np.empty(room),
         np.empty(room),
     )
-    inner = density[_PAD:]
+    inner, mirror, sf = density[_PAD:], np.empty(room), np.empty(room)
     for row in range(len(a)):
-        centre, scale, skew, start, stop = _place(weights, a[row], b[row], is_beta, constant)
+        least = _FAR_TAIL
+        for j in range(q.shape[1]):
+            tail = min(q[row, j], 1 - q[row, j])
+            least = min(least, tail) if tail > _LEAST_TAIL else least
+        reach = _DEPTH + log(_FAR_TAIL / least)
+        centre, scale, skew, start, stop = _place(weights, a[row], b[row], is_beta, reach, constant)
         step, settled, sd = 2 * _FIRST_STEP, False, _value_sd(weights, a[row], b[row], is_beta)
         for j in range(q.shape[1]):
             result[row, j] = np.nan
@@ -181,10 +188,18 @@ def mixture_quantiles(
             _accumulate(density, cdf, count)
             if not abs(cdf[count + 2 * _PAD - 1] - 1) < tolerance / 20:
                 continue
+            if least < _FAR_TAIL:
+                for i in range(count):
+                    mirror[_PAD + i] = inner[count - 1 - i]
+                _accumulate(mirror, sf, count)
             settled = True
             for j in range(q.shape[1]):
-                if _FAR_TAIL < q[row, j] < 1 - _FAR_TAIL:
-                    position, error = _invert(cdf, count, q[row, j])
+                if min(q[row, j], 1 - q[row, j]) > _LEAST_TAIL:
+                    if 1 - q[row, j] < _FAR_TAIL:
+                        position, error = _invert(sf, count, 1 - q[row, j])
+                        position = count - 1 - position
+                    else:
+                        position, error = _invert(cdf, count, q[row, j])
                     offset, slope = _offset(start + position * step, skew)
                     u = centre + scale * offset
                     # In a long tail, one sd of the logarithm is worth many of the value's.
