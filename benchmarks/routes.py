@@ -80,6 +80,17 @@ ROUTES: dict[str, Route] = {
     "means-scale-mixture": _means(prior="scale-mixture"),
     "means-npmle": _means(prior="npmle"),
 }
+if hasattr(br, "BayesGLM"):  # these routes are also run against older revisions
+    _glm = partial(_by_row, br.BayesGLM)
+    _counts = partial(br.BayesGLM, "events ~ x + kind", exposure="exposure")
+    ROUTES |= {
+        "glm-crossed": _glm("score ~ x + (1 | unit) + (1 | kind)", large=2_000),
+        "glm-linear": _glm("score ~ x + z + kind"),
+        "glm-probit": _glm("event ~ x + z + kind", family="binomial", link="probit"),
+        "glm-gamma": _glm("weight ~ x + z + kind", family="gamma"),
+        "glm-poisson": Route(partial(_counts, family="poisson"), simulated.uneven_groups),
+        "glm-negative-binomial": Route(partial(_counts, family="negative-binomial"), simulated.uneven_groups),
+    }
 
 
 #: The calls that a route refuses by design.
@@ -89,12 +100,16 @@ REFUSED = {
     "shares-empirical sensitivity",
     "shares-survey loo",
     "logit-importance fit-chunks",
+    "glm-crossed fit-chunks",
+    "glm-crossed fit-dask",
 }
 
 
 def _rows(results: br.Results) -> br.Table:
     """Return the table that grows with the data: the groups', or else the parameters'."""
-    return results.groups if results.model.group else results
+    if "tau[unit]" in results.index and not hasattr(results.model, "group"):
+        return results.effects("unit")
+    return results.groups if getattr(results.model, "group", None) else results
 
 
 def _plot(results: br.Results, _: pd.DataFrame) -> object:

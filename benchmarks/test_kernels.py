@@ -1,4 +1,7 @@
-"""Benchmarks of the compiled loops, each on inputs that keep it busy for about a millisecond."""
+"""Benchmarks of the compiled loops, each on inputs that keep it busy for about a millisecond.
+
+Those that take a family's formula or a sparse pattern are timed by `test_mixed_models`.
+"""
 
 import pkgutil
 
@@ -6,16 +9,13 @@ import numpy as np
 import pytest
 
 rng = np.random.default_rng(0)
-ROWS, GROUPS, POINTS, NODES = 2_000, 100, 128, 9
+ROWS, POINTS, NODES = 2_000, 128, 9
 
 columns, points = rng.standard_normal((20, ROWS)), rng.normal(0, 0.3, (POINTS, 20))
-ones, outcomes = np.ones(ROWS), rng.integers(2, size=ROWS).astype(float)
-logit = columns, np.empty(0), outcomes, ones, np.zeros(20)
-binomial = columns, np.empty(0), 3 * outcomes, 5 * ones, np.zeros(20)
+ones = np.ones(ROWS)
 tiles, scores = rng.standard_normal((9, 20, 224), np.float32), points.astype(np.float32)
 
-odds, starts = np.exp(columns.T @ points.T), np.arange(GROUPS + 1) * (ROWS // GROUPS)
-intercepts = rng.normal(0, 0.5, (NODES, GROUPS, POINTS))
+log_odds = columns.T @ points.T
 
 counts, shapes = np.arange(1.0, ROWS + 1), rng.uniform(1, 30, POINTS)
 weights, levels = np.full(NODES, 1 / NODES), np.tile([0.025, 0.5, 0.975], (ROWS, 1))
@@ -32,18 +32,11 @@ uniform, normal = rng.random((ROWS, 50)), rng.standard_normal((ROWS, 50))
 
 #: Each kernel's arguments, by ``module.kernel`` and then any variant.
 CASES = {
-    "grids.interpolate_rows": (np.log(odds), np.linspace(0, POINTS - 1, 50), -700.0),
+    "grids.interpolate_rows": (log_odds, np.linspace(0, POINTS - 1, 50), -700.0),
     "grids.jacobi_matrices": (centres, np.full(centres.shape, 1 / ROWS), 9),
-    "intercepts.odds_of": (np.log(odds),),
-    "intercepts.log_normalisers": (odds, ones, starts, intercepts, 40),
-    "intercepts.success_moments": (odds, ones, starts, intercepts[0]),
-    "intercepts.average_chances": (odds, starts, intercepts, np.full(intercepts.shape, 1 / NODES)),
-    "logistic.log_likelihoods": (*binomial, points, 0, ROWS, False),
-    "logistic.log_likelihoods-slopes": (*binomial, points, 0, ROWS, True),
     "logistic_draws.signed_log_likelihoods": (tiles, scores, False),
     "logistic_draws.signed_log_likelihoods-slopes": (tiles, scores, True),
-    "logistic.derivatives": (*logit, points[0], 0, ROWS),
-    "logistic.chances": (np.log(odds),),
+    "logistic.chances": (log_odds,),
     "marginal.log_multichoose_sums": (shapes, counts, ones),
     "marginal.log_exposure_sums": (shapes, 2 * shapes, counts, ones, counts),
     "marginal.beta_binomial_tail_ratio": (100 * ones, 1_000 * ones, a[:, 0], b[:, 0]),

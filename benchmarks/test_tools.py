@@ -1,7 +1,6 @@
 """The measuring tools must notice what they are there to notice."""
 
-import importlib
-import pkgutil
+import re
 import shutil
 import subprocess
 import sys
@@ -11,8 +10,7 @@ from functools import partial
 
 import pytest
 
-import bayesreg_kernels
-from benchmarks import scaling, test_kernels
+from benchmarks import scaling, test_kernels, test_mixed_models
 from benchmarks.measuring import ROOT
 from benchmarks.side_by_side.__main__ import main as side_by_side
 from benchmarks.side_by_side.agreement import disagreements
@@ -20,17 +18,13 @@ from benchmarks.side_by_side.sides import Measurement
 
 
 def test_every_kernel_has_a_benchmark():
-    modules = [
-        importlib.import_module(f"bayesreg_kernels.{found.name}")
-        for found in pkgutil.iter_modules(bayesreg_kernels.__path__)
-    ]
     kernels = {
-        f"{value.__module__.partition('.')[2]}.{value.__name__}"
-        for module in modules
-        for value in vars(module).values()
-        if hasattr(value, "compiled")
+        f"{file.stem}.{name}"
+        for file in (ROOT / "kernels/bayesreg_kernels").glob("*.py")
+        for name in re.findall(r"@kernel\s+(?:@.*\s+)*def (\w+)", file.read_text())
     }
-    assert kernels == {name.partition("-")[0] for name in test_kernels.CASES}
+    assert kernels == {name.partition("-")[0] for name in test_kernels.CASES} | set(test_mixed_models.KERNELS)
+    assert set(test_mixed_models.KERNELS.values()) <= set(vars(test_mixed_models))
 
 
 def _found(mean=0.0, draws=4_000.0, log_likelihood=None):
@@ -83,7 +77,7 @@ def test_a_planted_slowdown_is_caught(tmp_path):
     author = "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"
     for command in (["init"], ["add", "."], [*author, "commit", "-m", "Before the slowdown"]):
         subprocess.run(["git", *command], cwd=tmp_path, check=True, capture_output=True)
-    with (tmp_path / "bayesreg/models/poisson_gamma.py").open("a") as source:
+    with (tmp_path / "bayesreg/conjugate/poisson_gamma.py").open("a") as source:
         source.write("import time\n_fit = PoissonGamma.fit\n")
         source.write(
             "PoissonGamma.fit = lambda *args, **options: time.sleep(0.05) or _fit(*args, **options)\n"

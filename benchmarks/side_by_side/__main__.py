@@ -6,6 +6,7 @@ The exit status is 1 if a side fails or the answers disagree. A missed goal is o
 import argparse
 import math
 import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,12 +46,12 @@ class Comparison:
 
     def cells(self) -> list[str]:
         workload, ratio, met, answers = self.workload, "", "", "FAILED" * self.failed
-        goal = f"{workload.goal:g}x"
+        goal = f"{workload.goal:.3g}x" if workload.goal else ""
         if math.isfinite(workload.most_bytes):
             goal += f", under {format_bytes(workload.most_bytes)}"
         if self.ours and self.peer:
             ratio = f"{format_number(self.peer.seconds / self.ours.seconds)}x"
-            met = self._verdict(self.ours, self.peer)
+            met = self._verdict(self.ours, self.peer) if workload.goal else ""
             answers = "DIFFER: " + "; ".join(self.faults) if self.faults else "agree" * bool(self.peer.tables)
         title, peer = workload.title.format(workload.size), workload.peer.name + " (reused)" * self.reused
         return [title, *_costs(self.ours), peer, *_costs(self.peer), ratio, goal, met, answers]
@@ -70,17 +71,20 @@ def _costs(found: Measurement | None) -> list[str]:
     return [format_seconds(found.seconds), format_bytes(found.peak_bytes)] if found else ["not run", ""]
 
 
-def compare(workload: Workload, seed: int, peers: Peers) -> Comparison:
-    comparison, data = Comparison(workload), workload.table(seed)
-    try:
-        comparison.ours = workload.ours.measure(data)
-        comparison.peer, comparison.reused = peers.measure(workload.peer, data)
-    except NotRun:
-        pass
-    except Failed as error:
-        comparison.failed = True
-        print(f"{workload.name}: {error}", file=sys.stderr)
-    return comparison
+def compare(workload: Workload, seed: int, peers: Peers) -> Iterator[Comparison]:
+    """Yield a comparison with each of the workload's peers. bayesreg is measured once for them all."""
+    data, ours = workload.table(seed), None
+    for row in workload.rows():
+        comparison = Comparison(row)
+        try:
+            comparison.ours = ours = ours or row.ours.measure(data)
+            comparison.peer, comparison.reused = peers.measure(row.peer, data)
+        except NotRun:
+            pass
+        except Failed as error:
+            comparison.failed = True
+            print(f"{row.name}: {error}", file=sys.stderr)
+        yield comparison
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -113,8 +117,9 @@ def main(arguments: list[str] | None = None) -> int:
     done = []
     for workload in WORKLOADS:
         if workload.name.startswith(tuple(options.names) or ""):
-            done.append(compare(workload.shrunk(options.shrink), options.seed, peers))
-            print_row(*done[-1].cells())
+            for comparison in compare(workload.shrunk(options.shrink), options.seed, peers):
+                done.append(comparison)
+                print_row(*comparison.cells())
     print(f"\n{machine()}")
     if versions := sorted({version for row in done if row.peer for version in row.peer.versions}):
         print(f"Peers: {', '.join(versions)}.")

@@ -6,6 +6,7 @@ timed: a function of no arguments that gives an `Answer`.
 
 import math
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import pandas as pd
 
 COLUMNS = ["mean", "sd", "lower", "median", "upper"]
 LEVELS = np.array([0.025, 0.5, 0.975])
-#: The sd of the normal prior on every logit coefficient.
+#: The sd of the normal prior on every coefficient. A regression's sds and cv are half-normal, of scale 1.
 PRIOR_SD = 2.5
 
 
@@ -51,6 +52,14 @@ def summarise(draws: np.ndarray) -> pd.DataFrame:
 
 def predictors(data: pd.DataFrame) -> list[str]:
     return [name for name in data.columns if name.startswith("x")]
+
+
+def right_side(data: pd.DataFrame, terms: list[str]) -> str:
+    return " + ".join([*predictors(data), *terms])
+
+
+def group_columns(terms: list[str]) -> list[str]:
+    return [re.findall(r"\w+", term)[-1] for term in terms]
 
 
 def new_process(_: pd.DataFrame, script: str, empty_cache: bool = False) -> Work:

@@ -3,7 +3,10 @@
 import pandas as pd
 
 import bayesreg as br
-from benchmarks.side_by_side.jobs import PRIOR_SD, Answer, Work, predictors
+from benchmarks.mixed_models import borders
+from benchmarks.side_by_side.jobs import PRIOR_SD, Answer, Work, group_columns, predictors, right_side
+
+_COEFFICIENT, _SPREAD = br.priors.Normal(mean=0, sd=PRIOR_SD), br.priors.HalfNormal(scale=1)
 
 
 def _answer(results: br.Results, **tables: br.Table) -> Answer:
@@ -16,15 +19,31 @@ def _hierarchy(results: br.Results) -> Answer:
 
 
 def logit(data: pd.DataFrame, method: str = "auto") -> Work:
-    formula = "y ~ " + " + ".join(predictors(data))
-    trials, group = ("n" if "n" in data else None), ("g" if "g" in data else None)
+    formula, trials = "y ~ " + " + ".join(predictors(data)), "n" if "n" in data else None
 
     def work() -> Answer:
-        model = br.BayesLogit(
-            formula, trials=trials, group=group, prior=br.priors.Normal(mean=0, sd=PRIOR_SD)
-        )
-        results = model.fit(data, method=method)
-        return _hierarchy(results) if group else _answer(results, params=results)
+        results = br.BayesLogit(formula, trials=trials, prior=_COEFFICIENT).fit(data, method=method)
+        return _answer(results, params=results)
+
+    return work
+
+
+def glm(data: pd.DataFrame, family: str, terms: list[str]) -> Work:
+    formula, effects = (
+        f"y ~ {right_side(data, terms)}",
+        group_columns(terms) + ["x0|g"] * ("(x0 | g)" in terms),
+    )
+    options = {"trials" if family == "binomial" else "exposure": "n"} if "n" in data else {}
+    options |= {"normal": {"sigma": _SPREAD}, "negative-binomial": {"cv": _SPREAD}}.get(family, {})
+    options |= {"tau": _SPREAD} if terms else {}
+    options |= {"neighbors": pd.DataFrame(borders(data))} if "spatial(g)" in terms else {}
+
+    def work() -> Answer:
+        results = br.BayesGLM(formula, family=family, prior=_COEFFICIENT, **options).fit(data)
+        tables = {name: results.effects(name) for name in effects}
+        frames = {name: table.summary_frame().sort_index() for name, table in tables.items()}
+        draws = min(table.effective_draws for table in [results, *tables.values()])
+        return Answer({"params": results.summary_frame()} | frames, effective_draws=draws)
 
     return work
 
@@ -69,7 +88,8 @@ def fixed_proportions(data: pd.DataFrame, a: float, b: float) -> Work:
 
 def dirichlet(data: pd.DataFrame, size: int) -> Work:
     def work() -> Answer:
-        draws = br.DirichletMultinomial(list(data.columns)).fit(data).sample(size, rng=1)
+        model = br.DirichletMultinomial(list(data.columns), prior=br.priors.Dirichlet([1] * data.shape[1]))
+        draws = model.fit(data).sample(size, rng=1)
         return Answer(draws=draws.to_numpy(), effective_draws=size)
 
     return work

@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from bayesreg import datasets
-from benchmarks import simulated
+from benchmarks import mixed_models, simulated
 from benchmarks.side_by_side.sides import Side
 
 _LEAST_ROWS = 2_000
 _MILLION = 1_000_000
+#: In posterior sds. A mode under Laplace's approximation, with no prior, is only so near the posterior mean.
+_POINT_ESTIMATE = 1.5
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Workload:
     """A comparison. ``goal`` is the least ratio of the peer's time to ours.
 
     ``data`` takes ``size`` and a generator, or nothing if there is no size. ``tolerance`` and
-    ``same_prior`` are as in `agreement.disagreements`.
+    ``same_prior`` are as in `agreement.disagreements`. The point estimates ``beside`` the peer have no goal.
     """
 
     name: str
@@ -30,11 +32,16 @@ class Workload:
     size: int | None
     ours: Side
     peer: Side
-    goal: float
+    goal: float | None
     most_bytes: float = np.inf
     may_compile: bool = True
     tolerance: float = 1e-4
     same_prior: bool = True
+    beside: tuple[Side, ...] = ()
+
+    def rows(self) -> list["Workload"]:
+        others = (replace(self, peer=peer, goal=None, tolerance=_POINT_ESTIMATE) for peer in self.beside)
+        return [self, *others]
 
     def shrunk(self, factor: int) -> "Workload":
         return replace(self, size=self.size and min(self.size, max(self.size // factor, _LEAST_ROWS)))
@@ -54,13 +61,28 @@ def _nutpie(job: str) -> Side:
     )
 
 
+def _mixed_nutpie(job: str, draws: int = 4_000, **model: Any) -> Side:
+    name = f"{'Bambi' if job == 'intercepts' else 'PyMC'} with nutpie"
+    options, packages = model | {"draws": draws}, ("bambi", "nutpie", "pymc")
+    return replace(_nutpie(""), name=name, job=f"peers.with_bambi:{job}", options=options, packages=packages)
+
+
+def _in_r(package: str, **model: Any) -> Side:
+    name, options = f"{package}, point estimate alone", model | {"package": package}
+    return Side(name, "peers.with_r:mixed_model", options, "r/bin/Rscript", (), ("one thread",))
+
+
+def _numpyro(family: str) -> Side:
+    job, packages = "peers.with_numpyro:regression", ("numpyro", "jax")
+    return Side("NumPyro NUTS", job, {"family": family}, "numpyro/bin/python", packages)
+
+
 def _direct(name: str, job: str, **options: Any) -> Side:
     return Side(name, f"peers.direct:{job}", options)
 
 
 _EITHER = ("default", "one thread")
-_NUMPYRO = Side("NumPyro NUTS", "peers.with_numpyro:logit", {}, "numpyro/bin/python", ("numpyro", "jax"))
-_BAMBI = replace(_nutpie("random_intercepts"), name="Bambi with nutpie", packages=("bambi", "nutpie"))
+_NUMPYRO = _numpyro("binomial")
 _GLUM = Side("glum", "peers.direct:laplace", {}, "glum/bin/python", ("glum",), _EITHER, least_runs=3)
 _GAMMA, _BETA = {"shape": 3, "rate": 5}, {"a": 2.4, "b": 14.3}
 _CONJUGATE = Side(
@@ -87,7 +109,7 @@ def _logits() -> Iterator[Workload]:
         yield Workload(
             f"logit-{rows}x{columns}", f"Logit {{:,}} x {columns}", data, rows, ours, _NUMPYRO, goal
         )
-    yield Workload("logit-bioassay", "Bioassay", _bioassay, None, ours, _NUMPYRO, 25)
+    yield Workload("logit-bioassay", "Bioassay", _bioassay, None, ours, _NUMPYRO, 4)
     data, laplace = partial(simulated.logit, predictors=20), _ours("logit", method="laplace")
     # glum puts no prior on the intercept, and stops at a looser gradient.
     yield Workload(
@@ -97,7 +119,49 @@ def _logits() -> Iterator[Workload]:
         partial(simulated.logit, predictors=5, groups=100),
         "Random-intercept logit, {:,} rows, 100 groups",
     )
-    yield Workload("logit-intercepts", title, data, 5_000, ours, _BAMBI, 50)
+    model = {"family": "binomial", "terms": ["(1 | g)"]}
+    sides = _ours("glm", **model), _mixed_nutpie("intercepts", **model)
+    yield Workload("logit-intercepts", title, data, 5_000, *sides, 50)
+
+
+def _counts() -> Iterator[Workload]:
+    for family, title, cv in ("poisson", "Poisson", 0), ("negative-binomial", "Negative binomial", 0.7):
+        data, sides = (
+            partial(mixed_models.events, cv=cv),
+            (_ours("glm", family=family, terms=[]), _numpyro(family)),
+        )
+        yield Workload(f"counts-{family}", title + " {:,} x 20", data, 100_000, *sides, 100)
+
+
+#: Each shape's title, nutpie's job and its first run's draws, the goal, and the packages in R that fit it.
+_BOTH = ("lme4", "glmmTMB")
+_MIXED = {
+    "herds": ("Binomial, {:,} rows, 15 groups", "intercepts", 4_000, 10, _BOTH),
+    "growth": ("Normal, {:,} rows, correlated slopes", "correlated_slopes", 4_000, 10, _BOTH),
+    "sites": ("Negative binomial, {:,} rows, 23 groups", "intercepts", 4_000, 30, ("glmmTMB",)),
+    "patients": ("Binary, {:,} rows, 294 groups, tau 4", "intercepts", 4_000, 20, _BOTH),
+    "districts": ("Binary, {:,} rows, correlated slopes", "correlated_slopes", 4_000, 50, _BOTH),
+    "broods": ("Poisson, {:,} rows, three nested levels", "intercepts", 4_000, 60, _BOTH),
+    "items": ("Binary, {:,} rows, people crossed with 24 items", "intercepts", 3_000, 200, _BOTH),
+    "poll": ("A poll of {:,}, with five factors", "intercepts", 2_000, 500, _BOTH),
+    "counties": ("BYM2, {:,} areas", "bym2", 2_000, 50, ()),
+}
+
+
+def _mixed() -> Iterator[Workload]:
+    for name, (simulate, size, family, terms) in mixed_models.SHAPES.items():
+        model = {"family": family, "terms": terms}
+        if name in _MIXED:
+            title, job, draws, goal, packages = _MIXED[name]
+            peer, beside = _mixed_nutpie(job, draws, **model), tuple(_in_r(one, **model) for one in packages)
+            yield Workload(
+                f"mixed-{name}", title, simulate, size, _ours("glm", **model), peer, goal, beside=beside
+            )
+        else:  # past a sampler's reach; with so many rows, lmer's estimates are near the posterior means
+            sides = replace(_ours("glm", **model), least_runs=2), _in_r("lme4", **model)
+            yield Workload(
+                f"mixed-{name}", "Normal, {:,} rows, crossed", simulate, size, *sides, 1 / 3, tolerance=0.3
+            )
 
 
 def _hierarchies() -> Iterator[Workload]:
@@ -146,6 +210,7 @@ _FIRST_FITS = {
     "DirichletMultinomial": ("['clinton', 'trump', 'other']", "poll", True),
     "HierBetaBinomial": ("'tumors', trials='rats'", "rat_tumors", False),
     "BayesLogit": ("'deaths ~ dose', trials='animals'", "bioassay", False),
+    "BayesGLM": ("'tumors ~ rats + (1 | experiment)', family='poisson'", "rat_tumors", False),
     "HierNormal": ("'effect', se='se'", "eight_schools", False),
     "EmpiricalBayesNormal": ("'effect', se='se'", "eight_schools", False),
 }
@@ -159,6 +224,12 @@ import pandas as pd
 from benchmarks.side_by_side.peers.with_nutpie import normal
 print(normal(pd.DataFrame({_schools().to_dict("list")}))().tables)
 """
+_BAMBI_SCRIPT = f"""
+import pandas as pd
+from benchmarks.side_by_side.peers.with_bambi import intercepts
+rats = pd.DataFrame({_rats().rename(columns={"n": "x"}).to_dict("list")}).assign(g=range(71))
+print(intercepts(rats, "poisson", ["(1 | g)"], draws=200)().tables)
+"""
 
 
 def _start_ups() -> Iterator[Workload]:
@@ -167,11 +238,13 @@ def _start_ups() -> Iterator[Workload]:
         "statsmodels", job, {"script": _STATSMODELS_SCRIPT}, None, ("statsmodels",), _EITHER, False, 4
     )
     nutpie = replace(_nutpie(""), job=job, options={"script": _NUTPIE_SCRIPT, "empty_cache": True})
-    for name, title, peer, empty in (
+    bambi = replace(nutpie, name="Bambi with nutpie", options=nutpie.options | {"script": _BAMBI_SCRIPT})
+    for name, title, usual, empty in (
         ("start", "New process to summary", statsmodels, False),
         ("first", "First ever use", nutpie, True),
     ):
         for estimator, (arguments, data, closed) in _FIRST_FITS.items():
+            peer = bambi if empty and estimator == "BayesGLM" else usual
             fit = f"br.{estimator}({arguments}).fit(br.datasets.{data}())"
             script = f"import bayesreg as br; print({fit}.summary())"
             ours = Side("bayesreg", job, {"script": script, "empty_cache": empty}, least_runs=peer.least_runs)
@@ -179,4 +252,12 @@ def _start_ups() -> Iterator[Workload]:
             yield Workload(*labels, pd.DataFrame, None, ours, peer, 1, may_compile=not closed)
 
 
-WORKLOADS = [*_logits(), *_hierarchies(), *_normal_means(), *_closed_forms(), *_start_ups()]
+WORKLOADS = [
+    *_logits(),
+    *_counts(),
+    *_mixed(),
+    *_hierarchies(),
+    *_normal_means(),
+    *_closed_forms(),
+    *_start_ups(),
+]

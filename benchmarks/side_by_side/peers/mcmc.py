@@ -18,12 +18,16 @@ _GROUPS_AT_ONCE = 64
 
 
 class Run(NamedTuple):
-    """Quantities-by-draws output, the least effective size of a parameter, and the seconds spent."""
+    """Quantities-by-draws output, the least effective size of a parameter, and the seconds spent.
+
+    ``of_effects`` is the same for any effects. It bears on agreement, but is not charged for.
+    """
 
     draws: np.ndarray
     effective: float
     warming: float
     sampling: float
+    of_effects: float = math.inf
 
 
 def charge(run: Run, tabulate: Callable[[np.ndarray], dict[str, pd.DataFrame]]) -> Answer:
@@ -31,7 +35,7 @@ def charge(run: Run, tabulate: Callable[[np.ndarray], dict[str, pd.DataFrame]]) 
     seconds, tables = timed(lambda: tabulate(run.draws))
     charged = run.warming + run.sampling * EFFECTIVE_DRAWS / run.effective + seconds
     # NUTS draws are worth less for sds and quantiles than for means.
-    worth = min(run.effective, run.draws.shape[1] / 2, EFFECTIVE_DRAWS)
+    worth = min(run.effective, run.of_effects, run.draws.shape[1] / 2, EFFECTIVE_DRAWS)
     return Answer(tables, effective_draws=worth, charged=charged)
 
 

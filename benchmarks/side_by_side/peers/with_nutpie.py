@@ -1,7 +1,7 @@
 """Hierarchies by nutpie, under bayesreg's default priors. Conjugate groups are integrated out."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import nutpie
@@ -10,7 +10,7 @@ import pymc as pm
 from arviz_stats import ess
 
 from benchmarks.measuring import timed
-from benchmarks.side_by_side.jobs import PRIOR_SD, Answer, Work, predictors, summarise
+from benchmarks.side_by_side.jobs import Answer, Work, summarise
 from benchmarks.side_by_side.peers.mcmc import (
     CHAINS,
     EFFECTIVE_DRAWS,
@@ -21,10 +21,16 @@ from benchmarks.side_by_side.peers.mcmc import (
 )
 
 
-def _sampler(
-    model: pm.Model, names: list[str], tabulate: Callable[[np.ndarray], dict[str, pd.DataFrame]]
+def sampler(
+    model: pm.Model,
+    names: list[str],
+    tabulate: Callable[[np.ndarray], dict[str, pd.DataFrame]],
+    effects: Sequence[str] = (),
+    draws: int = EFFECTIVE_DRAWS,
 ) -> Work:
-    compiled, length = nutpie.compile_pymc_model(model, var_names=names), EFFECTIVE_DRAWS // CHAINS
+    """Sample the parameters ``names`` and any ``effects``. The first run makes so many ``draws``."""
+    every = [*names, *effects]
+    compiled, length = nutpie.compile_pymc_model(model, var_names=every), draws // CHAINS
 
     def sample(tune: int, draws: int):
         return nutpie.sample(
@@ -34,15 +40,16 @@ def _sampler(
     def work() -> Answer:
         nonlocal length
         seconds, trace = timed(lambda: sample(WARM_UP, length))
-        draws = np.vstack([trace.posterior[name].to_numpy().reshape(CHAINS * length, -1).T for name in names])
-        effective = min(float(size.min()) for size in ess(trace, var_names=names).data_vars.values())
+        draws = np.vstack([trace.posterior[name].to_numpy().reshape(CHAINS * length, -1).T for name in every])
+        sizes = ess(trace, var_names=every)
+        effective, of_effects = (min(float(sizes[name].min()) for name in some) for some in (names, every))
         # One call does both phases, so its time is divided as the gradients were.
         steps = np.array(
             [int(trace[phase]["n_steps"].sum()) for phase in ("warmup_sample_stats", "sample_stats")]
         )
         # A further run draws about as many as are charged for, so that little is left to scale.
         length = math.ceil(length * EFFECTIVE_DRAWS / effective)
-        return charge(Run(draws, effective, *(seconds * steps / steps.sum())), tabulate)
+        return charge(Run(draws, effective, *(seconds * steps / steps.sum()), of_effects), tabulate)
 
     sample(2, 2)  # the first call imports and compiles
     return work
@@ -60,13 +67,23 @@ def beta_binomial(data: pd.DataFrame) -> Work:
         size = 1 / rho - 1
         return rng.beta(mean * size + y[rows], (1 - mean) * size + (n[rows] - y[rows]))
 
-    return _sampler(model, ["mean", "rho"], _with_groups(len(data), draw))
+    return sampler(model, ["mean", "rho"], _with_groups(len(data), draw))
+
+
+def _spread(y: np.ndarray, variance: np.ndarray) -> float:
+    """Return the weighted spread that scales `HierNormal`'s default prior on tau."""
+    total = np.sort(variance)[1]
+    for _ in range(2):
+        weights = (variance + total) ** -2 / np.sum((variance + total) ** -2)
+        scatter = weights @ (y - weights @ y) ** 2 + (weights - weights**2) @ variance
+        total = scatter / (1 - weights @ weights)
+    return math.sqrt(total)
 
 
 def normal(data: pd.DataFrame) -> Work:
     y, variance = data["effect"].to_numpy(float), data["se"].to_numpy(float) ** 2
     with pm.Model() as model:
-        tau = pm.HalfStudentT("tau", nu=4, sigma=np.sqrt(y.var(ddof=1) + np.median(variance)))
+        tau = pm.HalfStudentT("tau", nu=4, sigma=4 * _spread(y, variance))
         pm.Normal("y", pm.Flat("mu"), pm.math.sqrt(tau**2 + variance), observed=y)
 
     def draw(rng, rows, mu, tau):
@@ -75,28 +92,10 @@ def normal(data: pd.DataFrame) -> Work:
             mu + trust * (y[rows] - mu) + np.sqrt(trust * variance[rows]) * rng.standard_normal(trust.shape)
         )
 
-    return _sampler(model, ["mu", "tau"], _with_groups(len(data), draw))
+    return sampler(model, ["mu", "tau"], _with_groups(len(data), draw))
 
 
 def _with_groups(
     groups: int, draw: Callable[..., np.ndarray]
 ) -> Callable[[np.ndarray], dict[str, pd.DataFrame]]:
     return lambda draws: {"params": summarise(draws), "groups": conditional_groups(draws, groups, draw)}
-
-
-def random_intercepts(data: pd.DataFrame) -> Work:
-    """Keep Bambi's non-centred intercepts: on these data they give more effective draws than centred ones."""
-    import bambi
-
-    terms, weak = predictors(data), bambi.Prior("Normal", mu=0, sigma=PRIOR_SD)
-    intercepts = bambi.Prior("Normal", mu=0, sigma=bambi.Prior("HalfNormal", sigma=1))
-    priors = dict.fromkeys(["Intercept", *terms], weak) | {"1|g": intercepts}
-    formula = f"y ~ {' + '.join(terms)} + (1|g)"
-    model = bambi.Model(formula, data, "bernoulli", priors, center_predictors=False)
-    model.build()
-    names = ["Intercept", *terms, "1|g_sigma"]
-
-    def tabulate(draws: np.ndarray) -> dict[str, pd.DataFrame]:
-        return {"params": summarise(draws[: len(names)]), "groups": summarise(draws[len(names) :])}
-
-    return _sampler(model.backend.model, [*names, "1|g"], tabulate)
