@@ -202,6 +202,8 @@ def test_predictions_for_seen_unseen_and_partly_seen_rows(terms):
         assert_moments(
             found.contrast(first, second), *expected.moments(rows[[first]] - rows[[second]]), SAMPLED
         )
+    shares = np.arange(1, 7) / 21
+    assert_moments(found.average(shares), *expected.moments(shares[None] @ rows), SAMPLED)
     for kept in ([], list(expected.blocks)[-1:]):
         some = results.get_prediction(NEW, effects=kept or False)
         assert_moments(some, *expected.moments(rows * np.isin(expected.owner, ["", *kept])), SAMPLED)

@@ -174,6 +174,10 @@ def glm_spatial_poisson(run):
     return _glm(run, "poisson", _spatial)
 
 
+def glm_walk_normal(run):
+    return _glm(run, "normal", _walk)
+
+
 def glm_walk_logit(run):
     return _glm(run, "logit", _walk)
 
@@ -197,5 +201,6 @@ CASES = {
     glm_slopes_normal: "sparse HMC",
     glm_slopes_logit: "sparse HMC",
     glm_spatial_poisson: "sparse HMC",
+    glm_walk_normal: "quadrature",
     glm_walk_logit: "sparse HMC",
 }

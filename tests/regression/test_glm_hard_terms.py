@@ -1,0 +1,65 @@
+"""Posteriors that are hard to sample: each must reach its accuracy, with no warning, and be right."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special
+
+import bayesreg as br
+from bayesreg import priors
+from tests.support.glm_reference import FAMILIES, assert_moments, assert_summary
+
+WIDE = priors.Normal(mean=0, sd=10)
+
+
+@pytest.mark.parametrize(
+    ("name", "groups", "rows", "size", "tau"),
+    [
+        pytest.param("poisson", 30, 3, 50, 0.0, id="an sd of 0"),
+        pytest.param("poisson", 3, 5, 5, 1.0, id="three levels"),
+        pytest.param("poisson", 12, 2, 10**7, 0.5, id="large counts"),
+        pytest.param("logit", 80, [1, 2, 3, 2], 1, 1.5, id="binary groups of one to three"),
+        pytest.param("logit", 40, 6, 1, 5.0, id="a tau of 5"),
+    ],
+)
+def test_the_sampler_agrees_with_quadrature(name, groups, rows, size, tau):
+    """Quadrature is held to brute force in `test_glm_terms`, and shares no step with the sampler."""
+    rng, g = np.random.default_rng(1), np.arange(groups).repeat(np.resize(rows, groups))
+    data = {"g": g, "n": size, "y": FAMILIES[name].simulate(rng, rng.normal(0, tau, groups)[g], size)}
+    model = FAMILIES[name].model("y ~ 1 + (1 | g)", prior=WIDE, tau=priors.HalfNormal(scale=3))
+    exact, sampled = model.fit(data), model.fit(data, method="sample")
+    assert (exact.diagnostics.method, sampled.diagnostics.divergences) == ("quadrature", 0)
+    assert sampled.effective_draws >= 4_000
+    assert_summary(sampled, exact.summary_frame().iloc[:, :5].to_numpy())
+    assert sampled.log_evidence == pytest.approx(exact.log_evidence, abs=0.05)
+
+
+def test_a_covariate_that_is_constant_within_groups():
+    """Balanced groups' means are a linear model of their own, whose variance is tau^2 + sigma^2 / rows."""
+    rng, g = np.random.default_rng(2), np.arange(10).repeat(4)
+    w = rng.normal(size=10)
+    data = pd.DataFrame({"g": g, "w": w[g], "y": rng.normal((w + rng.normal(size=10))[g], 0.01)})
+    means = data.groupby("g").mean()
+    slope, covariance = np.polyfit(means["w"], means["y"], 1, cov="unscaled")
+    for method in ("auto", "sample"):
+        results = br.BayesGLM("y ~ w + (1 | g)", tau=1, sigma=0.01).fit(data, method=method)
+        assert_moments(results, slope[::-1], np.sqrt(covariance.diagonal()[::-1] * (1 + 0.01**2 / 4)))
+
+
+def test_a_correlation_near_one():
+    rng, (g, x) = np.random.default_rng(3), np.divmod(np.arange(240), 8)
+    effects = rng.normal(size=30)[g] * (1 + (x - 3.5) / 4)
+    data = {"g": g, "x": x - 3.5, "n": 200, "y": rng.binomial(200, special.expit(effects))}
+    results = br.BayesLogit("y ~ x + (x | g)", trials="n").fit(data)
+    assert results.effective_draws >= 4_000
+    assert results.conf_int().loc["corr[Intercept,x|g]"].between(0.98, 1).all()
+    assert results.params["tau[x|g]"] / results.params["tau[g]"] == pytest.approx(0.25, abs=0.015)
+
+
+def test_a_walk_beside_a_covariate_is_not_lost_at_a_tiny_tau():
+    """The walk's precision then swamps the data's in rounding, which must not pass for a mode."""
+    t, x = [0, 0, 1, 2, 2, 4, 5, 5, 6, 9, 9, 10], np.random.default_rng(0).normal(size=12)
+    spreads = {"tau": priors.HalfNormal(scale=0.8), "sigma": priors.LogNormal(median=0.6, log_sd=0.4)}
+    model = br.BayesGLM("y ~ x + walk(t)", prior=priors.Normal(mean=0, sd=1), **spreads)
+    data = {"t": t, "x": x, "y": np.random.default_rng(1).normal(size=12)}
+    assert_summary(model.fit(data, method="sample"), model.fit(data).summary_frame().iloc[:, :5].to_numpy())
