@@ -3,8 +3,10 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bayesreg.distributions.base import Contrast, Joint, Marginals, Source
 from bayesreg.distributions.views import WithMoments
@@ -15,7 +17,6 @@ from bayesreg.inference.rules import Rule
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
 from bayesreg.regression.families import Family
-from bayesreg.regression.solvers.sparse_sampler import JointDraws
 from bayesreg.regression.terms.base import Sparse
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -24,6 +25,20 @@ Evidence = Callable[[], tuple[float, float]]
 
 _DRAWS_PER_EFFECTIVE = 5  # fresh draws from a grid are cheap
 _CELLS_KEPT = 2**24
+
+
+class Effects(Protocol):
+    """The effects' draws, as an array of variables by draws would give them."""
+
+    def __getitem__(self, variables: Ints, /) -> NDArray[np.floating[Any]]: ...
+
+
+class JointDraws(NamedTuple):
+    """Draws-by-coordinates ``points``, their ``effects``, and the independent draws that they are worth."""
+
+    points: Floats
+    effects: Effects
+    effective_draws: float
 
 
 @dataclass(frozen=True)

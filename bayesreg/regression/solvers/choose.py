@@ -16,12 +16,11 @@ from bayesreg.inference.planar import Plane
 from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.density import Density
-from bayesreg.regression.posterior import MixedPosterior, Posterior
+from bayesreg.regression.posterior import JointDraws, MixedPosterior, Posterior
 from bayesreg.regression.solvers import sparse_sampler
 from bayesreg.regression.solvers.linear import Linear, LinearMixed
 from bayesreg.regression.solvers.one_factor import OneFactor
 from bayesreg.regression.solvers.sparse_chains import Chains, find_start
-from bayesreg.regression.solvers.sparse_sampler import JointDraws
 from bayesreg.regression.solvers.sparse_system import SparseSystem
 from bayesreg.regression.solvers.starts import clear_of_walls
 from bayesreg.regression.solvers.taylor import sample_by_cubic

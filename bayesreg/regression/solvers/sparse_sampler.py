@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from bayesreg.inference.chains import MOST_R_HAT, chains_shortfall, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.rules import normalise
+from bayesreg.regression.posterior import JointDraws
 from bayesreg.regression.solvers.sparse_chains import CHAINS, Chains
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.lanes import LANES
@@ -28,20 +28,6 @@ _CAUSE = (
     "The posterior is far from normal, as when most groups have only one kind of outcome under a large tau, "
     "or the data hardly tell some terms apart. Fewer terms, or a narrower prior on tau, help."
 )
-
-
-class Effects(Protocol):
-    """The effects' draws, as an array of variables by draws would give them."""
-
-    def __getitem__(self, variables: Ints, /) -> NDArray[np.floating[Any]]: ...
-
-
-class JointDraws(NamedTuple):
-    """Draws-by-coordinates ``points``, their ``effects``, and the independent draws that they are worth."""
-
-    points: Floats
-    effects: Effects
-    effective_draws: float
 
 
 class _Record:

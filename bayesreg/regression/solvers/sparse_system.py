@@ -211,9 +211,9 @@ class SparseSystem:
         lower = sparse.csc_array((factor[:-size], pattern.rows, pattern.column_starts), shape=(size, size))
         inverse_root = factor[-size:]
         unit_lower = (lower @ diagonal(inverse_root) + diagonal(np.ones(size))).tocsc()
-        solve = splu(unit_lower, "NATURAL", diag_pivot_thresh=0).solve
-        precision = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
-        precision += self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
+        solve: Any = splu(unit_lower, "NATURAL", diag_pivot_thresh=0).solve
+        prior = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
+        precision = prior + self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
 
         def shortfall(y: Floats) -> Floats:
             """Multiply by the identity less the whitened precision."""

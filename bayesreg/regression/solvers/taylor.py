@@ -20,7 +20,7 @@ _MOST_COEFFICIENTS = 100
 _MOST_KEPT = 2**15  # rows of a block
 _QUARTIC = 0.1  # a row is kept whole if its fourth difference, times the number of rows, is larger
 _STEPS = np.arange(-2.0, 3.0)  # in sds
-_THIRD_AND_FOURTH = floats([[-0.5, 1, 0, -1, 0.5], [1, -4, 6, -4, 1]])
+_THIRD_AND_FOURTH = np.array([[-0.5, 1, 0, -1, 0.5], [1, -4, 6, -4, 1]])
 _CHECKED_DRAWS = 48
 _SHARE_OF_ERROR = 0.25  # of the Monte Carlo error
 

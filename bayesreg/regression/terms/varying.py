@@ -95,8 +95,8 @@ class Varying(Term):
         if not self._pairs:
             return tau**-2, -len(self.labels) * np.log(tau).sum(axis=1)
         root = self._root(np.nan_to_num(values, nan=0.5))
-        root = np.linalg.cholesky(root @ root.mT + _RIDGE * np.eye(self._width))
-        inverse = np.linalg.inv(root) / tau[:, None]
+        correlations = root @ root.mT + _RIDGE * np.eye(self._width)
+        inverse = np.linalg.inv(np.linalg.cholesky(correlations)) / tau[:, None]
         first, second = np.transpose([*zip(*[range(self._width)] * 2, strict=True), *self._pairs])
         log_root = np.log(np.einsum("nii->ni", inverse)).sum(axis=1)
         return (inverse.mT @ inverse)[:, first, second], len(self.labels) * log_root
