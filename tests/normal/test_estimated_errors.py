@@ -1,6 +1,7 @@
 """`EmpiricalBayesNormal(df=)`: moderated variances and t errors, against dense integration and simulation."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -223,3 +224,17 @@ def test_what_is_refused():
         br.EmpiricalBayesNormal("b", se="se", df=4).fit(table.assign(se=0))
     with pytest.raises(ValueError, match="without df"):
         br.EmpiricalBayesNormal("b", se="se", df=4).fit(table).heterogeneity()
+
+
+@pytest.mark.parametrize("prior", FAMILIES[1:])
+def test_pure_noise_seldom_gives_a_discovery(prior):
+    warnings.filterwarnings("ignore", ".*single point")
+    model = br.EmpiricalBayesNormal("b", se="se", df=4, prior=prior)
+    found = [model.fit(genes(seed, 500, 0)).groups.discoveries(0, side="either").any() for seed in range(30)]
+    assert sum(found) <= 3
+
+
+def test_three_groups_far_apart_keep_their_own_t():
+    table = pd.DataFrame({"b": [0, 1e5, -2e5], "se": [1, 1.1, 0.9]})
+    ends = br.EmpiricalBayesNormal("b", se="se", df=4).fit(table).groups.conf_int()
+    assert_allclose(ends["upper"] - table["b"], errors_of(table).ppf(0.975), rtol=1e-3)

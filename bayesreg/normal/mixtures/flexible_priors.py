@@ -22,6 +22,7 @@ MOST_ATOMS, MOST_SCALES = 600, 100
 SCALE_NULLS, NPMLE_NULLS = 9.0, 3.0
 _FEW_NULLS = 0.02  # a share of null effects that would add little to any false sign rate
 _CLEAR_GAIN = 5.4  # in log likelihood: a likelihood-ratio test at 0.001
+_NULL = floats([[1], [0], [0]])
 _FIRST_ATOMS = 100
 _STEP = 1e-4  # of differences in the log sd
 _FINEST = 4  # at best, 2**4 lattice points to a standard error
@@ -82,7 +83,11 @@ def npmle(sample: Sample) -> Fitted:
     prior[0] *= evaluate(sample, *prior).gradient
     prior = prior[:, prior[0] > 1e-9 / sample.size]
     prior[0] /= prior[0].sum()
-    return Fitted(prior, evaluate(sample, *prior).log_likelihood, gap)
+    best = Fitted(prior, evaluate(sample, *prior).log_likelihood, gap)
+    # A t's tail often leaves a null estimate alone and far out, where it would get a point of its own.
+    if sample.df is not None and best.log_likelihood - fit(sample, _NULL).log_likelihood < 2 * _CLEAR_GAIN:
+        return scale_mixture(sample)
+    return best
 
 
 def _lattice(sample: Sample) -> tuple[Floats, Floats]:
@@ -187,7 +192,7 @@ def point_normal(sample: Sample) -> Fitted:
     heights = floats([_profile(sample.binned, sd)[1][0] for sd in sds])
     padded = np.r_[-np.inf, heights, -np.inf]
     (peaks,) = np.nonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
-    best = null = fit(sample, floats([[1], [0], [0]]))
+    best = null = fit(sample, _NULL)
     for peak in sorted(peaks, key=lambda peak: -heights[peak])[:3]:
         sd = _best_sd(sample.binned, sds[peak])
         sd = sd if sample.binned is sample else _best_sd(sample, sd)

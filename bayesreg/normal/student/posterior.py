@@ -36,25 +36,27 @@ def _data(tree: StudentTree, groups: Ints) -> tuple[Floats, Floats, Floats, Floa
 class _Others:
     """What the other groups say of each of ``groups``: the whole fit, less its own score and information.
 
-    Arrays are nodes by groups. A group lies ``gap`` from the others' regression line, and ``left`` is their
-    share of the information on that point of it. ``own`` is its standardised covariates.
+    Arrays are nodes by groups. A group lies ``gap`` from the others' regression line, which has the variance
+    ``line`` there; with tau^2 that is ``spread``. ``left`` is their share of the information on that point.
+    ``own`` is the group's ``covariates``, standardised.
     """
 
     def __init__(self, tree: StudentTree, given: Given, groups: Ints, plugged_in: bool = False) -> None:
         self.seen, means, variance, df = _data(tree, groups)
         tau2, gap = given.taus**2, means[-1] - given.mean @ means[:-1]
-        self._errors = [values[:, None] for values in as_normals(np.abs(gap).max(axis=0), variance, df)]
-        weights, precision, _ = given_error(gap, tau2, *self._errors)
+        self.errors = [values[:, None] for values in as_normals(np.abs(gap).max(axis=0), variance, df)]
+        weights, precision, _ = given_error(gap, tau2, *self.errors)
         self.score = self.seen * gap * np.sum(weights * precision, axis=0)
         self.information = self.seen / (tau2 + variance * (df + 3) / (df + 1))
         self.own = given.root.mT @ means[:-1] * (not plugged_in)
-        line = np.sum(self.own**2, axis=1)
+        line, self.covariates = np.sum(self.own**2, axis=1), means[:-1]
         self.left = np.maximum(1 - self.information * line, _LEAST_LEFT)
-        self.gap, self._spread = gap + self.score * line / self.left, line / self.left + tau2
+        self.line = line / self.left
+        self.gap, self.spread = gap + self.score * self.line, self.line + tau2
 
     def given_own_row(self) -> tuple[Floats, ...]:
         """Return `given_error` for each group's own estimate."""
-        return given_error(self.gap, self._spread, *self._errors)
+        return given_error(self.gap, self.spread, *self.errors)
 
 
 @dataclass(frozen=True)
@@ -115,17 +117,20 @@ class StudentTargets(Joint):
         """Return the rows' components, as `Mixtures` takes them."""
         (rule, given), targets = self._nodes, self.targets.take(rows)
         others = _Others(self.tree, given, targets.paths[0], self.plugged_in)
-        asked = given.root.mT @ targets.covariates[:-1] * (1 - others.seen * self.plugged_in)
-        shared, tau2 = np.sum(others.own * asked, axis=1) / others.left, given.taus**2
-        mean = given.mean @ targets.covariates[:-1] + targets.covariates[-1] - others.score * shared
-        spread = np.sum(asked * asked, axis=1) + others.information * shared**2 * others.left + tau2
-        covariance, gap = others.seen * (shared + tau2), others.gap
+        seen, asked = others.seen, targets.covariates[:-1]
+        # A target is its group's theta plus d'b, where d is how its covariates differ from the group's own.
+        apart = given.root.mT @ (asked - seen * others.covariates) * (1 - seen * self.plugged_in)
+        shared = seen * np.sum(others.own * apart, axis=1) / others.left
+        slope = np.where(others.spread > 0, shared / others.spread, 0.0)  # of d'b on theta
+        rest = np.sum(apart**2, axis=1) + shared * (others.information * shared * others.left - slope)
+        mean = given.mean @ asked + targets.covariates[-1] - others.score * (shared + others.line)
         weights, precision, _ = others.given_own_row()
-        spread = np.maximum(spread - covariance**2 * precision, 0)
+        pull = seen * (1 + slope) * others.spread * precision
+        spread = np.maximum(rest, 0) + (1 + slope) * pull * others.errors[1] + (1 - seen) * given.taus**2
         components = floats(
             [
                 weights * rule.weights[:, None],
-                mean + covariance * precision * gap,
+                mean + pull * others.gap,
                 spread if targets.noise is None else spread + targets.noise,
             ]
         )
