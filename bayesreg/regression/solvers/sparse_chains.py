@@ -6,6 +6,7 @@ warm-up; and then moves z by Hamiltonian Monte Carlo. `bayesreg_kernels.mixed` s
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -30,6 +31,7 @@ CHAINS = TEAMS * LANES
 
 _MOST_LEAPFROGS = 64
 _MOST_WINDOWS = 25
+_MOST_JUMPS = 40
 _REJECTION = 0.2  # of the trajectories
 _LEAST_ACCEPTANCE = 0.25  # of the hyperparameters' moves
 _WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
@@ -116,7 +118,7 @@ class Chains:
         root = np.linalg.cholesky(mode.covariance / np.outer(mode.sd, mode.sd))
         self._proposal = Proposal([Ellipse(np.zeros(count), floats(root), 8.0 + 2 * count)], np.ones(1))
         self._move_to(self._proposal.sample(CHAINS, rng) / 2)
-        self.tallies = np.zeros(3)
+        self.tallies, self._least_leapfrogs = np.zeros(3), 1
 
     @property
     def work(self) -> float:
@@ -230,32 +232,71 @@ class Chains:
         held = np.concatenate(points).reshape(length * CHAINS, -1)
         return self._coordinates.of(held), np.concatenate(traces)
 
+    def _tune_steps(self) -> bool:
+        """Suit the leapfrogs to the last window, and tell whether they were enough."""
+        _, acceptance, divergences = self.tallies.tolist()
+        if divergences and self.shorten_steps(1.4):
+            self._least_leapfrogs = self.leapfrogs
+            return False
+        wanted = self.leapfrogs * min(math.sqrt((1 - acceptance) / _REJECTION), 2)  # rejections go as step^2
+        self.leapfrogs = int(np.clip(math.ceil(wanted - 0.15), self._least_leapfrogs, _MOST_LEAPFROGS))
+        return acceptance > 1 - 1.7 * _REJECTION
+
+    def _tune_proposal(self, u: Floats, adapt: bool) -> bool:
+        """Refit the proposal to a window's draws, and tell whether its moves were short enough."""
+        before, acceptance = self._innovation, float(self.tallies[0])
+        if adapt or acceptance < 0.1:
+            innovation = before * float(np.clip(acceptance / _LEAST_ACCEPTANCE, 0.5, 2)) ** 0.7
+            self._innovation = 1.0 if innovation > 0.9 else innovation
+        self._proposal = self._proposal.refitted_to_chains(u.reshape(-1, CHAINS, self._count))
+        return self._innovation > 0.75 * before
+
+    def _refit(self, trace: Floats) -> Floats:
+        """Refit the approximation to a trace, and return the coordinates at which the chains stand."""
+        self._approximation = self.system.approximation(trace)
+        return np.concatenate([self._held(team) for team in self._teams])
+
+    def _jump(self) -> bool:
+        """Move the chains and the proposal by a Newton step, and tell whether that was a long one.
+
+        Laplace's mode can be many sds off where groups are small and many, and the chains would crawl.
+        """
+        (shape,), centre = self._proposal.parts, self._proposal.parts[0].centre
+        steps = np.vstack([np.zeros(self._count), np.eye(self._count), -np.eye(self._count)])
+        heights = floats([np.median(self._move_to(np.tile(centre + step, (CHAINS, 1)))) for step in steps])
+        middle, up, down = np.split(heights + shape.log_density(centre + steps), [1, 1 + self._count])
+        precision = np.linalg.inv(shape.root @ shape.root.T)
+        unit = np.sqrt(precision.diagonal() / np.maximum(2 * middle - up - down, precision.diagonal() / 4))
+        step = np.nan_to_num(unit * np.linalg.solve(precision, unit * (up - down) / 2))
+        start, end = self._coordinates.points(centre + floats([0 * step, step]))[0]
+        step /= max(1.0, 2 * float(np.abs(end - start).max()))
+        self._proposal = Proposal([replace(shape, centre=centre + step)], np.ones(1))
+        self._move_to(self._proposal.sample(CHAINS, self._rng) / 2 + (centre + step) / 2)
+        return bool(step @ precision @ step > 0.25 * self._count)
+
     def warm_up(self, progress: Progress) -> None:
         """Refit the approximation, the proposal and the steps in windows, until none of them changes much."""
         self._window(3)
-        before, least_leapfrogs = None, 1
-        for window in range(_MOST_WINDOWS):
-            u, trace = self._window(min(8 + 6 * window, 24 + 4 * self._count))
-            hyper_acceptance, acceptance, divergences = self.tallies.tolist()
-            settled = window > 0 and _alike(u, before) and acceptance > 1 - 1.7 * _REJECTION
-            if window and divergences and self.shorten_steps(1.4):
-                least_leapfrogs, settled = self.leapfrogs, False
-            elif window or acceptance < 0.3:  # rejections fall as the square of the step
-                wanted = self.leapfrogs * min(math.sqrt((1 - acceptance) / _REJECTION), 2)
-                self.leapfrogs = int(np.clip(math.ceil(wanted - 0.15), least_leapfrogs, _MOST_LEAPFROGS))
-            if self._count:
-                if window > 1 or hyper_acceptance < 0.1:
-                    factor = float(np.clip(hyper_acceptance / _LEAST_ACCEPTANCE, 0.5, 2)) ** 0.7
-                    innovation = min(self._innovation * factor, 1.0)
-                    settled &= innovation > 0.75 * self._innovation
-                    self._innovation = 1.0 if innovation > 0.9 else innovation
-                self._proposal = self._proposal.refitted_to_chains(u.reshape(-1, CHAINS, self._count))
-            self._approximation, before = self.system.approximation(trace), u
-            self._move_to(np.concatenate([self._held(team) for team in self._teams]))
+        self._move_to(self._refit(self._window(6)[1]))
+        for _ in range(_MOST_JUMPS if self._count and self.tallies[0] < 0.45 else 0):
+            steady, trace = self._tune_steps(), self._window(4)[1]
             progress.reach(0)
-            if settled and window > 1:
+            self._refit(trace[-2 * TEAMS :])
+            if not self._jump() and steady:
                 break
-        self._window(2)
+        before = None
+        for window in range(_MOST_WINDOWS):
+            u, trace = self._window(min(12 + 6 * window, 24 + 4 * self._count))
+            settled = [
+                self._tune_steps(),
+                _alike(u, before),
+                not self._count or self._tune_proposal(u, window > 0),
+            ]
+            self._move_to(self._refit(trace))
+            progress.reach(0)
+            if all(settled):
+                break
+            before = u
 
 
 def _alike(u: Floats, before: Floats | None) -> bool:
