@@ -238,3 +238,12 @@ def test_three_groups_far_apart_keep_their_own_t():
     table = pd.DataFrame({"b": [0, 1e5, -2e5], "se": [1, 1.1, 0.9]})
     ends = br.EmpiricalBayesNormal("b", se="se", df=4).fit(table).groups.conf_int()
     assert_allclose(ends["upper"] - table["b"], errors_of(table).ppf(0.975), rtol=1e-3)
+
+
+def test_a_gross_outlier_among_few_groups_needs_few_nodes():
+    for seed in range(4):
+        table = genes(seed, 12, 0.5)
+        table.loc[0, "b"] = 1e4
+        results = br.EmpiricalBayesNormal("b ~ x", se="se", df=2).fit(table)
+        assert results.diagnostics.nodes < 5_000
+        assert_allclose(results.groups.params[1:], table["b"][1:], atol=3)
