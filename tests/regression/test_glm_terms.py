@@ -216,9 +216,10 @@ def test_leaving_out_a_row_keeps_the_effects_in(terms):
     assert_left_out(fit(terms), dense(terms).rows_left_out())
 
 
-@pytest.mark.parametrize("terms", ["(1 | a)", "(1 | a) + (1 | b)"])
-def test_leaving_out_a_group(terms):
-    assert_left_out(fit(terms), [dense(terms).left_out(DATA["a"] == a) for a in range(5)], by="a")
+def test_leaving_out_a_group_keeps_the_other_terms_in():
+    cells = indicators("a", "b")[:ROWS]
+    expected = [dense("(1 | a/b)").left_out(rows == 1) for _, rows in cells.items() if rows.any()]
+    assert_left_out(fit("(1 | a/b)"), expected, by="a:b")
 
 
 @each_term
