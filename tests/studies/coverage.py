@@ -14,7 +14,7 @@ from tests.studies import coverage_conjugate, coverage_normal, coverage_regressi
 SETTINGS = coverage_conjugate.SETTINGS | coverage_normal.SETTINGS | coverage_regression.SETTINGS
 #: The least coverage that a default may have.
 BAR = 0.87
-#: A setting fails if it is this many standard errors below the bar, since some 200 are tested.
+#: A setting fails if it is this many standard errors below the bar, since so many are tested.
 _ERRORS_ALLOWED = 3
 
 
