@@ -261,18 +261,26 @@ class Chains:
 
         Laplace's mode can be many sds off where groups are small and many, and the chains would crawl.
         """
-        (shape,), centre = self._proposal.parts, self._proposal.parts[0].centre
-        steps = np.vstack([np.zeros(self._count), np.eye(self._count), -np.eye(self._count)])
-        heights = floats([np.median(self._move_to(np.tile(centre + step, (CHAINS, 1)))) for step in steps])
-        middle, up, down = np.split(heights + shape.log_density(centre + steps), [1, 1 + self._count])
-        precision = np.linalg.inv(shape.root @ shape.root.T)
-        unit = np.sqrt(precision.diagonal() / np.maximum(2 * middle - up - down, precision.diagonal() / 4))
-        step = np.nan_to_num(unit * np.linalg.solve(precision, unit * (up - down) / 2))
-        start, end = self._coordinates.points(centre + floats([0 * step, step]))[0]
-        step /= max(1.0, 2 * float(np.abs(end - start).max()))
-        self._proposal = Proposal([replace(shape, centre=centre + step)], np.ones(1))
-        self._move_to(self._proposal.sample(CHAINS, self._rng) / 2 + (centre + step) / 2)
-        return bool(step @ precision @ step > 0.25 * self._count)
+        (shape,), axes = self._proposal.parts, np.eye(self._count)
+
+        def height(scores: Floats) -> float:
+            u = np.tile(shape.at(scores), (CHAINS, 1))
+            return float(np.median(self._move_to(u) + shape.log_density(u)))
+
+        middle, up, down = height(0 * axes[0]), floats([*map(height, axes)]), floats([*map(height, -axes)])
+        step = np.nan_to_num((up - down) / 2 / np.maximum(2 * middle - up - down, 0.25))
+        while (is_long := bool(step @ step > 0.25 * self._count)) and not height(step) > middle:
+            step /= 2
+        shape = replace(shape, centre=shape.at(step * is_long))
+        self._proposal = Proposal([shape], np.ones(1))
+        self._move_to((shape.sample(CHAINS, self._rng) + shape.centre) / 2)
+        return is_long
+
+    def learn(self, points: Floats) -> None:
+        """Refit the proposal to the hyperparameters' iterations-by-chains ``points`` in a longer run."""
+        if self._count:
+            self._tune_proposal(self._coordinates.of(points[-200:].reshape(-1, self._count)), adapt=False)
+            self._move_to(np.concatenate([self._held(team) for team in self._teams]))
 
     def warm_up(self, progress: Progress) -> None:
         """Refit the approximation, the proposal and the steps in windows, until none of them changes much."""

@@ -21,6 +21,7 @@ MOST_KEPT = 3 * 2**27
 _MOST_ITERATIONS = 15_000  # for the default number of draws
 _MOST_WORK = 1e12  # in entries of one team: about half an hour
 _MOST_RESTARTS = 3
+_LONGEST_LEARNING = 1_000  # iterations, after which the proposal stays as it is
 _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
 _EVIDENCE_WORK = 2e10
 _PILOT_STEPS = 40
@@ -117,7 +118,9 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
                 shortage = max(target / max(effective, 1), (r_hat - 1) / (MOST_R_HAT - 1))
                 if shortage <= 1 or length >= most:
                     break
-                length = min(int(length * min(1.08 * shortage, 4)) + 4, most)
+                if shortage > 1.3 and length < _LONGEST_LEARNING:
+                    chains.learn(record.points[..., chains.system.density.size :])
+                length = min(int(length * min(1.05 * shortage, 2)) + 4, most)
     chains.release()
     points = record.points.reshape(length * CHAINS, -1)
     diagnostics = Diagnostics(
