@@ -1,7 +1,7 @@
 """Many rows that are functions of the same draws, computed a few rows at a time."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bayesreg.distributions.draws import Draws
 from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.threads import blocks, in_threads
 
-_CELLS_PER_BLOCK = 2**17
+_CELLS_PER_BLOCK = 2**18
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,8 @@ class Blockwise(Marginals):
     weights: Floats
     effective_draws: float
     rows: Ints
+    #: The means and sds, which come with any quantiles and so spare a table a second pass.
+    _moments: list[Floats] = field(default_factory=list, init=False, repr=False, compare=False)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -35,11 +37,14 @@ class Blockwise(Marginals):
         return np.concatenate(in_threads(solve, blocks(len(self), _CELLS_PER_BLOCK // len(self.weights))))
 
     def moments(self) -> tuple[Floats, Floats]:
-        both = self._by_block(lambda draws, _: np.column_stack(draws.moments()))
-        return both[:, 0], both[:, 1]
+        if not self._moments:
+            self.quantile(np.empty((1, 0)))
+        return self._moments[0].copy(), self._moments[1].copy()
 
     def quantile(self, q: Floats) -> Floats:
-        return self._by_block(lambda draws, at: draws.quantile(q[at] if len(q) > 1 else q))
+        found = self._by_block(lambda draws, at: draws.summary(q[at] if len(q) > 1 else q))
+        self._moments[:] = found[:, :2].T.copy()
+        return found[:, 2:]
 
     def shortest(self, alpha: float) -> Floats:
         return self._by_block(lambda draws, _: draws.shortest(alpha))

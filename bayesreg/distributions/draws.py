@@ -1,12 +1,11 @@
 """A posterior known through weighted draws."""
 
-from functools import cached_property
-
 import numpy as np
 
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.special import HALF_LOG_2PI
+from bayesreg_kernels.summaries import summaries
 
 
 class Draws(Marginals, Joint):
@@ -16,7 +15,6 @@ class Draws(Marginals, Joint):
         self, values: Floats, weights: Floats | None = None, effective_draws: float | None = None
     ) -> None:
         self.values = values
-        self._weighted = weights is not None and bool(np.ptp(weights))
         self.weights = np.full(len(values), 1 / len(values)) if weights is None else weights
         self._effective_draws = effective_draws or float(1 / (self.weights @ self.weights))
 
@@ -34,21 +32,14 @@ class Draws(Marginals, Joint):
         mean = self.weights @ self.values
         return mean, np.sqrt(self.weights @ (self.values - mean) ** 2)
 
-    @cached_property
-    def _sorted(self) -> tuple[Floats, Floats]:
-        """Each row's ordered draws, and the probability up to the middle of each draw."""
-        values = np.ascontiguousarray(self.values.T)
-        if not self._weighted:
-            levels = (np.arange(values.shape[1]) + 0.5) / values.shape[1]
-            return np.sort(values, axis=1), np.broadcast_to(levels, values.shape)
-        order = np.argsort(values, axis=1)
-        weights = self.weights[order]
-        return np.take_along_axis(values, order, axis=1), np.cumsum(weights, axis=1) - weights / 2
+    def summary(self, q: Floats) -> Floats:
+        """Return each row's mean and sd, and then its quantiles."""
+        return summaries(
+            floats(self.values.T), self.weights, np.broadcast_to(floats(q), (len(self), q.shape[1]))
+        )
 
     def quantile(self, q: Floats) -> Floats:
-        q = np.broadcast_to(q, (len(self), q.shape[1]))
-        rows = [np.interp(at, levels, values) for at, values, levels in zip(q, *self._sorted, strict=True)]
-        return floats(rows).reshape(q.shape)
+        return self.summary(q)[:, 2:]
 
     def shortest(self, alpha: float) -> Floats:
         # The least of many noisy widths is itself noisy, so the widths are smoothed first.

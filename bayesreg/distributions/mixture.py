@@ -7,11 +7,12 @@ import numpy as np
 from scipy import special
 
 from bayesreg.distributions.base import Marginals
-from bayesreg.distributions.counts import Count
+from bayesreg.distributions.counts import Binomial, Count, NegativeBinomial, Poisson
 from bayesreg.distributions.families import Beta, Continuous, Family, Gamma, Normal
 from bayesreg.distributions.moments import mixed_moments
 from bayesreg.distributions.roots import continuous_quantile, count_quantile, normal_quantiles
 from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.count_mixtures import summed_quantiles
 from bayesreg_kernels.mixtures import mixture_quantiles
 from bayesreg_kernels.threads import blocks, in_threads
 
@@ -110,6 +111,16 @@ class Mixture(Marginals):
         return np.stack([continuous_quantile(self.weights, family, level) for level in q.T]).T
 
     def _count_quantile(self, family: Count, q: Floats) -> Floats:
+        if len(self.weights) == 1 or not isinstance(family, Binomial | Poisson | NegativeBinomial):
+            return self._searched(family, q)
+        means, variances = np.broadcast_arrays(*family.moments())
+        q = np.broadcast_to(q, (len(means), q.shape[1]))
+        found = summed_quantiles(self.weights, means, variances, q)
+        if (rest := np.isnan(found).any(axis=1)).any():
+            found[rest] = self._searched(family[rest], q[rest])
+        return found
+
+    def _searched(self, family: Count, q: Floats) -> Floats:
         mean, variance = family[:, np.argmax(self.weights)].moments()
         sd = np.sqrt(variance)
         guesses = mean[:, None] + sd[:, None] * np.clip(special.ndtri(q), -9, 9)

@@ -64,7 +64,11 @@ class FittedRows:
     def _by_group(self, levels: GroupUnits) -> Outcomes:
         observed = pd.Series(levels.totals(self.units.observed), self._density.terms[levels.position].labels)
         return Outcomes(
-            observed, self._posterior.rule.sample, levels.given, log_probability=levels.log_likelihood
+            observed,
+            self._posterior.rule.sample,
+            levels.given,
+            log_probability=levels.log_likelihood,
+            rows=len(self.rows),
         )
 
     def outcomes(self) -> Outcomes:

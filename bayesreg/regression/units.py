@@ -11,6 +11,7 @@ from bayesreg.distributions import families
 from bayesreg.errors import ImproperError
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.inference.held_out import held_out
+from bayesreg.inference.psis import DOUBTFUL_PARETO_K, left_out
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
@@ -19,11 +20,13 @@ from bayesreg.regression.solvers.choose import on_grid
 from bayesreg.regression.solvers.linear import Linear
 from bayesreg.regression.solvers.one_factor import Integrals, OneFactor, integrals, members
 from bayesreg.regression.terms.base import Sparse, picking
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.intercepts import LEFT_OUT, NOTHING
-from bayesreg_kernels.threads import blocks
+from bayesreg_kernels.lanes import LANES
+from bayesreg_kernels.threads import blocks, in_threads
 
-_CELLS_AT_ONCE = 2**20
+_CELLS_AT_ONCE = 2**18
+_UNEVEN = 0.7  # log weights with this sd leave 4,000 draws an error of 0.013
 _SMALL_GROUP = 30  # rows; in a larger group, one row seldom moves the intercept too far for reweighting
 
 
@@ -33,6 +36,11 @@ def _log_integral(solve: Callable[[Density], Rule], density: Density, rows: Bloc
         return solve(replace(density, data=rows, covariates=density.covariates.on(rows))).log_integral
     except ImproperError:
         return np.inf
+
+
+def _hard_to_reweight(log_likelihood: Floats) -> Bools:
+    """Flag the rows whose leave-one-out weights have a long tail, or are very uneven."""
+    return (left_out(log_likelihood)[1] > DOUBTFUL_PARETO_K) | (log_likelihood.std(axis=1) > _UNEVEN)
 
 
 @dataclass(frozen=True)
@@ -134,13 +142,23 @@ class GroupUnits:
         found = integrals(rows, starts, predictor, sd, nuisance, wanted)
         return at, starts, found, rows.log_constants(nuisance)
 
+    def _by_batch(self, work: Callable[[Floats, Ints], Floats], points: Floats, levels: Ints) -> Floats:
+        """Join the levels-by-points answers of ``work``. A long level takes a few points at a time."""
+
+        def batch(some: Ints) -> Floats:
+            rows = int(np.diff(self._members[1])[some].sum())
+            parts = blocks(len(points), max(2 * _CELLS_AT_ONCE // max(rows, 1), LANES))
+            return np.concatenate([work(points[at], some) for at in parts], axis=-1)
+
+        return np.concatenate(in_threads(batch, self._batches(levels, len(points))), axis=-2)
+
     def log_likelihood(self, points: Floats, units: Ints) -> Floats:
         """Return the levels-by-points log probability of all of each level's rows."""
-        parts = []
-        for levels in self._batches(units, len(points)):
-            _, starts, found, constants = self._integrals(points, levels, NOTHING)
-            parts.append(found.log_likelihood + _membership(starts).T @ constants)
-        return np.concatenate(parts)
+        return self._by_batch(self._log_likelihood, points, units)
+
+    def _log_likelihood(self, points: Floats, levels: Ints) -> Floats:
+        _, starts, found, constants = self._integrals(points, levels, NOTHING)
+        return floats(found.log_likelihood + _membership(starts).T @ constants)
 
     def held_out(self) -> Floats | None:
         """Return each level's exact log probability given the others, where the posterior is on a grid."""
@@ -155,12 +173,14 @@ class GroupUnits:
         return held_out(rule, self.log_likelihood, len(self._members[1]) - 1, refit)
 
     def row_log_likelihood(self, points: Floats, units: Ints) -> Floats:
-        """Return the same for some rows, each given its level's other rows where those are few.
+        """Return the same for some rows.
 
-        That spares leave-one-out the reweighting of an intercept that a row moves much.
+        Where a row moves its intercept too far for leave-one-out to reweight, the intercept is integrated
+        out, given the level's other rows.
         """
         values, codes = self.by_row.log_likelihood(points, units), self.codes[units]
         small = (codes >= 0) & (np.diff(self._members[1])[codes] <= _SMALL_GROUP)
+        small[small] = _hard_to_reweight(values[small])
         for levels in self._batches(np.unique(codes[small]), len(points)) if small.any() else ():
             at, _, found, constants = self._integrals(points, levels, LEFT_OUT)
             _, ours, theirs = np.intersect1d(units, at, assume_unique=True, return_indices=True)
@@ -169,23 +189,22 @@ class GroupUnits:
 
     def given(self, points: Floats, units: Ints) -> families.Family:
         """Return a distribution with the mean and variance of each level's total, were its intercept new."""
-        family, predictor, parts = self.by_row.rows.family, self.posterior.predictor(points), []
-        for levels in self._batches(units, len(points)):
-            at, starts, linear, sd = self._without_intercepts(points, levels)
-            member, size = _membership(starts), self.by_row.rows.size[at, None]
-            nodes = 2 if family.gaussian else int(np.clip(6 * sd.max(initial=0), 7, 40))
-            scores, weights = special.roots_hermitenorm(nodes)
-            shift, moments = member @ sd, []
-            for score in scores:
-                found = family.distribution(
-                    predictor.mean(linear + score * shift), size, predictor.own
-                ).moments()
-                moments.append([member.T @ values for values in np.broadcast_arrays(*found)])
-            (means, variances), weights = np.moveaxis(floats(moments), 0, -1), weights / weights.sum()
-            mean = means @ weights
-            parts.append([mean, (variances + (means - mean[..., None]) ** 2) @ weights])
-        mean, variance = np.concatenate(parts, axis=1)
-        return family.matching(mean, variance, self.totals(self.by_row.rows.size)[units, None])
+        rows, (mean, variance) = self.by_row.rows, self._by_batch(self._moments, points, units)
+        return rows.family.matching(mean, variance, self.totals(rows.size)[units, None])
+
+    def _moments(self, points: Floats, levels: Ints) -> Floats:
+        family, predictor = self.by_row.rows.family, self.posterior.predictor(points)
+        at, starts, linear, sd = self._without_intercepts(points, levels)
+        member, size = _membership(starts), self.by_row.rows.size[at, None]
+        nodes = 2 if family.gaussian else int(np.clip(6 * sd.max(initial=0), 7, 40))
+        scores, weights = special.roots_hermitenorm(nodes)
+        shift, total, moments = member @ sd, member.T, []
+        for score in scores:
+            found = family.distribution(predictor.mean(linear + score * shift), size, predictor.own).moments()
+            moments.append([total @ values for values in np.broadcast_arrays(*found)])
+        (means, variances), weights = np.moveaxis(floats(moments), 0, -1), weights / weights.sum()
+        mean = means @ weights
+        return np.stack([mean, (variances + (means - mean[..., None]) ** 2) @ weights])
 
 
 def _membership(starts: Ints) -> Sparse:

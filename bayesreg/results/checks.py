@@ -113,9 +113,9 @@ def _section(frame: pd.DataFrame, title: str) -> Section:
     return Section(rows, [title, *frame.columns])
 
 
-def _draws(units: int, cells: int, fewest: int, most: int) -> int:
-    """The more units there are, the less the shared parameters vary, and the fewer draws are needed."""
-    return int(np.clip(cells // units, fewest, most))
+def _draws(outcomes: Outcomes, cells: int, fewest: int, most: int) -> int:
+    """The more data there are, the less the shared parameters vary, and the fewer draws are needed."""
+    return int(np.clip(cells // max(len(outcomes.observed), outcomes.rows // 2), fewest, most))
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,7 @@ class Expectations:
     @staticmethod
     def of(outcomes: Outcomes, rng: np.random.Generator) -> "Expectations":
         """Average the outcomes' moments over the posterior."""
-        size = len(outcomes.observed)
-        points = outcomes.draw(_draws(size, 2_000_000, 20, 4_000), rng)
+        points = outcomes.draw(_draws(outcomes, 2_000_000, 20, 4_000), rng)
 
         def moments(units: Ints) -> Floats:
             family = outcomes.given(points, units)
@@ -155,13 +154,14 @@ class Expectations:
 def _tests(outcomes: Outcomes, expected: Expectations, rng: np.random.Generator, stride: int) -> pd.DataFrame:
     """Compare each statistic of the data with that of a replicate, at each draw of the shared parameters."""
     observed, bins = floats(outcomes.observed), expected.bins(_BINS)
-    points = outcomes.draw(_draws(len(observed), 2_000_000, 200, 4_000), rng)
+    points = outcomes.draw(_draws(outcomes, 2_000_000, 200, 4_000), rng)
 
     def sums(job: tuple[Ints, np.random.Generator]) -> Floats:
         """Return data-and-replicate by bins by draws sums of residuals, squares, zeros and units."""
         units, rng = job
-        mean, variance = outcomes.given(points, units).moments()
-        both = np.stack(np.broadcast_arrays(observed[units, None], outcomes.replicate(points, units, rng)))
+        mean, variance = (family := outcomes.given(points, units)).moments()
+        again = outcomes.jointly(points, units, rng) if outcomes.jointly else family.sample(rng)
+        both = np.stack(np.broadcast_arrays(observed[units, None], again))
         varies = np.broadcast_to((variance > 0) & np.isfinite(variance), both.shape)
         residuals = np.where(varies, (both - mean) / np.sqrt(variance), 0.0)
         # A single trial's Pearson residual is very skewed, so those are summed before they are scaled.
@@ -209,7 +209,7 @@ def _surprises(
 ) -> Floats:
     """Return each unit's two-sided tail probability, under the posterior that the other units give."""
     observed = floats(outcomes.observed)
-    points = outcomes.draw(_draws(len(observed), 100_000, 8, 2_000), rng)
+    points = outcomes.draw(_draws(outcomes, 100_000, 8, 2_000), rng)
 
     def reweighted(units: Ints) -> Floats:
         """Weight each draw by one over the unit's probability, which takes the unit out."""
@@ -321,7 +321,7 @@ def ordered_residuals(outcomes: Outcomes) -> tuple[Floats, Floats]:
     def ordered(values: Floats) -> Floats:
         return np.sort(np.bincount(bins, values - expected.mean[units]) / sd)[places]
 
-    points = outcomes.draw(_draws(size, 2_000_000, 40, 1_000), rng)
+    points = outcomes.draw(_draws(outcomes, 2_000_000, 40, 1_000), rng)
     replicates = [
         ordered(values)
         for block in blocks(len(points), _CELLS_AT_ONCE // size)

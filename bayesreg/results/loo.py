@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesreg.data.groups import Key
 from bayesreg.errors import warn
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
-from bayesreg.inference.psis import MOST_PARETO_K, pareto_smooth
+from bayesreg.inference.psis import DOUBTFUL_PARETO_K, MOST_PARETO_K, left_out
 from bayesreg.report import text
 from bayesreg.results.protocol import Fit
 from bayesreg.results.table import Series
@@ -85,10 +84,7 @@ def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
 
         def solve(block: slice) -> Floats:
             log_likelihood = outcomes.log_likelihood(points, units[block])
-            log_weights, k = pareto_smooth(-log_likelihood)
-            total = special.logsumexp(log_weights, axis=1)
-            values = special.logsumexp(log_weights + log_likelihood, axis=1) - total
-            return np.stack([values, k, log_likelihood.std(axis=1)])
+            return np.stack([*left_out(log_likelihood), log_likelihood.std(axis=1)])
 
         return np.hstack(in_threads(solve, blocks(len(units), _CELLS_AT_ONCE // draws)))
 
@@ -96,7 +92,8 @@ def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
     draws = int(np.clip(_AFFORDABLE_CELLS // len(labels), _FEWEST_DRAWS, EFFECTIVE_DRAWS))
     found = estimate(np.arange(len(labels)), draws)
     if draws < EFFECTIVE_DRAWS:
-        (doubtful,) = np.nonzero((found[1] > 0.5) | (found[2] > _EVEN_WEIGHTS))
+        uneven = found[2] > _EVEN_WEIGHTS * math.sqrt(draws / _FEWEST_DRAWS)
+        (doubtful,) = np.nonzero((found[1] > DOUBTFUL_PARETO_K) | uneven)
         if len(doubtful):
             found[:, doubtful] = estimate(doubtful, EFFECTIVE_DRAWS)
     if len(bad := labels[(found[1] > MOST_PARETO_K) & (found[2] > _EVEN_WEIGHTS)]):
