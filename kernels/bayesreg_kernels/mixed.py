@@ -193,9 +193,12 @@ def sampler(row_terms: Formula) -> Sampler:
     @subroutine
     @named_after(row_terms)
     def evaluate(
-        model: Model, approximation: Approximation, state: Floats, moving: Floats, work: Floats
+        model: Model, approximation: Approximation, state: Floats, moving: Floats, work: Floats, weigh: bool
     ) -> None:
-        """From the z in ``moving``, write its x, its log weight, and the gradient of that: the force."""
+        """From the z in ``moving``, write its x, its log weight, and the gradient of that: the force.
+
+        The log weight is right only with ``weigh``: it is dear, and a trajectory needs only its last.
+        """
         settings, factor, normals, shift, _ = _parts(model, approximation, state)
         size, centre, data = len(shift), approximation.centre, model.data
         x, force, free, tile = moving[size : 2 * size], moving[2 * size : 3 * size], work[:size], work[size:]
@@ -214,7 +217,10 @@ def sampler(row_terms: Formula) -> Sampler:
             last = min(first + _TILE, len(data))
             for i in range(first, last):
                 put(tile, i - first, data[i, 0] + _dot(starts, columns, values, i, x))
-            for i in range(first, last):
+            for i in range(first, first if weigh else last):
+                eta = get(tile, i - first)
+                put(tile, i - first, row_terms(eta, data[i, 1], data[i, 2], data[i, 3], nuisance)[1])
+            for i in range(first, last if weigh else first):
                 value, score, _weight = row_terms(
                     get(tile, i - first), data[i, 1], data[i, 2], data[i, 3], nuisance
                 )
@@ -262,7 +268,7 @@ def sampler(row_terms: Formula) -> Sampler:
                 _copy(always, proposals[t, move], spare)
                 _prepare(model, approximation, spare)
                 _copy(always, moving[:size], trial)
-                evaluate(model, approximation, spare, trial, scratch)
+                evaluate(model, approximation, spare, trial, scratch, moves > 0)
                 margin = power * (get(trial, 3 * size) - get(moving, 3 * size)) + get(slack[t], move)
                 _copy(margin, spare, state)
                 put(tallies, HYPER_ACCEPTANCE, get(tallies, HYPER_ACCEPTANCE) + where(margin > 0.0, 1.0, 0.0))
@@ -271,12 +277,12 @@ def sampler(row_terms: Formula) -> Sampler:
                 _copy(always, momenta[t], momentum)
                 kick, cos, sin = 0.5 * power * get(steps[t], 0), get(steps[t], 1), get(steps[t], 2)
                 gain = 0.5 * (_squares(trial[:size]) + _squares(momentum)) - power * get(trial, 3 * size)
-                for _ in range(leapfrogs):
+                for leapfrog in range(leapfrogs):
                     for j in range(size):  # under a standard normal, the exact flow is a rotation
                         z, p = get(trial, j), get(momentum, j) + kick * get(trial, 2 * size + j)
                         put(trial, j, cos * z + sin * p)
                         put(momentum, j, cos * p - sin * z)
-                    evaluate(model, approximation, state, trial, scratch)
+                    evaluate(model, approximation, state, trial, scratch, leapfrog == leapfrogs - 1)
                     for j in range(size):
                         put(momentum, j, get(momentum, j) + kick * get(trial, 2 * size + j))
                 gain -= 0.5 * (_squares(trial[:size]) + _squares(momentum)) - power * get(trial, 3 * size)
