@@ -82,7 +82,7 @@ class Density:
     def level_totals(self, term: Term, values: Floats) -> Floats:
         """Return the sums over each level of a term, of ``values`` whose last axis is the rows."""
         assert self.rows.effects is not None
-        touched = self.rows.effects[:, self._variables(term)] @ term.levels.T
+        touched = abs(self.rows.effects[:, self._variables(term)]) @ term.levels.T
         return floats(values @ (touched != 0))
 
     @cached_property

@@ -46,5 +46,6 @@ def new_group_table(posterior: MixedPosterior, term: Term) -> Table:
     """Return the effect of a level that the only ``term`` has not seen."""
     if term.intercepts is None and not term.independent:
         raise ValueError("A walk's effect depends on the time. Use get_prediction, with the times wanted.")
-    joint = Deviations(posterior, picking(np.array([term.size]), term.size + 1))
+    weights = np.append(np.zeros(term.size), term.new_level)
+    joint = Deviations(posterior, picking(np.zeros(1, dtype=np.intp), 1, weights[None]))
     return Table(joint.marginals(), joint, pd.Index([NEW_GROUP]))

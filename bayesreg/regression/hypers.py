@@ -9,11 +9,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayesreg.distributions.scales import Scale
-from bayesreg.priors import Univariate
+from bayesreg.priors import StudentT, Univariate
 from bayesreg_kernels.arrays import Floats
 
 #: An sd is known, or has a prior.
 Sd: TypeAlias = Univariate | float
+
+
+class DefaultSd(StudentT):
+    """The default prior of an sd. It is still known for one when `sensitivity` has spelt it out, widened."""
+
+    def __str__(self) -> str:
+        return str(StudentT(**vars(self)))
 
 
 @dataclass(frozen=True)

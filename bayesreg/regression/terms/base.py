@@ -76,8 +76,13 @@ class Term(ABC):
     @property
     def levels(self) -> Sparse:
         """The levels by the variables that belong to each."""
-        first, *others = self.effects.values()
+        first, *others = map(abs, self.effects.values())
         return sum(others, first)
+
+    @property
+    def new_level(self) -> Floats:
+        """The weights of an unseen level's variables in its first effect."""
+        return np.ones(1)
 
     @property
     def order(self) -> Ints:

@@ -1,6 +1,7 @@
 """Intercepts and slopes that vary between groups: (1 + x | g)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,9 +11,9 @@ from bayesreg.data.new_rows import assign_groups, term_name
 from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError
 from bayesreg.priors import Beta
-from bayesreg.regression.hypers import Hyper
-from bayesreg.regression.terms.base import Loadings, Normals, Tau, Term, picking
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg.regression.hypers import DefaultSd, Hyper
+from bayesreg.regression.terms.base import Loadings, Normals, Sparse, Tau, Term, picking
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: The most effects in one group that may be correlated.
 MOST_CORRELATED = 6
@@ -24,6 +25,10 @@ class Varying(Term):
 
     C is uniform over correlation matrices, or the identity. Its hyperparameters are the partial
     correlations of a vine, moved to (0, 1), which are then independent betas (Lewandowski et al. 2009).
+
+    Intercepts at a 0 that lies outside the data, such as the year 0, are little but the slopes' mirror, and
+    a prior on them would shrink the slopes' spread. So the default prior, and the variables, are of the
+    intercepts at such a covariate's median. The effects and parameters are reported at 0, as written.
     """
 
     independent = True
@@ -44,22 +49,46 @@ class Varying(Term):
                 f"Each group in {group!r} would have {width} correlated effects, and the limit is "
                 f"{MOST_CORRELATED}. Write || for |, or give a category a term of its own, as in (1 | g:x)."
             )
-        self._sizes = np.square(slopes).max(axis=0) if len(slopes) else np.ones(width)
         units = self._units(slopes, columns, group)
-        self.hypers = [tau(name, unit) for name, unit in zip(names, units, strict=True)] + [
+        sds = [tau(name, unit) for name, unit in zip(names, units, strict=True)]
+        self._origin, where = np.zeros(width), ""
+        if self._pairs and self._encoder.intercept and len(slopes):
+            middle = np.append(0, np.median(slopes[:, 1:], axis=0))
+            if isinstance(sds[0].prior, DefaultSd):
+                self._origin = middle * ((slopes > 0).all(axis=0) | (slopes < 0).all(axis=0))
+            # The slopes spread the intercepts the more, the farther these are from the data.
+            sds[0] = tau(group, 1 / np.hypot(1, np.linalg.norm((middle - self._origin) / units)))
+            if self._origin.any():
+                where = " at " + ", ".join(
+                    f"{c} = {x:g}" for c, x in zip(columns, self._origin, strict=True) if x
+                )
+                sds[0] = replace(sds[0], stated=str(sds[0]).replace(" ~", f"{where} ~", 1))
+        slopes = slopes - self._origin
+        self._sizes = np.square(slopes).max(axis=0) if len(slopes) else np.ones(width)
+        self.hypers = sds + [
             Hyper(
                 f"corr[{columns[a]},{columns[b]}|{group}]",
                 Beta(a=(width - a) / 2, b=(width - a) / 2),
-                stated=f"the correlations in {group} ~ uniform over correlation matrices",
+                stated=f"the correlations in {group}{where} ~ uniform over correlation matrices",
             )
             for a, b in self._pairs
         ]
-        self.design, levels = picking(self.codes, count, slopes), np.arange(count)
-        self.effects = {name: picking(levels * width + at, count * width) for at, name in enumerate(names)}
-        picks = list(self.effects.values())
+        self._as_written = np.eye(width) - np.outer(np.eye(width)[0], self._origin)
+        self.design = picking(self.codes, count, slopes)
+        self.effects = dict(zip(names, map(self._by_level, self._as_written), strict=True))
+        picks = list(map(self._by_level, np.eye(width)))
         self.structures = [(pick.T @ pick).tocsr() for pick in picks] + [
             (picks[a].T @ picks[b] + picks[b].T @ picks[a]).tocsr() for a, b in self._pairs
         ]
+
+    def _by_level(self, weights: Floats) -> Sparse:
+        """Return the levels-by-variables matrix of each level's variables under these ``weights``."""
+        count = len(self.labels)
+        return picking(np.arange(count), count, np.tile(weights, (count, 1)))
+
+    @property
+    def new_level(self) -> Floats:
+        return floats(self._as_written[0])
 
     def _units(self, slopes: Floats, columns: Sequence[str], group: str) -> Floats:
         """Return each covariate's unit, having refused one that cannot give a group a slope of its own."""
@@ -76,10 +105,7 @@ class Varying(Term):
             raise DataError(f"The slope of {name} cannot vary by {group!r}: it is 0 in every row.")
         middle = np.median(slopes, axis=0) * self._encoder.intercept
         distances = np.abs(slopes - middle).T
-        units = np.array([np.median(far[far > 0]) if far.any() else 1.0 for far in distances])
-        if self._encoder.intercept and self._pairs:  # the intercepts are at 0, which may be far from the data
-            units[0] = 1 / np.linalg.norm(middle / units)
-        return units
+        return np.array([np.median(far[far > 0]) if far.any() else 1.0 for far in distances])
 
     def _root(self, values: Floats) -> Floats:
         """Return the Cholesky factors of C."""
@@ -102,13 +128,15 @@ class Varying(Term):
         return (inverse.mT @ inverse)[:, first, second], len(self.labels) * log_root
 
     def reported(self, values: Floats) -> Floats:
-        root = self._root(values)
-        correlations = [np.vecdot(root[:, a], root[:, b]) for a, b in self._pairs]
-        return np.column_stack([values[:, : self._width], *correlations])
+        root = self._as_written @ (self._root(values) * values[:, : self._width, None])
+        sds = np.linalg.norm(root, axis=2)
+        root /= sds[:, :, None]
+        return np.column_stack([sds, *(np.vecdot(root[:, a], root[:, b]) for a, b in self._pairs)])
 
     def loadings(self, rows: Rows, kept: Sequence[str]) -> Loadings:
         (codes, new), count = assign_groups(self.labels, rows, self._key), len(self.labels)
         slopes = self._encoder.design(rows).matrix * [name in kept for name in self.effects]
+        slopes = slopes @ self._as_written
         fresh = int(codes.max(initial=0)) + 1 - count
         return Loadings(picking(codes, count, slopes), picking(codes - count, max(fresh, 0), slopes), new)
 

@@ -1,0 +1,67 @@
+"""Simulated tables in the shapes in which people hold grouped data."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pytest import approx
+
+import bayesreg as br
+from bayesreg import priors
+
+
+def panel(groups=12, seed=0):
+    """Return yearly rows of groups whose levels and trends vary."""
+    rng, g = np.random.default_rng(seed), np.arange(groups).repeat(9)
+    t = np.tile(np.arange(-4.0, 5.0), groups)
+    y = 2 * rng.normal(size=groups)[g] + 0.2 * rng.normal(size=groups)[g] * t + rng.normal(size=len(g))
+    return pd.DataFrame({"g": g, "t": t, "year": t + 2000, "y": y})
+
+
+@pytest.fixture(scope="module")
+def by_origin():
+    return [br.BayesGLM(f"y ~ {x} + ({x} | g)").fit(panel()) for x in ("t", "year")]
+
+
+def assert_alike(first, second, within=0.1):
+    assert np.asarray(second.params) == approx(np.asarray(first.params), abs=within * first.bse.min())
+    assert np.asarray(second.bse) == approx(np.asarray(first.bse), rel=within)
+
+
+def test_calendar_years_give_the_slopes_and_predictions_of_centred_ones(by_origin):
+    centred, years = by_origin
+    assert years.bse["year"] == approx(centred.bse["t"], rel=0.06)
+    assert years.params["tau[year|g]"] == approx(centred.params["tau[t|g]"], rel=0.06)
+    assert_alike(centred.effects("t|g"), years.effects("year|g"))
+    new = pd.DataFrame({"g": [0, 1, 99], "t": [-3, 6, 6], "year": [1997, 2006, 2006]})
+    assert_alike(centred.get_prediction(new), years.get_prediction(new), 0.2)
+
+
+def test_intercepts_are_reported_at_zero_as_written(by_origin):
+    centred, years = by_origin
+    at_zero = centred.effects("g").params - 2000 * centred.effects("t|g").params
+    assert years.effects("g").params.to_numpy() == approx(at_zero.to_numpy(), abs=20)
+    assert years.params["tau[g]"] == approx(2000 * years.params["tau[year|g]"], rel=0.01)
+    assert years.params["corr[Intercept,year|g]"] < -0.97
+    assert years.new_group.bse.iloc[0] == approx(np.hypot(years.params, years.bse)["tau[g]"], rel=0.08)
+    row = {"g": [3], "year": [2002]}
+    shift = years.predict(row, effects=["g"]).iloc[0] - years.predict(row, effects=False).iloc[0]
+    assert shift == approx(years.effects("g").params[3], abs=20)
+    assert "tau[g] at year = 2000 ~ StudentT" in str(years.summary())
+
+
+def test_sensitivity_keeps_the_default_prior_at_the_median(by_origin):
+    centred, years = (results.sensitivity() for results in by_origin)
+    assert years.loc["tau[year|g]"].iloc[:, 0].to_numpy() == approx(
+        centred.loc["tau[t|g]"].iloc[:, 0].to_numpy(), rel=0.08
+    )
+
+
+def test_a_given_prior_is_on_the_intercepts_at_zero():
+    tau = {"g": priors.Uniform(lower=0, upper=0.5)}
+    results = br.BayesGLM("y ~ year + (year | g)", tau=tau).fit(panel().assign(year=lambda d: d.t + 5))
+    assert results.conf_int(0.001).loc["tau[g]"].iloc[1] <= 0.5
+
+
+def test_a_covariate_of_minus_one_counts_in_its_group_s_size():
+    data = panel().assign(x=lambda d: np.where(d.t > 0, 1, -1))
+    assert (br.BayesGLM("y ~ x + (x | g)").fit(data).effects("g").summary_frame()["size"] == 9).all()
