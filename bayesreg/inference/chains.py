@@ -27,11 +27,11 @@ def mixing(draws: Floats) -> tuple[Floats, Floats]:
     total = within * (length - 1) / length + means.var(axis=0, ddof=1)
     # Geyer's (1992) rule: sum pairs of autocorrelations while they are positive and falling.
     time, pair = np.full(len(total), -1.0), np.where(stuck, 0.0, 2.0)
-    for lag in range(0, length - 1, 2):
+    lag = 0
+    while lag < length - 1 and (pair > 0).any():
         pair = np.clip(2 - (2 * within - autocovariance(lag) - autocovariance(lag + 1)) / total, 0, pair)
-        time += 2 * pair
-        if not (pair > 0).any():
-            break
+        step = 2 + lag // 32 * 2  # far out, a pair stands for the next few, which are no larger
+        time, lag = time + step * pair, lag + step
     return np.where(stuck, 0.0, count / np.maximum(time, 1)), np.where(stuck, np.inf, np.sqrt(total / within))
 
 

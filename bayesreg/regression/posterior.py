@@ -23,6 +23,8 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 
 Evidence = Callable[[], tuple[float, float]]
 
+#: The most effects times draws that are kept (1.5 GB).
+MOST_KEPT = 3 * 2**27
 _DRAWS_PER_EFFECTIVE = 5  # fresh draws from a grid are cheap
 _CELLS_KEPT = 2**24
 

@@ -53,12 +53,12 @@ def solve(density: Density, options: Options) -> Posterior:
         return Posterior(density, rule, _marginals(density, rule), options, powers, later)
     system = SparseSystem(density)
     start = find_start(system, density.without_terms().coefficients.point, density.hypers.start())
-    simulate = partial(_joint_draws, system, start, options)
     if linear and not system.detached:
-        rule, marginals = LinearMixed(system, start[0]).solve(start[1])
-        return MixedPosterior(density, rule, marginals, options, powers, simulate)
+        solver = LinearMixed(system, start[0])
+        rule, marginals = solver.solve(start[1])
+        return MixedPosterior(density, rule, marginals, options, powers, partial(solver.draws, rule, options))
     if gridded:
-        rule = on_grid(OneFactor.of(density))
+        rule, simulate = on_grid(OneFactor.of(density)), partial(_joint_draws, system, start, options)
         return MixedPosterior(density, rule, _marginals(density, rule), options, powers, simulate)
     chains = Chains(system, *start, np.random.default_rng(options.seed))
     points, joint, diagnostics = sparse_sampler.sample(chains, options.effective_draws)

@@ -20,14 +20,17 @@ from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.blocks import Block, summed
 from bayesreg.regression.density import Density
+from bayesreg.regression.posterior import MOST_KEPT, JointDraws
 from bayesreg.regression.solvers.sparse_chains import log_marginal
 from bayesreg.regression.solvers.sparse_system import SparseSystem
+from bayesreg.results.estimator import Options
 from bayesreg_kernels import mixed
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.lanes import LANES
 from bayesreg_kernels.special import HALF_LOG_2PI
-from bayesreg_kernels.threads import blocks
+from bayesreg_kernels.threads import blocks, in_threads
 
+_CHEAP_ENTRIES = 2_000  # with fewer, more draws bring the effects nearer to the parameters' accuracy
 _REMEDY = "Give sigma and tau numbers, or proper priors such as priors.HalfNormal(scale=...)."
 
 
@@ -161,6 +164,25 @@ class LinearMixed:
         return grid, Stacked(
             [*parts, grid.marginals(density.hypers.values)] if len(density.hypers) else parts
         )
+
+    def draws(self, grid: Rule, options: Options) -> JointDraws:
+        """Draw the hyperparameters from their ``grid``, and all else from its normal given those."""
+        system, count, rng = self.system, len(self.system.places), np.random.default_rng(options.seed)
+        wanted = options.effective_draws * (4 if system.entries + system.design.nnz < _CHEAP_ENTRIES else 1)
+        sets = -(-min(wanted, MOST_KEPT // count) // LANES)
+        coordinates = grid.sample(sets * LANES, rng)
+        effects, x = np.empty((count, sets, LANES), np.float32), np.empty((sets, LANES, system.density.size))
+
+        def draw(job: tuple[slice, np.random.Generator]) -> None:
+            at, rng = job
+            settings = system.settings(coordinates[at.start * LANES : at.stop * LANES])
+            drawn = system.prepared(self.approximation, settings, rng)[0][:, system.width : -1]
+            effects[:, at], x[at] = drawn[:, system.places].transpose(1, 0, 2), drawn[:, count:].mT
+
+        jobs = blocks(sets, 2**14 // system.size)
+        in_threads(draw, list(zip(jobs, rng.spawn(len(jobs)), strict=True)))
+        points = np.hstack([system.points(x.reshape(sets * LANES, -1)), coordinates])
+        return JointDraws(points, effects.reshape(count, -1), len(points))
 
     def _given(self, coordinates: Floats) -> Components:
         system, density = self.system, self.system.density

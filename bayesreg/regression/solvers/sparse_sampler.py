@@ -11,13 +11,11 @@ from bayesreg.inference.chains import MOST_R_HAT, chains_shortfall, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.rules import normalise
-from bayesreg.regression.posterior import JointDraws
+from bayesreg.regression.posterior import MOST_KEPT, JointDraws
 from bayesreg.regression.solvers.sparse_chains import CHAINS, Chains
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.lanes import LANES
 
-#: The most effects times draws that are kept (1.5 GB).
-MOST_KEPT = 3 * 2**27
 _MOST_ITERATIONS = 15_000  # for the default number of draws
 _MOST_WORK = 1e12  # in entries of one team: about half an hour
 _MOST_RESTARTS = 3

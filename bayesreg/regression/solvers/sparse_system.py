@@ -21,6 +21,7 @@ from bayesreg_kernels.mixed import DATA, FIRST_MULTIPLIER, LOG_BASE, NUISANCE, O
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
 
+_AT_REST: tuple[Floats, Floats, int] = np.empty((0, 0, LANES)), np.empty((0, 0, LANES)), 0
 _STRETCHED = (6, 40)  # the directions sought at first, and at most
 
 
@@ -230,18 +231,26 @@ class SparseSystem:
         gains = np.maximum(1 - shortfalls[wide], 1e-8) ** -0.5 - 1
         return found._replace(stretch=np.ascontiguousarray(directions.T[wide]), gains=gains)
 
-    def prepared(self, approximation: mixed.Approximation, settings: Floats) -> tuple[Floats, Floats]:
+    def prepared(
+        self, approximation: mixed.Approximation, settings: Floats, rng: np.random.Generator | None = None
+    ) -> tuple[Floats, Floats]:
         """Return the trace at z = 0 for each of some ``settings``, a lane apiece, and the last state.
 
         There the log weight is Laplace's approximation to the hyperparameters' log density. For the
-        normal family it is exact, and x is the conditional mean.
+        normal family it is exact, and x is the conditional mean. With ``rng``, z is a standard normal.
         """
         count = -(-len(settings) // LANES)
         padded = np.resize(settings, (count, 1, LANES, self.width)).transpose(0, 1, 3, 2)
-        state, trace = aligned(self.state_rows), np.empty((count, self.width + self.size + 1, LANES))
-        self.advance(
-            approximation, state, aligned(self.state_rows), padded, np.full((count, 1, LANES), np.inf), trace
+        state, spare = aligned(self.state_rows), aligned(self.state_rows)
+        trace, always = (
+            np.empty((count, self.width + self.size + 1, LANES)),
+            np.full((count, 2, LANES), np.inf),
         )
+        trajectories = _AT_REST
+        if rng:  # a quarter turn without kicks puts the momentum in the place of z
+            turns = np.tile([[0.0], [0.0], [1.0]], (count, 1, LANES))
+            trajectories = rng.standard_normal((count, self.size, LANES)), turns, 1
+        self.advance(approximation, state, spare, padded, always, trace, None, trajectories)
         return trace, state
 
     def advance(
@@ -253,7 +262,7 @@ class SparseSystem:
         slack: Floats,
         trace: Floats,
         powers: Floats | None = None,
-        trajectories: tuple[Floats, Floats, int] = (np.empty((0, 0, LANES)), np.empty((0, 0, LANES)), 0),
+        trajectories: tuple[Floats, Floats, int] = _AT_REST,
     ) -> Floats:
         """Run the kernel of that name, and return its tallies."""
         (momenta, steps, leapfrogs), tallies = trajectories, aligned(3)
