@@ -106,12 +106,13 @@ class Grid(Rule):
         """The running probability of small cells, and the positions of their centres along each axis."""
         log_mass, centres = self.log_mass, []
         for index, axis in enumerate(self.axes):
-            (held,) = np.nonzero(_margin(np.exp(self.log_mass), index) > 1e-12)
+            (held,) = np.nonzero(_margin(np.exp(self.log_mass), index) > 1e-9)
             start, stop = max(held[0] - 1, 0), min(held[-1] + 1, len(axis) - 1)
-            count = max(4096 if len(self.axes) == 1 else 400, stop - start)
+            count = max(4096 if len(self.axes) == 1 else 256, stop - start)
             centres.append(start + (np.arange(count) + 0.5) * (stop - start) / count)
             log_mass = interpolate(np.moveaxis(log_mass, 0, -1), centres[-1])
-        return np.cumsum(np.exp(log_mass)), centres
+        running = log_mass.reshape(-1)  # reused, since fresh pages of this size cost more than the sums
+        return np.cumsum(np.exp(running, out=running), out=running), centres
 
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
         running, centres = self._cells

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -60,11 +61,17 @@ def plain(name: Hashable, width: int = 60) -> str:
 def widest(labels: Iterable[str], size: float = SMALL) -> float:
     """Return the width in points of the widest line among some labels."""
     from matplotlib.font_manager import FontProperties
+
+    font = FontProperties(size=size)
+    longest = sorted({line for label in labels for line in label.split("\n")}, key=lambda s: (len(s), s))[-6:]
+    return 1.04 * max((_width(line, font) for line in longest), default=0.0)
+
+
+@lru_cache(maxsize=1024)
+def _width(line: str, font: Any) -> float:
     from matplotlib.textpath import text_to_path
 
-    font, measure = FontProperties(size=size), text_to_path.get_text_width_height_descent
-    longest = sorted({line for label in labels for line in label.split("\n")}, key=lambda s: (len(s), s))[-6:]
-    return 1.04 * max((float(measure(line, font, False)[0]) for line in longest), default=0.0)
+    return float(text_to_path.get_text_width_height_descent(line, font, False)[0])
 
 
 def room(ax: "Axes") -> Floats:
