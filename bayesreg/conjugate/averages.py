@@ -121,6 +121,8 @@ class _GroupSums(Sums):
             return super().moments(rows, weights)
         means, variances = self._cells(rule.points)(used).moments()
         mean, sd = mixed_moments(rule.weights, own @ means, own.power(2) @ variances, rule.edge)
+        if self.base.effects is not None and self.base.effects.shared:  # the groups are correlated
+            sd = np.full_like(sd, np.nan)
         # The table's own means may plug the population in, where its sds do not.
         return mean if self.fitted.vague else weights @ rows.moments()[0][: weights.shape[1]], sd
 

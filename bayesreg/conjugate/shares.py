@@ -75,31 +75,40 @@ class DesignEffects:
     relative : ndarray
         Groups by categories: each design effect, over the one that set the group's effective size.
     root : ndarray
-        A square root of each group's correlation matrix.
+        Groups by categories by factors: a square root of the shares' correlation matrix.
     known : ndarray
         False for a group of which the design tells nothing, so that it stays a Dirichlet.
+    shared : bool
+        Whether the factors are common to all groups, and not each group's own.
     """
 
     relative: Floats
     root: Floats
     known: Bools
+    shared: bool = False
 
     @staticmethod
     def of(relative: Floats, covariance: Floats, known: Bools) -> "DesignEffects":
-        """Take the correlations from a ``covariance``, in the cells where it is ``known``."""
-        sd = np.where(known, np.sqrt(np.einsum("gkk->gk", covariance)), np.inf)
+        """Take the correlations from a ``covariance``, in the cells where it is ``known``.
+
+        It has a matrix for each group, or one for the cells of all groups.
+        """
+        sd = np.sqrt(np.einsum("gkk->gk", covariance))
+        sd[~known.reshape(sd.shape)] = np.inf
         correlation = covariance / sd[:, :, None] / sd[:, None]
         np.einsum("gkk->gk", correlation)[:] = 1
         values, vectors = np.linalg.eigh(correlation)
-        return DesignEffects(
-            relative, vectors * np.sqrt(np.maximum(values, 0))[:, None], known.sum(axis=1) > 0
-        )
+        root = (vectors * np.sqrt(np.maximum(values, 0))[:, None]).reshape(*known.shape, -1)
+        if shared := len(covariance) < len(known):
+            root = root[..., values[0] > 1e-10]
+        return DesignEffects(relative, root, known.sum(axis=1) > 0, shared)
 
     def take(self, groups: Ints) -> "DesignEffects":
         """Return those of some groups. A number past the last is a new group."""
         at = np.minimum(groups, len(self.known) - 1)
         known = self.known[at] & (at == groups)
-        return DesignEffects(np.where(known[:, None], self.relative[at], 1.0), self.root[at], known)
+        relative = np.where(known[:, None], self.relative[at], 1.0)
+        return DesignEffects(relative, self.root[at], known, self.shared)
 
     def widen(self, cells: Cells, points: Floats) -> Cells:
         """Return all the groups' ``cells`` with the same means, and each with its own effective size."""
@@ -124,16 +133,18 @@ class SurveyShares(Joint):
         cells = (groups[:, None] * width + np.arange(width)).ravel()
         betas = Beta(*self.cells(self.rule.points)(cells).parameters)
         logs = np.log(np.maximum(betas.quantile(special.ndtr(_SCORES)), 1e-300))
+        root = self.effects.root[groups]
+        factors = 1 if self.effects.shared else len(groups), root.shape[2]
 
         def draw(at: slice, rng: np.random.Generator) -> Floats:
-            scores = self.effects.root[groups] @ rng.standard_normal((len(groups), width, at.stop - at.start))
+            scores = root @ rng.standard_normal((*factors, at.stop - at.start))
             place = np.interp(scores.reshape(len(cells), -1), _SCORES, np.arange(len(_SCORES)))
             below = np.minimum(place.astype(np.intp), len(_SCORES) - 2)
             lower, upper = (np.take_along_axis(logs, below + step, axis=1) for step in (0, 1))
             values = np.exp(lower + (place - below) * (upper - lower)).reshape(scores.shape)
             return floats(values / values.sum(axis=1, keepdims=True))[group, rows % width].T
 
-        draws = draw_in_blocks(size, len(rows), rng, draw, cost=len(cells))
+        draws = draw_in_blocks(size, len(rows), rng, draw, cost=max(len(cells), root.shape[2]))
         if (plain := ~self.effects.known[rows // width]).any():
             draws[:, plain] = self.plain.sample(size, rng, rows[plain])
         return draws

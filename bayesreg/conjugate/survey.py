@@ -1,10 +1,11 @@
 """The sampling variance of weighted shares in a stratified or clustered survey, by linearisation."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from bayesreg.conjugate.answers import MOST_CELLS, Answers
 from bayesreg.conjugate.shares import DesignEffects
@@ -23,10 +24,12 @@ from bayesreg.data.kept import KeptRows
 from bayesreg.data.rows import Ledger, Rows
 from bayesreg.distributions.sums import weight_matrix
 from bayesreg.errors import DataError
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 #: With fewer degrees of freedom, a variance is too uncertain to credit a design with more than Kish's size.
 _LEAST_FREEDOM = 8
+#: The most shares whose correlations between groups are worked out.
+_MOST_JOINED = 1_000
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ class Survey:
         counts = kish.totals if pooled else kish.values
         size = counts.sum(axis=0)
         shares = np.nan_to_num(counts / size).T
-        covariance, freedom, facts = self._covariance(answers, sums.by_design, shares, sums.kept)
+        covariance, freedom, facts, across = self._covariance(answers, sums.by_design, shares, sums.kept)
         variance, simple = np.einsum("gkk->gk", covariance), shares * (1 - shares) / size[:, None]
         # A share of 0 or 1 has no variance to go by, and nor has a group that lies in one cluster.
         known = (variance > 1e-10 * simple) & (simple > 0)
@@ -94,12 +97,16 @@ class Survey:
         weight = known * (1 - shares)  # Rao and Scott's mean design effect
         common = np.where(known.any(axis=1), np.sum(weight * effect, axis=1) / weight.sum(axis=1), 1.0)
         values = kish.values / common
-        effects = None
-        if by_category and len(counts) > 2:
+        effects, joined = None, across is not None and by_category and shares.size <= _MOST_JOINED
+        if across is not None and joined:
+            covariance = _joined(across(), covariance, freedom >= _LEAST_FREEDOM)
+        if by_category and (len(counts) > 2 or joined):
             effects = DesignEffects.of(np.where(known, effect / common[:, None], 1.0), covariance, known)
         facts |= {"Effective size": f"{values.sum():,.1f}"}
         facts |= {"Design effect": f"{answers.respondents.sum() / values.sum():.3g}"}
         notes = ["Counts are scaled to their effective sample size, from the design's linearised variance."]
+        if across is not None and not joined:
+            notes.append("The groups share clusters, but their sampling errors are taken as independent.")
         if len(few := np.flatnonzero((freedom < _LEAST_FREEDOM) & (size > 0))):
             where = "" if pooled else f" for {listed(answers.labels[few])}"
             notes.append(
@@ -110,8 +117,10 @@ class Survey:
 
     def _covariance(
         self, answers: Answers, cells: GroupSums, shares: Floats, kept: KeptRows | None
-    ) -> tuple[Floats, Floats, dict[str, str]]:
+    ) -> tuple[Floats, Floats, dict[str, str], Callable[[], Floats] | None]:
         """Return each group's covariance of shares, its degrees of freedom, and the summary's counts.
+
+        Where groups share clusters, a function follows that gives the covariance of all their cells.
 
         A sampling unit's residual is z = sum w (y - p) / sum w. A stratum of n units adds n / (n - 1) times
         their squares about its mean. Units without any of a group's rows count too, with z = 0.
@@ -146,15 +155,22 @@ class Survey:
         n = np.maximum(units, 2)[stratum]
 
         between, within_strata = _products(residuals, stratum, group, groups, 1 / (n - 1))
+        across = None
         if clustered:
             each, present = _products(residuals, cluster, group, groups, n / (n - 1))
+            if present.sum() > len(clusters):
+
+                def across() -> Floats:
+                    total = _all_products(residuals, cluster, group, groups, n / (n - 1))
+                    return total - _all_products(residuals, stratum, group, groups, 1 / (n - 1))
+
         else:  # a respondent's residual is that of one answer
             squared = _summed(squares / weight**2 * (n / (n - 1))[:, None], group, groups)
             cross = squared[:, :, None] * shares[:, None]
             each = squared[:, :, None] * np.eye(width) - cross - cross.mT
             each += squared.sum(axis=1)[:, None, None] * shares[:, :, None] * shares[:, None]
             present = floats(np.bincount(group, respondents, groups))
-        return each - between, present - within_strata, facts
+        return each - between, present - within_strata, facts, across
 
 
 def _summed(values: Floats, codes: Ints, count: int) -> Floats:
@@ -170,3 +186,20 @@ def _products(
     across = weight_matrix(factor[first], group[first], np.arange(len(first)), groups)
     products = np.stack([across @ (totals * column[:, None]) for column in totals.T], axis=1)
     return products, floats(np.bincount(group[first], minlength=groups))
+
+
+def _all_products(residuals: Floats, unit: Ints, group: Ints, groups: int, factor: Floats) -> Floats:
+    """Return the sum of ``factor`` z z', where a unit's z runs over the cells of all groups."""
+    width = residuals.shape[1]
+    places = unit.repeat(width), (group[:, None] * width + np.arange(width)).ravel()
+    values = (residuals * np.sqrt(factor)[:, None]).ravel()
+    totals = sparse.csr_array((values, places), shape=(unit.max() + 1, groups * width))
+    return floats((totals.T @ totals).toarray())
+
+
+def _joined(across: Floats, within: Floats, trusted: Bools) -> Floats:
+    """Return the covariance of all cells. A group that is not ``trusted`` is independent of the others."""
+    groups, width, _ = within.shape
+    whole = (across * np.outer(*[trusted.repeat(width)] * 2)).reshape(groups, width, groups, width)
+    whole[np.arange(groups), :, np.arange(groups)] = within
+    return floats(whole.reshape(1, groups * width, -1))

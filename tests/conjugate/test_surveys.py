@@ -80,8 +80,7 @@ def test_groups_are_predicted_and_averaged_with_their_design_effects():
     predicted = results.get_prediction({"side": ["west", "north"]})
     assert predicted.bse[0].tolist() == pytest.approx(results.bse["west"].tolist())
     assert predicted.sample(20_000, rng=0).std().tolist() == pytest.approx(predicted.bse.tolist(), rel=0.03)
-    halves = np.sqrt((results.bse**2).groupby("answer").sum()) / 2
-    assert results.average().bse.tolist() == pytest.approx(halves.tolist(), rel=0.01)
+    assert results.average().bse.tolist() == pytest.approx([0.022332236, 0.017625012, 0.010705507], rel=0.01)
 
 
 def test_counted_rows_are_their_respondents():
@@ -140,3 +139,21 @@ def test_designs_without_a_variance_are_refused():
         model(**DESIGN).fit(SURVEY.assign(village=SURVEY["village"].where(SURVEY.index != 3)))
     with pytest.raises(ValueError, match="design_effect"):
         model(**DESIGN, design_effect=2)
+
+
+def test_groups_that_share_clusters_vary_together():
+    results = model(**DESIGN, group="half").fit(SURVEY.assign(half=SURVEY.index % 2))
+    shares = results.select("a")
+    assert standard_errors(shares) == pytest.approx([0.02328347, 0.02579793], rel=1e-6)
+    # As independent groups they would give 0.0348 and 0.0194.
+    assert results.contrast((0, "a"), (1, "a")).bse.item() == pytest.approx(0.016847692, rel=0.015)
+    assert shares.average([0.3, 0.7]).bse.item() == pytest.approx(0.023851663, rel=0.015)
+    assert "independent" not in results.summary().as_text()
+
+
+def test_two_answers_keep_the_correlation_between_groups():
+    survey = SURVEY.assign(half=SURVEY.index % 2, answer=SURVEY["answer"].replace("c", "b"))
+    results = model(**DESIGN, group="half").fit(survey)
+    assert results.contrast(0, 1).bse.tolist() == pytest.approx([0.016847692] * 2, rel=0.015)
+    predicted = results.get_prediction({"half": [1, 0]})
+    assert predicted.contrast((0, "a"), (1, "a")).bse.item() == pytest.approx(0.016847692, rel=0.015)
