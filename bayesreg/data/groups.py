@@ -22,6 +22,7 @@ Key: TypeAlias = Hashable | Sequence[Hashable] | None
 
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _NUMERAL = re.compile(r"0*(\d+?)(?:\.0*|(\.\d*[1-9])0*)?")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[t ](\d\d:\d\d:\d\d)(?:\.0+)?z?")
 _MOST_SORTED = 500  # so few rows are told apart faster by sorting than by tables
 _ALIKE = "only in case, spaces, encoding, zeros or type"
 
@@ -110,7 +111,7 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
     if len(parts) > 1 and isinstance(first, pd.MultiIndex) and all(p.nlevels == first.nlevels for p in parts):
         levels = [concatenate([part.get_level_values(i) for part in parts]) for i in range(first.nlevels)]
         return pd.MultiIndex.from_arrays(levels, names=first.names)
-    if len({part.dtype for part in parts}) > 1:
+    if len(parts) > 1 and (len({(p.dtype, _notation(p)) for p in parts}) > 1):
         _check_types(parts)
         if any(isinstance(part, pd.DatetimeIndex) for part in parts):
             first, *_ = parts = [pd.DatetimeIndex(p) if p.inferred_type == "date" else p for p in parts]
@@ -128,27 +129,45 @@ def concatenate(parts: Sequence[Labels]) -> Labels:
     )
 
 
+def _notation(labels: Labels) -> str:
+    """Say if labels bear the marks of how their table was read: padded numerals, or single precision."""
+    if labels.dtype.kind == "f":
+        values = labels.to_numpy(dtype=np.float64, na_value=0.0)
+        return "single" * bool((values == values.astype(np.float32)).all())
+    if isinstance(labels.dtype, pd.CategoricalDtype) or labels.inferred_type != "string":
+        return ""
+    if not any(str(label)[:1].isdigit() for label in labels[:5].tolist()):
+        return ""
+    marks = {"leading zeros": r"^0\d", "decimals": r"\.0+$"}
+    return " ".join(name for name, mark in marks.items() if labels.str.contains(mark, na=False).any())
+
+
 def _check_types(parts: Sequence[Labels]) -> None:
     """Refuse a label that one block holds as a number, say, and another as text."""
-    by_type: dict[tuple[bool, str, str], list[Labels]] = {}
+    by_type: dict[tuple[bool, str, str, str], list[Labels]] = {}
     for part in parts:
         declared = isinstance(part, pd.CategoricalIndex)
         values = part.dtype.categories if declared else part.to_flat_index().unique()  # type: ignore[union-attr]
-        by_type.setdefault((not declared, values.inferred_type, str(values.dtype)), []).append(values)
+        kind = not declared, values.inferred_type, str(values.dtype), _notation(part)
+        by_type.setdefault(kind, []).append(values)
     distinct = [first.append(others).unique() for _, (first, *others) in sorted(by_type.items())]
     for known, labels in combinations(distinct, 2):
-        if len(twins := _twins(known, labels)):
+        twins = _twins(known, labels)
+        if known.dtype == labels.dtype:  # a table that has both spellings tells them apart
+            twins = twins[~twins.isin(labels)]
+        if len(twins):
             raise DataError(
                 f"Column {parts[0].name!r} has labels that differ between tables {_ALIKE}: "
                 f"{sorted([twins.tolist()[0], twins.index.tolist()[0]], key=repr, reverse=True)}. "
-                "Hold them alike in every table, as read_csv's dtype=str does."
+                "Hold them alike in every table, as read_csv's dtype=str does; or if they are other groups, "
+                "declare both in a categorical."
             )
 
 
 def _spellings(labels: Labels) -> Labels:
     """Return labels as text without case, outer spaces or invisible differences."""
     if not isinstance(labels.dtype, pd.StringDtype):
-        values = labels.to_numpy() if labels.dtype == np.float32 else labels.tolist()
+        values = labels.to_numpy() if _is_single(labels) else labels.tolist()
         labels = pd.Index([_as_text(label) for label in values], dtype=str)
     if labels.str.contains(r"[^\x00-\x7f]", na=False).any():
         labels = labels.map(_as_seen, na_action="ignore")
@@ -168,21 +187,41 @@ def _as_seen(text: str) -> str:
 
 
 def _as_number(spelling: str) -> str:
-    """Return a spelling as it would be once read as a number: "007" and "7.0" as "7", "true" as "1"."""
+    """Return a spelling as it would be once read as a number or a date: "007" and "7.0" as "7", and so on."""
     if numeral := _NUMERAL.fullmatch(spelling):
         return numeral[1] + (numeral[2] or "")
+    if moment := _MOMENT.fullmatch(spelling):
+        return f"{moment[1]} {moment[2]}".removesuffix(" 00:00:00")
     return {"true": "1", "false": "0"}.get(spelling, spelling)
 
 
 def _twins(known: Labels, labels: Labels) -> "pd.Series[Any]":
     """Map each of the distinct, unseen ``labels`` to a known one that it equals but for its spelling."""
     labels = labels[(match(known, labels) < 0) & labels.notna()]
+    if len(labels) and {labels.dtype.kind, known.dtype.kind} in ({"f"}, {"f", "i"}):
+        return _rounded_twins(known.dropna(), labels)
     if not len(labels) or (labels.dtype == known.dtype and not types.is_string_dtype(labels.dtype)):
         return pd.Series(dtype=object)
     known = known.dropna()
     spelt = dict(zip(map(_as_number, _spellings(known).tolist()), known.tolist(), strict=True))
     twins = [spelt.get(_as_number(spelling)) for spelling in _spellings(labels).tolist()]
     return pd.Series(twins, index=labels, dtype=object).dropna()
+
+
+def _rounded_twins(known: Labels, labels: Labels) -> "pd.Series[Any]":
+    """Map numbers to the known ones that they equal, once one of the two is held in single precision."""
+    old, new = known.to_numpy(dtype=np.float64), labels.to_numpy(dtype=np.float64)
+    rounded, first = np.unique(old.astype(np.float32), return_index=True)
+    at = pd.Index(rounded).get_indexer(pd.Index(new.astype(np.float32)))
+    labels, new, at = labels[at >= 0], new[at >= 0], first[at[at >= 0]]
+    single = (new == new.astype(np.float32)) | (old[at] == old[at].astype(np.float32))
+    # Long whole numbers that are held in full are neighbouring codes.
+    single &= (new % 1 != 0) | any(_is_single(index) for index in (known, labels))
+    return pd.Series(known[at[single]].tolist(), index=labels[single], dtype=object)
+
+
+def _is_single(labels: Labels) -> bool:
+    return bool(getattr(labels.dtype, "numpy_dtype", labels.dtype) == np.float32)
 
 
 def check_spelling(labels: Labels) -> None:

@@ -273,7 +273,8 @@ def _number_remedy(name: Hashable, cell: str, events: bool) -> str:
     return (
         "If that is a suppressed count, keep its row, since leaving out small counts biases the rates. Fit "
         f"BayesGLM(..., suppressed={{{cell!r}: {_suppressed_range(cell)}}}), with the counts "
-        "that it may stand for. Otherwise convert it to a plain number."
+        'that it may stand for, and family="poisson" or "binomial". '
+        "Otherwise convert it to a plain number."
     )
 
 
