@@ -103,6 +103,7 @@ def averaging(index: Labels, keys: RowKeys, weights: Column, by: Column) -> tupl
     categories = [index.get_level_values(-1)] if keys.categories else []
     groupings = [one for one in groupings if not any(one.equals(other) for other in categories)]
     codes, labels = _combinations(groupings, len(index))
+    lined.check_standard(weights, values, codes, labels)
     units = None
     if categories:  # they keep the table's own order
         category, names = pd.factorize(categories[0])
@@ -265,6 +266,27 @@ class _LinedUp:
                 "in, or give them a weight of 0."
             )
         return values
+
+    def check_standard(self, given: Column, values: Floats, codes: Ints, averages: Labels) -> None:
+        """Refuse averages that lack part of a standard population which others have whole."""
+        if self.keys.selected or len(averages) < 2 or not isinstance(given, pd.Series | Mapping):
+            return
+        if len(known := pd.Series(given).index) >= len(self.index) or not known.is_unique:
+            return
+        at = match(known, self._labels_like(known))
+        used = (values > 0) & (at >= 0)
+        average, label = np.divmod(np.unique(codes[used] * len(known) + at[used]), len(known))
+        counts, wanted = np.bincount(average, minlength=len(averages)), np.unique(label)
+        if counts.max() == len(wanted) and len(
+            short := np.flatnonzero((counts > 0) & (counts < len(wanted)))
+        ):
+            lacking = known[np.setdiff1d(wanted, label[average == short[0]])]
+            raise DataError(
+                f"The averages for {listed(averages[short])} lack rows that the others have (the first lacks "
+                f"{listed(lacking)}), so they would be of another population. Use get_prediction, with a row "
+                "for every combination; or merge such labels with others. To average the rows as they are, "
+                "give an array with a weight for each row."
+            )
 
     def several(self, by: Column) -> list[Any]:
         """Return the groupings in ``by``. A list holds several, unless it is itself a value for each row."""

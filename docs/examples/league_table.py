@@ -33,7 +33,7 @@ print(f"The Bayes factor against one rate for all (simulated data): {br.bayes_fa
 
 # Each hospital's mortality if it had the admissions of all the hospitals together.
 results = br.BayesLogit("died ~ admission", group="hospital").fit(patients)
-cells = patients[["hospital", "admission"]].drop_duplicates()
+cells = pd.merge(*(patients[[name]].drop_duplicates() for name in ("hospital", "admission")), how="cross")
 adjusted = results.get_prediction(cells).average(patients["admission"].value_counts(), by="hospital")
 
 print("\nThe six worst by risk-adjusted mortality. Rank 1 is the highest:")

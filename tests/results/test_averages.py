@@ -263,3 +263,15 @@ def test_nested_and_new_groups_share_their_effects(call):
     assert (found.bse**2).tolist() == pytest.approx(np.diag(covariance))
     assert found.contrast(1, 2).bse.iloc[0] ** 2 == pytest.approx([0, 1, -1] @ covariance @ [0, 1, -1])
     assert found.average().bse.iloc[0] ** 2 == pytest.approx(covariance.mean())
+
+
+def test_a_town_that_lacks_an_age_band_is_not_standardised_to_the_rest():
+    standard, towns = {"young": 5, "middle": 3, "old": 2}, TOWNS[:-1]
+    rates = br.PoissonGamma("deaths", exposure="people", group=["town", "age"]).fit(towns).groups
+    with pytest.raises(br.DataError, match=r"for 'B' lack rows .* lacks 'old'"):
+        rates.average(standard, by="town")
+    as_they_are = rates.average(rates.index.get_level_values("age").map(standard).to_numpy(), by="town")
+    assert as_they_are.params["B"] == pytest.approx(3 / 8 * 14 / 6000, rel=0.15)
+    assert rates.average(standard | {"old": 0}, by="town").params["B"] == as_they_are.params["B"]
+    # Labels that lie within the averages are no standard population.
+    assert len(rates.average({"A": 1, "B": 2}, by="town")) == 2
