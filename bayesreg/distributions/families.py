@@ -102,6 +102,38 @@ class Normal(Continuous):
 
 
 @dataclass(frozen=True)
+class Student(Continuous):
+    """Student's t about a ``centre``, with a positive ``scale``."""
+
+    centre: Floats
+    scale: Floats
+    df: Floats
+    support = (-np.inf, np.inf)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        centre, scale, df = self.parameters
+        return np.where(df > 1, centre, np.nan), np.where(df > 2, scale**2 / (1 - 2 / df), np.inf)
+
+    def log_pdf(self, x: Floats) -> Floats:
+        df, score = self.df, (x - self.centre) / self.scale
+        constant = np.log(special.poch(df / 2, 0.5) / np.sqrt(df / 2) / self.scale) - HALF_LOG_2PI
+        return floats(constant - (df + 1) / 2 * np.log1p(score**2 / df))
+
+    def cdf(self, x: Floats) -> Floats:
+        return floats(special.stdtr(self.df, (x - self.centre) / self.scale))
+
+    def sf(self, x: Floats) -> Floats:
+        return floats(special.stdtr(self.df, (self.centre - x) / self.scale))
+
+    def quantile(self, q: Floats) -> Floats:
+        return floats(self.centre + self.scale * special.stdtrit(self.df, q))
+
+    def sample(self, rng: np.random.Generator) -> Floats:
+        centre, scale, df = self.parameters
+        return centre + scale * rng.standard_t(df)
+
+
+@dataclass(frozen=True)
 class Gamma(Continuous):
     """Gamma(shape, rate)."""
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -176,8 +177,8 @@ def forest(
     at = row_numbers(table, rows)
     weights, spread = None, "" if of_parameters else _spread_in_words(results, alpha)
     if display.review and not of_parameters:
-        shares, spread = display.review()
-        weights = floats(shares)[at]
+        shares, line = display.review()
+        weights, spread = floats(shares)[at], line or spread
     if has_groups and getattr(results.statistics, "kept", None):
         if isinstance(order, pd.Series):
             order = _group_values(results, order, "order")
@@ -197,9 +198,12 @@ def forest(
         shown = codes[at[:: max(len(names), 1)] // len(results.new_group)]
         for code, (level, centre) in enumerate(zip(levels, centres, strict=True)):
             members = [row for place, row in units.items() if shown[place] == code]
-            lines += [Row(level, "heading"), *members] if members else []
+            # A bare code, such as 2 or True, does not say what the subgroup is.
+            bare = values.name is not None and isinstance(level, Number | np.bool_)
+            name = f"{text.label(values.name)} = {text.label(level)}" if bare else text.label(level)
+            lines += [Row(name, "heading"), *members] if members else []
             if members and centre is not None:
-                total = _summary(f"Pooled, {text.label(level)}", "pooled", centre, alpha, transform)
+                total = _summary(f"Pooled, {name}", "pooled", centre, alpha, transform)
                 lines.append(replace(total, weight=sum(row.weight for row in members)))
     notes = (
         [f"{'Residual heterogeneity' if display.adjustment else 'Heterogeneity'}: {spread}"] if spread else []

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.distributions.families import Family, Normal
+from bayesreg.distributions.families import Family, Normal, Student
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.transformed import Elementwise, apply
 from bayesreg.report.plots.axes import Drawing
@@ -19,6 +19,11 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 
 _SIZES = 60
 _ERRORS = Sampling("Standard error", lambda se, truth: Normal(truth, se))
+
+
+def _t_errors(df: float) -> Sampling:
+    """Return the sampling of estimates whose standard errors have ``df`` degrees of freedom."""
+    return Sampling(_ERRORS.size, lambda se, truth: Student(truth, np.maximum(se, 1e-100), floats(df)))
 
 
 def raw_estimates(table: Table | None, kind: str) -> pd.DataFrame:
@@ -85,6 +90,8 @@ def funnel(
     sampling, upright = display.sampling or _ERRORS, display.sampling is None
     column = "se" if upright else "n" if "n" in frame else "size"
     frame, measured = frame[np.isfinite(frame[column].to_numpy())], display.quantity
+    if estimated := upright and "df" in frame:
+        sampling = _t_errors(frame["df"].median())
     raw, size = frame["raw"].to_numpy(), frame[column].to_numpy()
     if display.adjustment and (adjustment := display.adjustment()).any():
         raw = raw - adjustment[frame["row"]]
@@ -100,7 +107,7 @@ def funnel(
     one, units = (floats([target]), np.ones(1)), size / sampling.unit
     chance, spread = _limits(_mixed(sampling.given, along / sampling.unit, *one), along / sampling.unit), None
     if display.groups is not None and display.groups is not results.parameters:
-        population = _population(results.new_group, 241 if counts else 4_001)
+        population = _population(results.new_group, 241 if counts or estimated else 4_001)
         spread = _limits(_mixed(sampling.given, along / sampling.unit, *population), along / sampling.unit)
         if upright:  # with no error, they are those of a new group's true value
             spread[:, 0] = results.new_group.marginals.quantile(LEVELS[None])[0]

@@ -20,7 +20,7 @@ from bayesreg.results.density_plots import contours, density
 from bayesreg.results.forest_plots import forest, pooled, shown_table
 from bayesreg.results.funnel_plots import funnel, raw_estimates
 from bayesreg.results.labels import position
-from bayesreg.results.protocol import Fit, need_data
+from bayesreg.results.protocol import Fit, Outcomes, need_data
 from bayesreg.results.table import Table
 from bayesreg.results.table_plots import Names
 from bayesreg_kernels.arrays import Floats, floats
@@ -149,7 +149,11 @@ def _residuals(results: Fit, *, x: Hashable | None = None) -> Drawing:
     """Choose (observed - expected) / sd, for the rows if they were kept and otherwise for the groups."""
     need_data(results, "A plot of residuals")
     within, cases = results.rows_within(), results.display().cases
-    outcomes = results.outcomes() if within is None or isinstance(within, str) else within
+    outcomes = within if isinstance(within, Outcomes) else results.outcomes()
+    if isinstance(within, Outcomes) and 2 * len(within.observed) < results.nobs:
+        # Rows that are their groups' only ones are not among them, and here those are most.
+        with contextlib.suppress(ImproperError):
+            outcomes = max(within, results.outcomes(), key=lambda units: len(units.observed))
     expected, labels = Expectations.of(outcomes, np.random.default_rng(SEED)), outcomes.observed.index
     along, name = expected.mean, f"Expected {results.description().outcome}"
     if x is not None:

@@ -76,7 +76,8 @@ def intervals(table: Plotted, alpha: float, transform: Elementwise | None = None
 def observed(table: Plotted, alpha: float, transform: Elementwise | None) -> Floats:
     """Return the raw estimates, between their confidence limits where they have standard errors."""
     raw, se = (floats(table.extras.get(name, np.full(len(table.index), np.nan))) for name in ("raw", "se"))
-    reach = special.ndtri(1 - alpha / 2) * se
+    df, level = table.extras.get("df") if "se" in table.extras else None, 1 - alpha / 2
+    reach = se * (special.ndtri(level) if df is None else special.stdtrit(df, level))
     values = np.column_stack([raw - reach, raw, raw + reach])
     if transform is not None:
         values = apply(transform, values.ravel()).reshape(values.shape)

@@ -159,7 +159,7 @@ def test_with_many_degrees_of_freedom_the_errors_are_as_good_as_known(options):
     new = pd.DataFrame({"x": [0.5, 2], "se": 1.0})
     for answer in (
         lambda results: results.params,
-        lambda results: results.groups.summary_frame(),
+        lambda results: results.groups.summary_frame().filter(regex="^(?!df$)"),
         lambda results: results.predictive(new.set_axis(["u", "v"])).summary_frame().iloc[:, :5],
         lambda results: results.get_prediction(table.assign(x=1.0)).summary_frame().iloc[:, :5],
         lambda results: results.loo().elpd,

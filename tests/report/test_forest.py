@@ -177,3 +177,8 @@ def test_studies_with_two_keys_are_not_taken_for_shares():
     ax = drawn(br.HierNormal("log_rr", se="se", group=["paper", "arm"], tau=TAU).fit(trials))
     assert ticks(ax, "y")[:3] == ["A, 1", "A, 2", "B, 1"]
     assert diamonds(ax)[0] == approx(pooled(trials))
+
+
+def test_a_subgroup_that_is_a_code_is_named_with_its_column():
+    arm = pd.Series(np.arange(len(TRIALS)) % 2, TRIALS.index, name="arm")
+    assert {"arm = 0", "Pooled, arm = 1"} <= set(ticks(drawn(fit(), by=arm), "y"))

@@ -9,7 +9,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg import priors
-from tests.report.figures import drawn, legend, only, shown, texts
+from tests.report.figures import drawn, legend, only, shown, spans, texts
 
 approx = pytest.approx
 
@@ -95,3 +95,18 @@ def test_an_impossible_target_is_refused(reference):
 def test_no_events_at_all_lie_on_the_target():
     ax = drawn(br.PoissonGamma("y", exposure="t", pooling="none").fit({"y": [0, 0], "t": [5, 9.5]}), "funnel")
     assert only(ax, "inside").get_xydata().tolist() == [[5, 0], [9.5, 0]]
+
+
+def test_estimated_errors_give_student_limits_and_intervals():
+    genes = pd.DataFrame({"b": [-1.0, 0.2, 0.4, 2.1, 0.9], "se": 1.0})
+    results = br.EmpiricalBayesNormal("b", se="se", df=2, tau=1.5).fit(genes)  # alike, so 10 df in all
+    ax = drawn(results, "funnel", reference=0)
+    for line, level in zip(shown(ax, "95%"), [0.025, 0.975], strict=True):
+        limits, errors = line.get_data()
+        assert limits == approx(errors * stats.t.ppf(level, 10), abs=1e-9)
+    assert texts(ax, "name") == []  # 2.1 lies past a normal's limit, and within the t's
+    truths = results.new_group.quantile((np.arange(4000) + 0.5) / 4000).to_numpy().ravel()
+    limits, errors = shown(ax, "95%, allowing for spread")[1].get_data()
+    assert stats.t.cdf((limits[-1] - truths) / errors[-1], 10).mean() == approx(0.975, abs=2e-4)
+    ends = spans(only(drawn(results, "forest"), "observed interval").get_xdata())
+    assert ends == approx(np.column_stack(stats.t.interval(0.95, 10, genes["b"])))

@@ -215,3 +215,9 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r"bayesreg\[plot\]"):
         fit("pooled rate").plot()
+
+
+def test_one_repeated_label_does_not_hide_the_other_groups_residuals():
+    frame = pd.DataFrame({"y": np.arange(30) % 7, "g": np.minimum(np.arange(30), 28)})
+    ax = drawn(br.PoissonGamma("y", group="g", pooling="partial").fit(frame), "residuals")
+    assert len(only(ax, "residual").get_xdata()) == 29

@@ -92,6 +92,8 @@ class NormalResults(Results, ABC):
         sums = self._tree.sums
         extras = {"raw": np.where(sums.variance < np.inf, sums.outcomes, np.nan)}
         extras |= {"se": np.sqrt(sums.variance)} if self._columns.known_errors else {"n": sums.size}
+        if (moderated := self._tree.moderated) is not None:
+            extras["df"] = moderated.df
         return self._level_table(0, self.statistics.labels, sums.covariates, sums.size, extras)
 
     @cached_property
@@ -254,10 +256,11 @@ class NormalResults(Results, ABC):
         if (moderated := self._tree.moderated) is not None:
             df = moderated.df[self._tree.informed[0]]
             span = " to ".join(dict.fromkeys(number(end, 3) for end in (df.min(), df.max())))
-            notes.append(
-                f"The standard errors are moderated toward {number(moderated.prior_variance**0.5)}, which is "
-                f"worth {number(moderated.prior_df, 3)} degrees of freedom. The errors are t with {span}."
-            )
+            common, worth = number(moderated.prior_variance**0.5), number(moderated.prior_df, 3)
+            how = f"are moderated toward {common}, which is worth {worth} degrees of freedom"
+            if moderated.prior_df == np.inf:
+                how = f"differ no more than by chance, so all are taken as {common}"
+            notes.append(f"The standard errors {how}. The errors are t with {span} degrees of freedom.")
         return notes
 
     @cached_property

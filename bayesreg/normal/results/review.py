@@ -123,7 +123,7 @@ class ReviewResults(NormalResults, ABC):
                 notes.append(f"I-squared: {share}{spread}.")
         ends = self.new_group.marginals.quantile(_TAILS)[0]
         bounds = ", ".join(number(end, 4, float(np.ptp(ends)) / 4) for end in ends)
-        where = ", at the average covariates" * sloped
+        where = " at the average covariates" * sloped
         return [*notes, f"The 95% interval for the true effect in a new study{where} is [{bounds}]."]
 
 
