@@ -74,7 +74,8 @@ class Binomial(Count):
         return self.trials
 
     def moments(self) -> tuple[Floats, Floats]:
-        return self.trials * self.p, self.trials * self.p * (1 - self.p)
+        mean = self.trials * self.p
+        return mean, mean * (1 - self.p)
 
     def log_pmf(self, k: Floats) -> Floats:
         return log_split(k, self.trials - k, self.p, 1 - self.p)
@@ -83,6 +84,8 @@ class Binomial(Count):
         return _beta_tail(k + 1, self.trials - k, self.p, below=upper)
 
     def sample(self, rng: np.random.Generator) -> Floats:
+        if np.all(self.trials == 1):  # five times as fast
+            return floats(rng.random(self.parameters[1].shape) < self.p)
         return floats(rng.binomial(self.trials.astype(np.int64), self.p))
 
 

@@ -40,7 +40,8 @@ def left_out(log_likelihood: Floats) -> tuple[Floats, Floats]:
     log_weights[:, start:], peak = smoothed, smoothed[:, -1:]
     log_weights -= peak
     total = np.log(np.exp(log_weights, out=log_weights).sum(axis=1)) + peak[:, 0]
-    return np.log(start + np.exp(smoothed - tails).sum(axis=1)) - total, k
+    values = np.log(start + np.exp(smoothed - tails).sum(axis=1)) - total
+    return np.where(tails[:, -1] == np.inf, -np.inf, values), k
 
 
 def _tail_start(values: Floats) -> int:

@@ -10,6 +10,7 @@ from bayesreg.data.new_rows import term_name
 from bayesreg.data.rows import Rows
 from bayesreg.errors import suggestion
 from bayesreg.regression.encoding import Encoding, treated_rows
+from bayesreg.regression.leverages import Leverages
 from bayesreg.regression.posterior import Posterior
 from bayesreg.regression.predictions import Means
 from bayesreg.regression.units import GroupUnits, RowUnits
@@ -57,6 +58,7 @@ class FittedRows:
             self._posterior.rule.sample,
             self.units.given,
             log_probability=self._finest.row_log_likelihood if self._finest else self.units.log_likelihood,
+            integrated=Leverages(self._density).log_likelihood,
             unit="row",
             remedies=self._density.family.remedies,
         )

@@ -33,7 +33,8 @@ from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
-_CELLS_PER_BLOCK = 2**16
+_CELLS_PER_BLOCK = 2**18
+_CELLS_PER_JOB = 2**24
 _CELLS_ENCODED = 2**19
 _FIRST_SAMPLE = 512  # rows
 _MOST_SHARE = 0.25  # of the rows; a larger sample saves too little
@@ -255,13 +256,14 @@ class _Sums:
         if share < 1:
             cases = _sampled(cases, share)
         cases = replace(cases, frame=with_values(cases.frame, self.held))
-        parts = blocks(len(cases), len(cases) if self.pooled else _CELLS_ENCODED // len(self.span))
+        length = min(_CELLS_ENCODED // len(self.span), _CELLS_PER_JOB // len(predictor.points))
+        parts = blocks(len(cases), len(cases) if self.pooled else length)
         sums = in_threads(lambda rows: self._summed(predictor, cases.take(rows)), parts)
         return floats(sum(sums))
 
     def _summed(self, predictor: Predictor, cases: Cases) -> Floats:
         rows = self._encoded(cases, {})
-        draws = predictor(rows.take(slice(1))).shape[1]
+        draws = len(predictor.points)
         parts = blocks(len(rows), max(_CELLS_PER_BLOCK // draws, 16))
         sums, totals = np.empty((len(self.effects), draws)), dict[tuple[Hashable, Any], Floats]()
         direct: dict[int, int] = {}

@@ -19,6 +19,7 @@ from bayesreg_kernels.threads import blocks, in_threads
 _CELLS_AT_ONCE = 2**18
 _AFFORDABLE_CELLS = 20_000_000
 _FEWEST_DRAWS = 200
+_INTEGRATED_CELLS, _INTEGRATED_DRAWS, _FEWEST_INTEGRATED = 200_000_000, 1_000, 50
 _EVEN_WEIGHTS = 0.1  # log weights with a smaller sd need no more than the fewest draws
 
 
@@ -69,6 +70,18 @@ def error_of_sum(terms: Floats) -> float:
     return math.sqrt(len(terms) * np.var(terms, ddof=1)) if defined else math.nan
 
 
+def _smoothed(log_likelihood: Floats) -> Floats:
+    """Return each unit's log probability, its Pareto k, and the sd of its log weights."""
+    return np.stack([*left_out(log_likelihood), log_likelihood.std(axis=1)])
+
+
+def _doubtful(found: Floats, draws: int) -> Ints:
+    """Return the units for which so many draws were too few, those of the largest k first."""
+    _, k, sd = found
+    (units,) = np.nonzero((k > DOUBTFUL_PARETO_K) | (sd > _EVEN_WEIGHTS * math.sqrt(draws / _FEWEST_DRAWS)))
+    return units[np.argsort(-k[units], kind="stable")]
+
+
 def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
     """Return the answer of `Results.loo`."""
     outcomes = results.left_out(by)
@@ -79,23 +92,21 @@ def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
     labels, rng = outcomes.units, np.random.default_rng(SEED)
 
     def estimate(units: Ints, draws: int) -> Floats:
-        """Return each unit's log probability, its Pareto k, and the sd of its log weights."""
         points = outcomes.draw(draws, rng)
-
-        def solve(block: slice) -> Floats:
-            log_likelihood = outcomes.log_likelihood(points, units[block])
-            return np.stack([*left_out(log_likelihood), log_likelihood.std(axis=1)])
-
-        return np.hstack(in_threads(solve, blocks(len(units), _CELLS_AT_ONCE // draws)))
+        parts = blocks(len(units), _CELLS_AT_ONCE // draws)
+        return np.hstack(in_threads(lambda at: _smoothed(outcomes.log_likelihood(points, units[at])), parts))
 
     # Among many units few move the posterior, so only those few get every draw.
     draws = int(np.clip(_AFFORDABLE_CELLS // len(labels), _FEWEST_DRAWS, EFFECTIVE_DRAWS))
     found = estimate(np.arange(len(labels)), draws)
-    if draws < EFFECTIVE_DRAWS:
-        uneven = found[2] > _EVEN_WEIGHTS * math.sqrt(draws / _FEWEST_DRAWS)
-        (doubtful,) = np.nonzero((found[1] > DOUBTFUL_PARETO_K) | uneven)
-        if len(doubtful):
-            found[:, doubtful] = estimate(doubtful, EFFECTIVE_DRAWS)
+    if draws < EFFECTIVE_DRAWS and len(doubtful := _doubtful(found, draws)):
+        found[:, doubtful] = estimate(doubtful, EFFECTIVE_DRAWS)
+    if outcomes.integrated and len(doubtful := _doubtful(found, EFFECTIVE_DRAWS)):
+        affordable = _INTEGRATED_CELLS // len(labels)  # one unit's integral goes through all the others
+        worst = doubtful[: max(affordable // _INTEGRATED_DRAWS, _FEWEST_INTEGRATED)]
+        draws = int(np.clip(affordable // len(worst), _INTEGRATED_DRAWS, EFFECTIVE_DRAWS))
+        if (values := outcomes.integrated(outcomes.draw(draws, rng), worst)) is not None:
+            found[:, worst] = _smoothed(values)
     if len(bad := labels[(found[1] > MOST_PARETO_K) & (found[2] > _EVEN_WEIGHTS)]):
         warn(
             f"Pareto k is above {MOST_PARETO_K} for {len(bad):,} of {len(labels):,} units, first "

@@ -50,7 +50,8 @@ class Outcomes:
     Where several outcomes make one unit, as a group's counts by category do, ``grouped`` labels the units,
     and ``jointly(points, outcomes, rng)`` draws such outcomes together. Where a unit has rows within it,
     ``log_probability(points, units)`` is the units-by-points log probability of all those rows.
-    ``rows`` counts them, where ``given`` must work through them all.
+    ``rows`` counts them, where ``given`` must work through them all. ``integrated(points, units)`` is a
+    costlier log probability, given the other units and with more integrated out, or None if there is none.
 
     ``unit`` is what `check` calls one of them. ``remedies`` are the sentences that it adds to a finding of
     ``"dispersion"``, ``"lack of fit"``, ``"skewness"``, ``"zeros"`` or ``"outliers"``.
@@ -65,6 +66,7 @@ class Outcomes:
     unit: str = "group"
     remedies: Mapping[str, str] = field(default_factory=dict)
     rows: int = 0
+    integrated: Callable[[Floats, Ints], Floats | None] | None = None
 
     @property
     def units(self) -> Labels:

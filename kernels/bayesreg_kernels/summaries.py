@@ -6,13 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesreg_kernels.arrays import Floats
-from bayesreg_kernels.jit import kernel, subroutine
-from bayesreg_kernels.special import where
+from bayesreg_kernels.jit import formula, kernel, subroutine
+from bayesreg_kernels.special import log, where
 
 Places = NDArray[np.uint32]
 
 _BINS = 512
-_REACH = 3.0  # in sds; the draws beyond fall in the end bins
 
 
 @kernel
@@ -35,10 +34,7 @@ def summaries(values: Floats, weights: Floats, q: Floats) -> Floats:
         found[row, 0], found[row, 1] = mean, math.sqrt(variance)
         if not q.shape[1]:
             continue
-        scale = _BINS / (2 * _REACH * math.sqrt(variance))
-        for k in range(size):
-            place = (x[k] - mean) * scale + _BINS / 2
-            bins[k] = np.int32(where(place > 0.0, where(place < _BINS - 1.0, place, _BINS - 1.0), 0.0))
+        _bin(x, mean, math.sqrt(variance), bins)
         _cumulate(bins, weights, below)
         _flag(below, q[row], wanted)
         count = _by_bin(bins, weights, wanted, chosen, ends)
@@ -55,6 +51,26 @@ def summaries(values: Floats, weights: Floats, q: Floats) -> Floats:
         for j in range(q.shape[1]):
             found[row, 2 + j] = _interpolated(levels[:count], draws, q[row, j])
     return found
+
+
+@subroutine
+def _bin(x: Floats, mean: float, sd: float, bins: Places) -> None:
+    """Write each draw's bin: even within 3 sds of the mean, or geometric if the draws crowd towards 0."""
+    negatives = 0
+    for k in range(len(x) if mean < 1.5 * sd else 0):
+        negatives += x[k] < 0
+    if mean < 1.5 * sd and not negatives:
+        for k in range(len(x)):
+            bins[k] = _within(_BINS * (0.85 + 0.04 * log(x[k] / mean + 1e-300)))
+    else:
+        scale = _BINS / (6 * sd)
+        for k in range(len(x)):
+            bins[k] = _within((x[k] - mean) * scale + _BINS / 2)
+
+
+@formula
+def _within(place: float) -> np.int32:
+    return np.int32(where(place > 0.0, where(place < _BINS - 1.0, place, _BINS - 1.0), 0.0))
 
 
 @subroutine

@@ -1,0 +1,60 @@
+"""Leave-one-out for rows that move their own effects much, against dense algebra and plain integrals."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import special, stats
+
+import bayesreg as br
+from tests.support.term_covariances import walk_covariance
+
+ROWS, SIGMA = 24, 0.25
+_rng = np.random.default_rng(5)
+DATA = pd.DataFrame({"t": np.arange(ROWS), "a": np.arange(ROWS) // 2, "x": _rng.normal(size=ROWS)})
+DATA["shift"] = _rng.normal(size=ROWS)
+_same, _times = np.equal.outer(*[DATA["a"].to_numpy()] * 2), np.arange(float(ROWS))
+COVARIANCES = {
+    "walk(t)": walk_covariance(_times, _times),
+    "(0 + x | a)": _same * np.outer(DATA["x"], DATA["x"]),
+    "(1 | a)": _same * 1.0,
+}
+
+
+@pytest.mark.parametrize("term", COVARIANCES)
+def test_normal_rows_of_high_leverage_are_left_out_in_closed_form(term):
+    priors = {"prior": br.priors.Normal(mean=0, sd=2), "tau": br.priors.HalfNormal(scale=1), "sigma": SIGMA}
+    y = np.linalg.cholesky(COVARIANCES[term] + SIGMA**2 * np.eye(ROWS)) @ np.random.default_rng(0).normal(
+        size=ROWS
+    )
+    loo = br.BayesGLM(f"y ~ 1 + offset(shift) + {term}", **priors).fit(DATA.assign(y=y + DATA["shift"])).loo()
+    taus = np.linspace(0.01, 6, 400)
+    total = 4 + taus[:, None, None] ** 2 * COVARIANCES[term] + SIGMA**2 * np.eye(ROWS)
+
+    def log_evidence(kept):
+        covariance = total[:, kept][:, :, kept]
+        squares = np.linalg.solve(covariance, y[kept]) @ y[kept]
+        return special.logsumexp(-(taus**2 + squares + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2)
+
+    expected = [log_evidence(np.arange(ROWS)) - log_evidence(np.arange(ROWS) != row) for row in range(ROWS)]
+    assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.06)
+
+
+def test_counts_in_small_groups_are_left_out_with_or_without_their_intercept():
+    rng = np.random.default_rng(2)
+    groups = np.arange(20).repeat(np.resize([1, 2, 3, 12], 20))
+    counts = rng.poisson(np.exp(1 + 1.2 * rng.normal(size=20))[groups])
+    model = br.BayesGLM("y ~ 1 + (1 | g)", family="poisson", prior=br.priors.Normal(mean=0, sd=2), tau=1.2)
+    loo = model.fit({"y": counts, "g": groups}).loo()
+    centres, etas = np.linspace(-2, 4, 121), np.linspace(-9, 9, 1801)
+    population, each = (
+        stats.norm.pdf(etas, centres[:, None], 1.2),
+        stats.poisson.logpmf(counts[:, None], np.exp(etas)),
+    )
+
+    def log_evidence(kept):
+        by_group = np.exp((groups[kept] == np.arange(20)[:, None]) @ each[kept]) @ population.T
+        return special.logsumexp(np.log(by_group).sum(axis=0) - centres**2 / 8)
+
+    every = np.arange(len(counts))
+    expected = [log_evidence(every) - log_evidence(every != row) for row in every]
+    assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.06)
