@@ -324,7 +324,8 @@ def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
             within, distinct = (
                 _factorize_integers(within) if (within == values).all() else pd.factorize(values)
             )
-            width = len(distinct)
+            if (width := len(distinct)) == count:  # this column alone tells all the rows apart
+                return np.arange(count), np.arange(count)
         if span * width > 4 * count:
             codes, seen = _factorize_integers(codes)
             span = len(seen)
