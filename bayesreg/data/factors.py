@@ -131,7 +131,8 @@ def evaluate(factor: Factor, rows: Rows, kinds: Mapping[Hashable, Kind], memory:
         raise
     except Exception as error:  # the expression is the user's code, and may raise anything
         held = ", ".join(f"{name!r} ({rows.column(name).dtype})" for name in factor.columns)
-        raise DataError(f"The term {factor.label} cannot be computed from {held}: {error}") from error
+        advice = ". A power is written **, not ^." * ("^" in factor.label)
+        raise DataError(f"The term {factor.label} cannot be computed from {held}: {error}{advice}") from error
 
 
 def check_finite(factor: Factor, rows: Rows, values: Floats) -> None:

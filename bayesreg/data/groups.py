@@ -247,8 +247,11 @@ def check_spelling(labels: Labels) -> None:
         )
 
 
-def locate(known: Labels, rows: Rows, key: Key) -> Ints:
-    """Return the position of each row's group among ``known``; -1 for an absent or unseen label."""
+def locate(known: Labels, rows: Rows, key: Key, source: str | None = None) -> Ints:
+    """Return the position of each row's group among ``known``; -1 for an absent or unseen label.
+
+    ``source`` names where the known labels come from, if that is not the fitted data.
+    """
     if not len(known) or not all(has_optional_column(rows.frame, name) for name in key_columns(key)):
         return np.full(len(rows), -1)
     labels = row_labels(rows, key)
@@ -268,7 +271,9 @@ def locate(known: Labels, rows: Rows, key: Key) -> Ints:
         positions = np.append(np.flatnonzero(~repeated), -1)[match(known[~repeated], labels)]
     if (unseen := positions < 0).any():
         for level in range(known.nlevels):
-            _refuse_twins(known.unique(level), labels.get_level_values(level)[unseen], rows.index[unseen])
+            _refuse_twins(
+                known.unique(level), labels.get_level_values(level)[unseen], rows.index[unseen], source
+            )
     return positions
 
 
@@ -291,7 +296,7 @@ def _comparable(labels: Labels) -> Labels:
     return pd.DatetimeIndex(labels) if labels.inferred_type == "date" else labels
 
 
-def _refuse_twins(known: Labels, labels: Labels, index: Labels) -> None:
+def _refuse_twins(known: Labels, labels: Labels, index: Labels, source: str | None) -> None:
     """Refuse an unseen label that is a known one but for its spelling, unless a categorical declares both."""
     twins = _twins(_comparable(known), _comparable(labels.unique()))
     if isinstance(labels.dtype, pd.CategoricalDtype):
@@ -299,10 +304,11 @@ def _refuse_twins(known: Labels, labels: Labels, index: Labels) -> None:
     if len(twins):
         rows = index[_comparable(labels).isin(twins.index[:1])]
         where = "The index" if labels.name is None else f"Column {labels.name!r}"
+        others = f"those in {source}" if source else "fitted ones"
+        remedy = source or "the fitted data; or if they are other groups, declare both in a categorical"
         raise DataError(
-            f"{where} has labels that differ from fitted ones {_ALIKE}: "
-            f"{twins.index.tolist()[0]!r} in row {listed(rows)}, for {twins.iloc[0]!r}. Spell them as in "
-            "the fitted data; or if they are other groups, declare both in a categorical."
+            f"{where} has labels that differ from {others} {_ALIKE}: {twins.index.tolist()[0]!r} in "
+            f"row {listed(rows)}, for {twins.iloc[0]!r}. Spell them as in {remedy}."
         )
 
 

@@ -84,13 +84,13 @@ def _split_in_full(text: str) -> Sides:
 
 def _check_tokens(tokens: Sequence[str]) -> None:
     """Refuse what formulaic would read, silently, as something else than was meant."""
+    if tokens[0].startswith("cbind(") or any(token.startswith("trials(") for token in tokens):
+        raise ValueError(_COUNTS)
     if any(token.startswith("|") for token in tokens):
         raise ValueError(
             'For a random intercept such as (1|g), leave it out and pass group="g"; or use BayesGLM, '
             "which takes such terms."
         )
-    if tokens[0].startswith("cbind("):
-        raise ValueError(_COUNTS)
     if [position for position, token in enumerate(tokens) if token.startswith("~")] != [1]:
         raise ValueError(
             f"It needs one outcome to the left of one ~: a column, or an expression in I(...). {_COUNTS} "

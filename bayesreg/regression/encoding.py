@@ -1,5 +1,6 @@
 """From checked rows to a design: the fixed columns, the random terms' loadings, and an assay's controls."""
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -30,12 +31,14 @@ def treated_rows(family: Family, formula: Formula, rows: Rows) -> tuple[Rows, Bo
 
 
 def with_remedy(family: Family, formula: Formula, rows: Rows, encode: Callable[[Rows], Design]) -> Design:
-    """Encode the rows, and where a dose of 0 under a logarithm stops that, say what it may be."""
+    """Encode the rows, and where a dose or an exposure of 0 under a logarithm stops that, say what to do."""
     try:
         return encode(rows)
     except DataError as error:
         if family.bounded and formula.zero_logs(rows).any():
             raise DataError(f"{error} If they are an assay's controls, fit with background=True.") from None
+        if family.discrete and not family.bounded and re.search(r"offset\((np\.)?log\(", str(error)):
+            raise DataError(f"{error} Or name the column as exposure=, which may be 0.") from None
         raise
 
 

@@ -51,7 +51,8 @@ def check_model(density: Density) -> None:
             remedy = (
                 "Rename that column."
                 if name in density.covariates.names
-                else "Give each effect in one term only."
+                else "Give each effect in one term only. For a walk or a map beside (1 | g), copy the column "
+                "under another name."
             )
             raise DataError(f"Two parameters would be called {name!r}. {remedy}")
     if density.covariates.rows and density.terms:
@@ -86,6 +87,11 @@ def _check_terms(density: Density) -> None:
                 f"the residual spread, {own.name}. Use coarser groups, leave the term out, or give "
                 f"{own.name} as a number."
             )
+        if term.intercepts is not None and own and not own.known and _constant_within(density, term):
+            raise DataError(
+                f"The outcome never changes within a level of {term.name!r}, so {own.name} would be 0. It is "
+                f"measured once for each level: keep one row of each, and leave the term out."
+            )
         if term.independent and family.bounded and density.level_totals(term, rows.size).max() == 1:
             raise DataError(
                 f"No group in {term.name!r} has two trials, so the data say nothing about {tau}. "
@@ -97,6 +103,16 @@ def _check_terms(density: Density) -> None:
                 f"{first.name!r} and {second.name!r} divide the rows into the same groups, so the data "
                 "cannot tell their effects apart. Keep one of them."
             )
+
+
+def _constant_within(density: Density, term: Term) -> bool:
+    """Tell whether measurements are repeated in a term's levels, and all alike within each."""
+    outcome = density.rows.outcome
+    if density.family.discrete or len(outcome) == len(np.unique(term.codes)):
+        return False
+    last = np.empty(len(term.labels))
+    last[term.codes] = outcome
+    return bool((last[term.codes] == outcome).all())
 
 
 def _check_background(density: Density) -> None:

@@ -11,6 +11,7 @@ from bayesreg.regression.coefficients import CoefficientPrior, LinearPrior
 from bayesreg.regression.density import Density
 from bayesreg.regression.posterior import Posterior
 from bayesreg.regression.separation import singular
+from bayesreg.regression.terms.base import Term
 from bayesreg.results.protocol import Description
 
 _MOST_LINES = 12
@@ -37,6 +38,12 @@ def describe(
             "With one row to an area, the data cannot tell the independent part of its effect from sigma. "
             "Only the priors divide the two."
         )
+    notes += [
+        f"The fixed terms already give each level of {term.name!r} a mean of its own, so the data say "
+        f"nothing about {term.hypers[0].name}. Keep the fixed terms or the random one."
+        for term in density.terms
+        if term.plain and not term.hypers[0].known and _absorbed(density, term)
+    ]
     if density.covariates.size and (aliased := singular(np.eye(density.size), density.covariates)).any():
         notes.append(f"The design is singular: only the prior tells apart {density.named(aliased)}.")
     defaults = [isinstance(prior, UnitFree) for prior in priors] & ~density.covariates.constant
@@ -53,6 +60,16 @@ def describe(
             'This is the normal approximation at the mode; method="auto" gives the posterior itself.'
         )
     return Description(str(outcome), facts, lines, notes, with_evidence=posterior.evidence_is_known)
+
+
+def _absorbed(density: Density, term: Term) -> bool:
+    """Tell whether the fixed columns span the indicators of a term's levels."""
+    if not 0 < len(term.labels) <= density.size:
+        return False
+    columns = (density.rows.columns.T - density.covariates.centre) / density.covariates.spread
+    sums = density.level_totals(term, columns.T)
+    explained = np.sum(sums * np.linalg.lstsq(columns.T @ columns, sums)[0])
+    return bool(explained > density.level_totals(term, np.ones(len(columns))).sum() * (1 - 1e-9))
 
 
 def _prior_lines(density: Density, priors: Sequence[CoefficientPrior]) -> list[str]:

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from pytest import approx
 
 import bayesreg as br
 from bayesreg import priors
+from bayesreg.errors import DataError
 
 
 def panel(groups=12, seed=0):
@@ -23,14 +23,14 @@ def by_origin():
 
 
 def assert_alike(first, second, within=0.1):
-    assert np.asarray(second.params) == approx(np.asarray(first.params), abs=within * first.bse.min())
-    assert np.asarray(second.bse) == approx(np.asarray(first.bse), rel=within)
+    assert np.asarray(second.params) == pytest.approx(np.asarray(first.params), abs=within * first.bse.min())
+    assert np.asarray(second.bse) == pytest.approx(np.asarray(first.bse), rel=within)
 
 
 def test_calendar_years_give_the_slopes_and_predictions_of_centred_ones(by_origin):
     centred, years = by_origin
-    assert years.bse["year"] == approx(centred.bse["t"], rel=0.06)
-    assert years.params["tau[year|g]"] == approx(centred.params["tau[t|g]"], rel=0.06)
+    assert years.bse["year"] == pytest.approx(centred.bse["t"], rel=0.06)
+    assert years.params["tau[year|g]"] == pytest.approx(centred.params["tau[t|g]"], rel=0.06)
     assert_alike(centred.effects("t|g"), years.effects("year|g"))
     new = pd.DataFrame({"g": [0, 1, 99], "t": [-3, 6, 6], "year": [1997, 2006, 2006]})
     assert_alike(centred.get_prediction(new), years.get_prediction(new), 0.2)
@@ -39,19 +39,19 @@ def test_calendar_years_give_the_slopes_and_predictions_of_centred_ones(by_origi
 def test_intercepts_are_reported_at_zero_as_written(by_origin):
     centred, years = by_origin
     at_zero = centred.effects("g").params - 2000 * centred.effects("t|g").params
-    assert years.effects("g").params.to_numpy() == approx(at_zero.to_numpy(), abs=20)
-    assert years.params["tau[g]"] == approx(2000 * years.params["tau[year|g]"], rel=0.01)
+    assert years.effects("g").params.to_numpy() == pytest.approx(at_zero.to_numpy(), abs=20)
+    assert years.params["tau[g]"] == pytest.approx(2000 * years.params["tau[year|g]"], rel=0.01)
     assert years.params["corr[Intercept,year|g]"] < -0.97
-    assert years.new_group.bse.iloc[0] == approx(np.hypot(years.params, years.bse)["tau[g]"], rel=0.08)
+    assert years.new_group.bse.iloc[0] == pytest.approx(np.hypot(years.params, years.bse)["tau[g]"], rel=0.08)
     row = {"g": [3], "year": [2002]}
     shift = years.predict(row, effects=["g"]).iloc[0] - years.predict(row, effects=False).iloc[0]
-    assert shift == approx(years.effects("g").params[3], abs=20)
+    assert shift == pytest.approx(years.effects("g").params[3], abs=20)
     assert "tau[g] at year = 2000 ~ StudentT" in str(years.summary())
 
 
 def test_sensitivity_keeps_the_default_prior_at_the_median(by_origin):
     centred, years = (results.sensitivity() for results in by_origin)
-    assert years.loc["tau[year|g]"].iloc[:, 0].to_numpy() == approx(
+    assert years.loc["tau[year|g]"].iloc[:, 0].to_numpy() == pytest.approx(
         centred.loc["tau[t|g]"].iloc[:, 0].to_numpy(), rel=0.08
     )
 
@@ -65,3 +65,44 @@ def test_a_given_prior_is_on_the_intercepts_at_zero():
 def test_a_covariate_of_minus_one_counts_in_its_group_s_size():
     data = panel().assign(x=lambda d: np.where(d.t > 0, 1, -1))
     assert (br.BayesGLM("y ~ x + (x | g)").fit(data).effects("g").summary_frame()["size"] == 9).all()
+
+
+def test_a_group_may_have_a_dot_in_its_name():
+    dotted = br.BayesGLM("y ~ t + (1 | plot.id)").fit(panel().rename(columns={"g": "plot.id"}))
+    plain = br.BayesGLM("y ~ t + (1 | g)").fit(panel())
+    assert dotted.params["tau[plot.id]"] == plain.params["tau[g]"]
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "message"),
+    [
+        ("y ~ (offset(t) | g)", {}, "An offset goes among the fixed terms"),
+        ("y ~ (0 | g)", {}, r"Cannot read '\(0 \| g\)'"),
+        ("y ~ I(t^2) + (1 | g)", {}, r"A power is written \*\*"),
+        ("g | trials(year) ~ t", {"family": "binomial"}, 'with trials="n"'),
+        ("y ~ walk(t) + (1 | t)", {}, "copy the column"),
+        ("level ~ t + (1 | g)", {}, "never changes within a level of 'g', so sigma"),
+        ("level ~ (t | g)", {"family": "gamma"}, "never changes within a level of 'g', so cv"),
+        ("g ~ t + offset(log(g))", {"family": "poisson"}, "exposure=, which may be 0"),
+        ("y ~ spatial(g)", {"neighbors": {str(g): [str(g + 1)] for g in range(11)}}, "as in neighbors"),
+        ("y ~ spatial(g)", {"neighbors": np.eye(12, k=1)}, "For an adjacency matrix"),
+    ],
+)
+def test_a_usual_slip_is_named(formula, options, message):
+    with pytest.raises((DataError, ValueError), match=message):
+        br.BayesGLM(formula, **options).fit(panel().assign(level=lambda d: np.sqrt(1 + d.g)))
+
+
+def test_an_adjacency_matrix_can_be_given_as_the_error_says():
+    labels, matrix = list("abcdefghijkl"), np.eye(12, k=1) + np.eye(12, k=-1)
+    data = panel().assign(g=lambda d: np.array(labels)[d.g])
+    maps = np.array(labels)[np.argwhere(np.array(matrix))], {labels[at]: [labels[at + 1]] for at in range(11)}
+    assert_alike(*(br.BayesGLM("y ~ spatial(g)", neighbors=one).fit(data) for one in maps), within=0.2)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "noted"), [("C(g) + year", True), ("g + C(t) + t:g + I(g**2) + I(g**3)", False)]
+)
+def test_the_summary_tells_of_a_factor_that_is_both_fixed_and_random(fixed, noted):
+    text = " ".join(str(br.BayesGLM(f"y ~ {fixed} + (1 | g)").fit(panel()).summary()).split())
+    assert ("the data say nothing about tau[g]" in text) == noted

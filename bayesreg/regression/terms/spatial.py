@@ -28,7 +28,8 @@ def read_map(neighbors: Any) -> pd.DataFrame:
     pairs = as_frame(pd.DataFrame(neighbors) if isinstance(neighbors, list | np.ndarray) else neighbors)
     if pairs.shape[1] != 2:
         raise DataError(
-            f"neighbors must have two columns, an area and its neighbour, not {list(pairs.columns)}."
+            f"neighbors must have two columns, an area and its neighbour, and it has {pairs.shape[1]}. "
+            "For an adjacency matrix, give np.array(labels)[np.argwhere(np.array(matrix))]."
         )
     first, second = (pairs.iloc[:, at].astype(object) for at in (0, 1))
     both = {0: first.mask(is_blank(first), second), 1: second.mask(is_blank(second), first)}
@@ -75,7 +76,7 @@ class Spatial(Term):
 
     def _areas(self, rows: Rows) -> Ints:
         """Return each row's position on the map, or -1 if it has no label."""
-        areas = locate(self.labels, rows, self._column)
+        areas = locate(self.labels, rows, self._column, "neighbors")
         if (absent := (areas < 0) & is_labelled(rows, self._column)).any():
             advice = suggestion(rows.column(self._column)[absent].iloc[0], _unused(self.labels, areas))
             remedy = f"{advice} An island is listed with no neighbours, or as its own."

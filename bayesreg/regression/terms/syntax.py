@@ -8,7 +8,7 @@ from functools import lru_cache
 from bayesreg.data.formulas import Formula, parse
 
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|`[^`]*`)""")
-_COLUMN = re.compile(r"\s*(?:C\(\s*)?(?:`([^`]*)`|Q\([\"'](.*)[\"']\)|([^\W\d]\w*))\s*\)?\s*")
+_COLUMN = re.compile(r"\s*(?:C\(\s*)?(?:`([^`]*)`|Q\([\"'](.*)[\"']\)|([^\W\d][\w.]*))\s*\)?\s*")
 _CALL = re.compile(r"(spatial|walk)\s*\((.*)\)", re.DOTALL)
 
 
@@ -62,6 +62,11 @@ def _written(piece: str) -> Iterator[Written]:
     if re.fullmatch(r"\w+\s*\(_*\)", _outline(piece)) and (call := _CALL.fullmatch(piece)):
         yield Written(call[1], (_column(call[2]),))
     elif re.fullmatch(r"\(_*\)", _outline(piece)) and len(sides := _pieces(piece[1:-1], r"\|\|?")) == 2:
+        if re.search(r"\boffset\s*\(|^\s*(0|-\s*1)\s*$", _QUOTED.sub("_", sides[0])):
+            raise ValueError(
+                f"Cannot read {piece!r} in the formula. Left of the bar go the intercept and the slopes that "
+                "vary, as in (1 + x | g). An offset goes among the fixed terms."
+            )
         key: tuple[Hashable, ...] = ()
         for level in _pieces(sides[1], "/"):
             key += tuple(map(_column, _pieces(level, ":")))
