@@ -113,6 +113,9 @@ def test_the_limits_solve_the_generalised_q(seed, count, spread):
     se, x = np.exp(rng.normal(0, spread, count)) * 10.0 ** rng.integers(-6, 6), rng.normal(size=count)
     y = rng.normal(0, np.hypot(se, np.median(se)))
     results = br.EmpiricalBayesNormal("y ~ x", se="se", adjust=False).fit({"y": y, "x": x, "se": se})
+    if results.heterogeneity()["pvalue"] > 0.975:  # no tau solves it
+        assert results.conf_int(0.1).loc["tau", "upper"] > 0
+        return
     for tau, level in zip(results.conf_int(0.1).loc["tau"], (0.95, 0.05), strict=True):
         w = 1 / np.hypot(se, tau)
         q, target = np.linalg.lstsq(np.c_[w, w * x], w * y)[1][0], stats.chi2.ppf(level, count - 2)
@@ -154,3 +157,18 @@ def test_influence_is_metafors_leave1out(bcg):
         [0.189961, 0.176619, 0.179878, 0.185536],
     ]
     assert_allclose(found.T, expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("spread", [0.3, 0.01, 0])
+def test_studies_that_agree_too_closely_leave_tau_an_interval(spread):
+    effects = np.linspace(-spread, spread, 12)
+    with pytest.warns(br.AccuracyWarning, match="estimated as 0"):
+        results = br.EmpiricalBayesNormal("y", se=2.0, adjust=False).fit({"y": effects})
+    lower, upper = results.conf_int().loc["tau"]
+    squares = max(effects @ effects, 1e-12)
+    assert lower == 0
+    assert stats.chi2.cdf(squares / (4 + upper**2), 11) / stats.chi2.cdf(squares / 4, 11) == pytest.approx(
+        0.05
+    )
+    assert results.select("tau").cdf(upper).item() == pytest.approx(0.975)
+    assert results.heterogeneity()["tau_upper"] == upper

@@ -16,6 +16,8 @@ from bayesreg_kernels.threads import blocks
 #: A variance this far below its neighbours' changes nothing more by being smaller, but would cost digits.
 _NEGLIGIBLE = 1e-9
 _MOST_STEPS = 100
+#: With a lesser chance of so small a Q, the 95% Q-profile interval is empty.
+_TOO_ALIKE = 0.025
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,40 @@ class CochranQ:
         """Cochran's Q, which tests that tau is 0."""
         return float(self.at(np.zeros(1))[0])
 
+    @cached_property
+    def too_alike(self) -> bool:
+        """Whether the groups agree more closely than any tau, even 0, would have them."""
+        return bool(special.chdtr(self.df, self.statistic) < _TOO_ALIKE and self.typical_variance > 0)
+
+    @cached_property
+    def _least(self) -> tuple[float, float]:
+        """Q, and the chance of one so small, kept from underflow."""
+        chance = max(float(special.chdtr(self.df, self.statistic)), 1e-100)
+        return 2 * float(special.gammaincinv(self.df / 2, chance)), chance
+
+    def confidence_above(self, tau: Floats) -> Floats:
+        """Return the confidence that the sd exceeds ``tau``: the chance of a lesser Q, were that the sd.
+
+        Where the groups are `too_alike`, that rules out every sd. The chance is then taken relative to the
+        one at 0, with Q falling as it does for a typical variance, and half the confidence lies at 0.
+        """
+        tau, below = np.clip(tau, 0, 1e150), tau < 0
+        if self.too_alike:
+            statistic, chance = self._least
+            above = special.chdtr(self.df, statistic / (1 + tau**2 / self.typical_variance)) / (2 * chance)
+        else:
+            above = special.chdtr(self.df, np.where(tau < 1e150, self.at(tau), 0.0))
+        return np.where(below, 1.0, above)
+
     def tau_at(self, levels: Floats) -> Floats:
         """Return the confidence limits that tau lies below with these probabilities: the Q-profile.
 
         1 / Q is concave in tau^2, so secants that start below a root climb to it without overshooting.
         """
+        if self.too_alike:
+            statistic, chance = self._least
+            target = 2 * special.gammaincinv(self.df / 2, 2 * chance * (1 - levels))
+            return np.sqrt(self.typical_variance * np.where(levels > 0.5, statistic / target - 1, 0.0))
         target = special.chdtri(self.df, levels)
         squares = np.where(target > 0, 0.0, np.inf)
         (open_,) = np.nonzero((target > 0) & (target < self.statistic))
@@ -110,14 +141,11 @@ class QProfile(Marginals):
     def quantile(self, q: Floats) -> Floats:
         return np.broadcast_to(self.q.tau_at(q.ravel()).reshape(q.shape), (self.size, q.shape[1])).copy()
 
-    def _statistic(self, x: Floats) -> Floats:
-        return np.where(x < 0, np.inf, np.where(x < 1e150, self.q.at(np.clip(x, 0, 1e150)), 0.0))
-
     def cdf(self, x: Floats) -> Floats:
-        return floats(special.chdtrc(self.q.df, self._statistic(x)))
+        return 1 - self.sf(x)
 
     def sf(self, x: Floats) -> Floats:
-        return floats(special.chdtr(self.q.df, self._statistic(x)))
+        return self.q.confidence_above(x)
 
     def pdf(self, x: Floats) -> Floats:
         step = 1e-4 * np.minimum(x, self.error)

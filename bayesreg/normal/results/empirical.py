@@ -186,6 +186,11 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
         if self._estimates.model.unknown and self._can_differ:
             lower, upper = self._reported["tau_lower"], self._reported["tau_upper"]
             notes.append(f"The 95% Q-profile interval for tau is [{number(lower)}, {number(upper)}].")
+            if self._q.too_alike:
+                notes.append(
+                    "The groups agree more closely than chance would have them, so that interval holds the "
+                    "values under which this is at least a twentieth as likely as under 0."
+                )
         if self.statistics.has_slopes:
             test = self.moderator_tests().iloc[0]
             small_sample = f"; Knapp-Hartung F = {number(test['F'])} ({p_in_words(test['F_pvalue'])})"
