@@ -420,6 +420,8 @@ class Table:
     ) -> "pd.Series[bool]":
         """Flag the largest set of rows whose expected share of false flags is within ``fdr``.
 
+        A group without data is never flagged, since its answer is the prior's.
+
         Parameters
         ----------
         threshold : float or Series
@@ -433,7 +435,9 @@ class Table:
         check_choice("side", side, ["above", "below", "either"])
         check_probability("fdr", fdr)
         false = decisions.false_flag_probability(self.marginals, self._per_row(threshold), side)
-        return pd.Series(decisions.largest_set(false, fdr), index=self.index, name="discovery")
+        flags: Bools = np.zeros(len(self), dtype=bool)
+        flags[self.has_data] = decisions.largest_set(false[self.has_data], fdr)
+        return pd.Series(flags, index=self.index, name="discovery")
 
     @property
     @public

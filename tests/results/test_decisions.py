@@ -285,3 +285,10 @@ def test_unlike_parameters_are_ranked_only_when_chosen(name):
         with pytest.raises(ValueError, match=r"not alike.*groups"):
             unlike.ranks()
     assert results.select(*results.index[:2]).ranks()["prob_top"].sum() == pytest.approx(1)
+
+
+def test_a_group_without_data_is_no_discovery():
+    counts = {"events": [90, 0, 0], "trials": [90_000, 90_000, 0]}
+    results = br.HierBetaBinomial("events", trials="trials", pooling="none").fit(counts)
+    assert results.sf(1e-4)[2] > 0.99  # by the prior alone
+    assert results.discoveries(1e-4).tolist() == [True, False, False]
