@@ -100,6 +100,14 @@ class Pair(ABC):
         normal = Normal(np.where(variance > 0, mode, np.nan), np.sqrt(variance))
         return Mixture.exact(normal), Unconditional(normal).joint()
 
+    def confidence_limits(self, counts: Floats, alpha: float) -> Floats:
+        """Return each group's exact limits from its own counts: Garwood's, or Clopper and Pearson's."""
+        events, rest = counts
+        lower = self.family(events, rest + self.flat[1]).quantile(floats(alpha / 2))
+        upper = self.family(events + 1, rest).quantile(floats(1 - alpha / 2))
+        limits = np.where([events > 0, rest > 0], [lower, upper], floats(self.family.support)[:, None])
+        return np.where(self.size(counts) > 0, limits, np.nan).T
+
     # Cells
 
     @property

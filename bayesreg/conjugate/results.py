@@ -142,7 +142,8 @@ class CountResults(Results):
             size = model.read_size(rows, columns)
             return self._for_rows(rows, True, size, add=trials is None and bool(columns))
 
-        return self.for_each_row(frame, columns, answer, pair.index if each else None)
+        table = self.for_each_row(frame, columns, answer, pair.index if each else None)
+        return table.measuring(Quantity(f"Count of {self._outcome}"))
 
     # Checks and comparisons
 
@@ -213,7 +214,8 @@ class CountResults(Results):
             )
         if model.pooling == "partial":
             groups = self.groups if self.nobs else None
-            return Display(self._quantity, groups, centre=0, spread=pair.width, sampling=sampling)
+            limits = partial(pair.confidence_limits, self._data.values) if pair.width == 1 else None
+            return Display(self._quantity, groups, 0, pair.width, sampling=sampling, raw_limits=limits)
         groups = self if model.pooling == "none" and self.nobs else None
         return Display(self._quantity, groups, sampling=sampling, alike=model.pooling == "complete")
 

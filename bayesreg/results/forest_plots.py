@@ -185,7 +185,8 @@ def forest(
         elif order is None and rows is None and display.review:  # studies stand as the reviewer listed them
             groups = _fitted_rows(results)[1]
             order = pd.Series(np.unique(np.append(groups, at), return_index=True)[1], table.index)
-    units, names, labels = unit_rows(table.take(at), alpha, transform, order, weights)
+    limits = display.raw_limits(alpha)[at] if display.raw_limits and not of_parameters else None
+    units, names, labels = unit_rows(table.take(at), alpha, transform, order, weights, limits)
     lines = list(units.values())
     if by is not None:
         values = _group_values(results, by, "by")

@@ -164,6 +164,8 @@ class Display:
         Gives the fitted rows, where there is a formula.
     sampling : Sampling or None
         How raw estimates vary, where they have sizes and not standard errors.
+    raw_limits : callable or None
+        Given alpha, gives the groups-by-2 confidence limits of raw estimates that have no standard errors.
     adjustment : callable or None
         Gives the part of each group's raw estimate that its covariates explain.
     variance_components : pair of arrays, or None
@@ -184,6 +186,7 @@ class Display:
     hyperposterior: pd.DataFrame | None = None
     cases: Callable[[], Cases] | None = None
     sampling: Sampling | None = None
+    raw_limits: Callable[[float], Floats] | None = None
     adjustment: Callable[[], Floats] | None = None
     variance_components: tuple[Ints, Floats] | None = None
     alike: bool = False

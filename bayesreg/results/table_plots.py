@@ -73,12 +73,16 @@ def intervals(table: Plotted, alpha: float, transform: Elementwise | None = None
     return chosen(table, None, transform).marginals.quantile(floats([[alpha / 2, 0.5, 1 - alpha / 2]]))
 
 
-def observed(table: Plotted, alpha: float, transform: Elementwise | None) -> Floats:
-    """Return the raw estimates, between their confidence limits where they have standard errors."""
+def observed(
+    table: Plotted, alpha: float, transform: Elementwise | None, limits: Floats | None = None
+) -> Floats:
+    """Return the raw estimates, between confidence ``limits``, or those of their standard errors if any."""
     raw, se = (floats(table.extras.get(name, np.full(len(table.index), np.nan))) for name in ("raw", "se"))
     df, level = table.extras.get("df") if "se" in table.extras else None, 1 - alpha / 2
     reach = se * (special.ndtri(level) if df is None else special.stdtrit(df, level))
     values = np.column_stack([raw - reach, raw, raw + reach])
+    if limits is not None:
+        values[:, [0, 2]] = limits
     if transform is not None:
         values = apply(transform, values.ravel()).reshape(values.shape)
         values[:, [0, 2]] = np.sort(values[:, [0, 2]])
@@ -143,11 +147,16 @@ def arranged(labels: Labels, keys: Mapping[str, Floats], order: Any) -> Ints:
 
 
 def unit_rows(
-    table: Plotted, alpha: float, transform: Elementwise | None, order: Any, weights: Floats | None = None
+    table: Plotted,
+    alpha: float,
+    transform: Elementwise | None,
+    order: Any,
+    weights: Floats | None = None,
+    limits: Floats | None = None,
 ) -> tuple[dict[int, Row], list[Hashable], Labels]:
     """Return a forest's rows in order, under their positions; their categories, if any; and their labels."""
     labels, names, estimates = by_category(table, intervals(table, alpha, transform))
-    raw = np.full((len(labels), 3), np.nan) if names else observed(table, alpha, transform)
+    raw = np.full((len(labels), 3), np.nan) if names else observed(table, alpha, transform, limits)
     weights = np.full(len(labels), np.nan) if weights is None else weights
     keys = {"estimate": estimates[:, 0, 1], "observed": raw[:, 1], "weight": weights}
     listed = labels.tolist()

@@ -182,3 +182,14 @@ def test_studies_with_two_keys_are_not_taken_for_shares():
 def test_a_subgroup_that_is_a_code_is_named_with_its_column():
     arm = pd.Series(np.arange(len(TRIALS)) % 2, TRIALS.index, name="arm")
     assert {"arm = 0", "Pooled, arm = 1"} <= set(ticks(drawn(fit(), by=arm), "y"))
+
+
+def test_pooled_counts_have_their_exact_observed_intervals():
+    counts = pd.DataFrame({"y": [0, 4, 19, 6], "n": [40, 90, 130, 6]})
+    proportions = br.HierBetaBinomial("y", trials="n").fit(counts)
+    ends = spans(only(drawn(proportions, "forest"), "observed interval").get_xdata())
+    assert ends == approx(np.array([stats.binomtest(y, n).proportion_ci() for y, n in counts.to_numpy()]))
+    rates = br.PoissonGamma("y", exposure="n", per=100, pooling="partial").fit(counts[:3])
+    ends = spans(only(drawn(rates, "forest", alpha=0.1), "observed interval").get_xdata())
+    limits = stats.chi2.ppf([0.05, 0.95], 2 * counts[["y"]][:3].to_numpy() + [0, 2]) / 2
+    assert ends == approx(100 * np.nan_to_num(limits) / counts[["n"]][:3].to_numpy())
