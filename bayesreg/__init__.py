@@ -11,7 +11,7 @@ from bayesreg.results.results import Results
 from bayesreg.results.table import Table
 from bayesreg_kernels.threads import max_threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # An estimator is imported when first named, so that a script pays for only its own.
 if TYPE_CHECKING:
