@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.pareto import mean_logs
 
 #: Weights whose tail has a larger Pareto k cannot be trusted.
 MOST_PARETO_K = 0.7
@@ -46,7 +47,7 @@ def left_out(log_likelihood: Floats) -> tuple[Floats, Floats]:
 
 def _tail_start(values: Floats) -> int:
     """Return the rank of the largest weight that is not smoothed."""
-    draws = values.shape[1]
+    draws: int = values.shape[1]
     return draws - 1 - math.ceil(min(draws / 5, 3 * math.sqrt(draws)))
 
 
@@ -74,8 +75,7 @@ def _fit_pareto(excess: Floats) -> tuple[Floats, Floats]:
     count = 30 + math.isqrt(length)
     spread = 1 - np.sqrt(count / (np.arange(count) + 0.5))
     theta = 1 / excess[:, -1:] + spread / (3 * excess[:, _quartile(length), None])
-    terms = -theta[:, :, None] * excess[:, None]
-    shapes = np.log1p(terms, out=terms) @ np.full(length, 1 / length)
+    shapes = mean_logs(theta, excess)
     profile = np.nan_to_num(length * (np.log(-theta / shapes) - shapes - 1), nan=-np.inf)
     weights = np.exp(profile - profile.max(axis=1, keepdims=True))
     best = np.sum(weights * theta, axis=1) / weights.sum(axis=1)

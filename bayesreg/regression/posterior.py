@@ -205,12 +205,12 @@ class MixedPosterior(Posterior):
             np.random.default_rng([self.options.seed, term, variable]).standard_normal(out=row)
         return values
 
-    def variables(self, columns: Ints) -> Floats:
+    def variables(self, columns: Ints) -> NDArray[np.floating[Any]]:
         """Return variables at all the draws. Unseen ones follow the fitted, the terms taking turns."""
         terms = self.density.terms
         unseen = columns - sum(term.size for term in terms)
         if unseen.max(initial=-1) < 0:
-            return self._joint.effects[columns].astype(np.float64)
+            return self._joint.effects[columns]
         values = np.empty((len(columns), len(self.rule)))
         values[unseen < 0] = self._joint.effects[columns[unseen < 0]]
         for at, (term, hypers) in enumerate(zip(terms, self._by_term, strict=True)):
@@ -261,7 +261,7 @@ class MixedPosterior(Posterior):
         compact = type(loadings)(
             (loadings.data, columns, loadings.indptr), shape=(loadings.shape[0], len(used))
         )
-        return np.asarray(compact @ values)
+        return np.asarray(compact @ floats(values))
 
     def predictor(self, points: Floats | None = None) -> Predictor:
         return replace(super().predictor(points), effects=self.effects)

@@ -151,10 +151,9 @@ class Means(_Simulated):
     @cached_property
     def distinct(self) -> tuple[Ints, Ints]:
         """`Block.alike`, where new levels count as alike, since they have one distribution."""
-        rows, posterior = self.rows, self.posterior
-        if rows.effects is None or not isinstance(posterior, MixedPosterior):
+        if (rows := self.rows).effects is None:
             return rows.alike()
-        return replace(rows, effects=posterior.exchangeable(rows.effects)).alike()
+        return replace(rows, effects=self.posterior.mixed.exchangeable(rows.effects)).alike()
 
     def sums(self, weights: Weights) -> Sums:
         codes, first = self.rows.alike()
@@ -204,13 +203,10 @@ class Means(_Simulated):
 
     def _with_heavy_tails(self, rows: Ints) -> Marginals:
         """Under a log link, a new level's mean is that of exp(tau^2 / 2), which may be infinite."""
-        marginals, posterior = self._drawn(rows), self.posterior
-        if (
-            not self.may_have_heavy_tails
-            or self.rows.effects is None
-            or not isinstance(posterior, MixedPosterior)
-        ):
+        marginals = self._drawn(rows)
+        if self.rows.effects is None or not self.may_have_heavy_tails:
             return marginals
+        posterior = self.posterior.mixed
         unseen = posterior.exchangeable(self.rows.effects[rows])[
             :, sum(term.size for term in posterior.density.terms) :
         ]

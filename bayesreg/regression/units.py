@@ -40,7 +40,8 @@ def _log_integral(solve: Callable[[Density], Rule], density: Density, rows: Bloc
 
 def _hard_to_reweight(log_likelihood: Floats) -> Bools:
     """Flag the rows whose leave-one-out weights have a long tail, or are very uneven."""
-    return (left_out(log_likelihood)[1] > DOUBTFUL_PARETO_K) | (log_likelihood.std(axis=1) > _UNEVEN)
+    sd: Floats = log_likelihood.std(axis=1)
+    return (left_out(log_likelihood)[1] > DOUBTFUL_PARETO_K) | (sd > _UNEVEN)
 
 
 @dataclass(frozen=True)
@@ -75,22 +76,21 @@ class RowUnits:
     def held_out(self) -> Floats | None:
         """Return each row's exact log probability given the others, where the posterior allows."""
         rule, rows, density = self.posterior.solved, self.rows, self.posterior.density
-        if density.terms or not (rule.quadrature or isinstance(rule, Linear)):
+        solve: Callable[[Density], Rule]
+        log_likelihood: Callable[[Floats, Ints], Floats]
+        if isinstance(rule, Linear):
+            grid, solve, log_likelihood = rule.grid, Linear, partial(rule.log_predictive, rows)
+        elif rule.quadrature and not density.terms:
+            grid, solve, log_likelihood = rule, on_grid, self.log_likelihood
+        else:
             return None
         codes, first = rows.alike(rows.outcome, rows.size, *[rows.width] * bool(len(rows.width)))
 
         def refit(unit: int) -> float:
             others = rows.take(np.delete(np.arange(len(rows)), first[unit])).compacted()
-            solve = Linear if isinstance(rule, Linear) else on_grid
             return rule.log_integral - _log_integral(solve, density, others)
 
-        if isinstance(rule, Linear):
-            values = held_out(rule.grid, partial(rule.log_predictive, rows.take(first)), len(first), refit)
-        else:
-            values = held_out(
-                rule, lambda points, at: self.log_likelihood(points, first[at]), len(first), refit
-            )
-        return values[codes]
+        return held_out(grid, lambda points, at: log_likelihood(points, first[at]), len(first), refit)[codes]
 
 
 @dataclass(frozen=True)

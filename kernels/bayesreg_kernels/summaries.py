@@ -43,7 +43,7 @@ def summaries(values: Floats, weights: Floats, q: Floats) -> Floats:
         start = 0
         while start < count:
             own = bins[chosen[start]]
-            end, total = np.intp(ends[own]), below[own]
+            end, total = int(np.intp(ends[own])), below[own]
             _sort(draws[start:end], levels[start:end])
             for k in range(start, end):
                 levels[k], total = total + levels[k] / 2, total + levels[k]

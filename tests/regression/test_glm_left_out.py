@@ -58,3 +58,18 @@ def test_counts_in_small_groups_are_left_out_with_or_without_their_intercept():
     every = np.arange(len(counts))
     expected = [log_evidence(every) - log_evidence(every != row) for row in every]
     assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.06)
+
+
+def test_long_groups_are_left_out_a_few_draws_at_a_time():
+    rng = np.random.default_rng(4)
+    groups = np.arange(8).repeat([300, 2, 5, 200, 9, 30, 1, 14])
+    y = rng.normal(rng.normal(size=8)[groups])
+    model = br.BayesGLM("y ~ 1 + (1 | g)", prior=br.priors.Normal(mean=0, sd=2), tau=1.0, sigma=1.0)
+    loo = model.fit({"y": y, "g": groups}, method="sample").loo(by="g")
+    total = 4 + np.equal.outer(groups, groups) + np.eye(len(y))
+
+    def log_evidence(kept):
+        return stats.multivariate_normal.logpdf(y[kept], cov=total[kept][:, kept])
+
+    expected = log_evidence(groups >= 0) - np.array([log_evidence(groups != group) for group in range(8)])
+    assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.06)

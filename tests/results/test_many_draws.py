@@ -11,6 +11,7 @@ from bayesreg.distributions.blockwise import Blockwise
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.inference.psis import left_out, pareto_smooth
+from bayesreg_kernels.pareto import mean_logs
 from bayesreg_kernels.threads import numerical
 
 LEVELS = np.array([[0, 1e-9, 0.001, 0.025, 0.3, 0.5, 0.975, 0.9999, 1]])
@@ -96,3 +97,13 @@ def test_a_left_out_probability_is_the_mean_under_the_smoothed_weights():
     smoothed, k = pareto_smooth(-log_likelihood)
     expected = special.logsumexp(smoothed + log_likelihood, axis=1) - special.logsumexp(smoothed, axis=1)
     assert np.array(left_out(log_likelihood)) == pytest.approx(np.array([expected, k]))
+
+
+@pytest.mark.parametrize("least", [-3, -1e17, -1e200])
+def test_products_of_factors_give_the_sums_of_their_logarithms(least):
+    excess, theta = (
+        np.sort(np.random.default_rng(3).random((2, 37))),
+        np.tile([least, -0.1, 0.5, 0.999], (2, 1)),
+    )
+    expected = np.log1p(-theta[:, :, None] * excess[:, None]).mean(axis=2)
+    assert mean_logs(theta, excess) == pytest.approx(expected, rel=1e-12)
