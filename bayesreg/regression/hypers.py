@@ -12,6 +12,8 @@ from bayesreg.distributions.scales import Scale
 from bayesreg.priors import StudentT, Univariate
 from bayesreg_kernels.arrays import Floats
 
+#: The most sds and correlations in all the random terms.
+MOST_HYPERS = 40
 #: An sd is known, or has a prior.
 Sd: TypeAlias = Univariate | float
 

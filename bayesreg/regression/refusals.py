@@ -14,11 +14,11 @@ from bayesreg.priors import Flat, UnitFree
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.coefficients import CoefficientPrior
 from bayesreg.regression.density import Density
-from bayesreg.regression.hypers import Hypers
+from bayesreg.regression.hypers import MOST_HYPERS, Hypers
 from bayesreg.regression.terms.base import Term
 
-#: The most effects in all the random terms, and the most sds and correlations among them.
-MOST_EFFECTS, MOST_HYPERS = 300_000, 40
+#: The most effects in all the random terms.
+MOST_EFFECTS = 300_000
 #: With more, rounding in the likelihood keeps every route for random terms from settling.
 MOST_GROUPED_COUNT = 1e11
 _PLAIN_EVIDENCE = 4.0  # standard errors

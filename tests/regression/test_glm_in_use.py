@@ -1,5 +1,7 @@
 """Simulated tables in the shapes in which people hold grouped data."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -46,7 +48,7 @@ def test_intercepts_are_reported_at_zero_as_written(by_origin):
     row = {"g": [3], "year": [2002]}
     shift = years.predict(row, effects=["g"]).iloc[0] - years.predict(row, effects=False).iloc[0]
     assert shift == pytest.approx(years.effects("g").params[3], abs=20)
-    assert "tau[g] at year = 2000 ~ StudentT" in str(years.summary())
+    assert "tau[g] at the median covariates ~ StudentT" in str(years.summary())
 
 
 def test_sensitivity_keeps_the_default_prior_at_the_median(by_origin):
@@ -106,3 +108,29 @@ def test_an_adjacency_matrix_can_be_given_as_the_error_says():
 def test_the_summary_tells_of_a_factor_that_is_both_fixed_and_random(fixed, noted):
     text = " ".join(str(br.BayesGLM(f"y ~ {fixed} + (1 | g)").fit(panel()).summary()).split())
     assert ("the data say nothing about tau[g]" in text) == noted
+
+
+def test_a_growth_curve_is_the_same_wherever_time_starts():
+    data = panel(20).assign(age=lambda d: d.t + 30, day=lambda d: d.t + 300)
+    first, second = (
+        br.BayesGLM(f"y ~ t + I(t**2) + ({x} + I({x}**2) | g)").fit(data) for x in ("age", "day")
+    )
+    new = pd.DataFrame({"g": [0, 99], "t": 5, "age": 35, "day": 305})
+    assert_alike(first.get_prediction(new), second.get_prediction(new), 0.2)
+    effects = [first.effects(name).params[0] for name in ("g", "age|g", "I(age ** 2)|g")]
+    shift = first.predict(new).iloc[0] - first.predict(new, effects=False).iloc[0]
+    assert np.dot(effects, [1, 35, 35**2]) == pytest.approx(shift, abs=0.05)
+
+
+@pytest.mark.parametrize("bar", ["|", "||"])
+def test_too_many_slopes_are_refused_before_their_columns_are_made(bar):
+    row = np.arange(50_000)
+    data = pd.DataFrame({"y": np.sin(row), "g": row % 7, "item": row % 400})
+    tracemalloc.start()
+    try:
+        with pytest.raises(DataError, match="would have 400"):
+            br.BayesGLM(f"y ~ (C(item) {bar} g)").fit(data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 40e6  # the columns take 160 MB

@@ -2,22 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from bayesreg.data.formulas import Formula
+from bayesreg.data.formulas import Encoder, Formula
 from bayesreg.data.groups import Key, check_spelling, factorize, first_rows, row_labels
 from bayesreg.data.new_rows import assign_groups, term_name
 from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError
 from bayesreg.priors import Beta
-from bayesreg.regression.hypers import DefaultSd, Hyper
+from bayesreg.regression.hypers import MOST_HYPERS, DefaultSd, Hyper
 from bayesreg.regression.terms.base import Loadings, Normals, Sparse, Tau, Term, picking
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: The most effects in one group that may be correlated.
 MOST_CORRELATED = 6
 _RIDGE = 1e-11  # keeps a correlation matrix positive definite through rounding
+
+
+def _check_width(group: str, correlated: bool, encoder: Encoder) -> None:
+    """Refuse too many effects in each group, before their columns are made."""
+    width, most = len(encoder.names), MOST_CORRELATED if correlated else MOST_HYPERS
+    if width > most:
+        raise DataError(
+            f"Each group in {group!r} would have {width} {'correlated ' * correlated}effects, and the limit "
+            f"is {most}. {'Write || for |, or give' if width <= MOST_HYPERS else 'Give'} a category a term "
+            "of its own, as in (1 | g:x)."
+        )
 
 
 class Varying(Term):
@@ -28,13 +40,15 @@ class Varying(Term):
 
     Intercepts at a 0 that lies outside the data, such as the year 0, are little but the slopes' mirror, and
     a prior on them would shrink the slopes' spread. So the default prior, and the variables, are of the
-    intercepts at such a covariate's median. The effects and parameters are reported at 0, as written.
+    effects at such a covariate's median. The effects and parameters are reported at 0, as written.
     """
 
     independent = True
 
     def __init__(self, key: Key, formula: Formula, correlated: bool, rows: Rows, tau: Tau) -> None:
-        design, group = formula.design(rows) if len(rows) else formula.without_rows(), term_name(key)
+        group = term_name(key)
+        check = partial(_check_width, group, correlated)
+        design = formula.design(rows, check) if len(rows) else formula.without_rows()
         self._key, self._encoder, slopes = key, design.encoder, design.matrix
         self.codes, self.labels = factorize(row_labels(rows, key))
         check_spelling(self.labels)
@@ -44,26 +58,20 @@ class Varying(Term):
         self._pairs = [(a, b) for a in range(width) for b in range(a + 1, width) if correlated]
         self.plain, self.needed = names == [group], design.encoder.columns
         self.intercepts = np.arange(count) * width if design.encoder.intercept else None
-        if correlated and width > MOST_CORRELATED:
-            raise DataError(
-                f"Each group in {group!r} would have {width} correlated effects, and the limit is "
-                f"{MOST_CORRELATED}. Write || for |, or give a category a term of its own, as in (1 | g:x)."
-            )
-        units = self._units(slopes, columns, group)
-        sds = [tau(name, unit) for name, unit in zip(names, units, strict=True)]
-        self._origin, where = np.zeros(width), ""
-        if self._pairs and self._encoder.intercept and len(slopes):
-            middle = np.append(0, np.median(slopes[:, 1:], axis=0))
-            if isinstance(sds[0].prior, DefaultSd):
-                self._origin = middle * ((slopes > 0).all(axis=0) | (slopes < 0).all(axis=0))
-            # The slopes spread the intercepts the more, the farther these are from the data.
-            sds[0] = tau(group, 1 / np.hypot(1, np.linalg.norm((middle - self._origin) / units)))
-            if self._origin.any():
-                where = " at " + ", ".join(
-                    f"{c} = {x:g}" for c, x in zip(columns, self._origin, strict=True) if x
+        self._as_written, units = np.eye(width), np.ones(width)
+        if len(slopes) and not self.plain:
+            self._check_slopes(slopes, group)
+            if self._pairs and self._encoder.intercept:
+                self._as_written = self._centring(
+                    slopes, [isinstance(tau(name, 1).prior, DefaultSd) for name in names]
                 )
-                sds[0] = replace(sds[0], stated=str(sds[0]).replace(" ~", f"{where} ~", 1))
-        slopes = slopes - self._origin
+                slopes = slopes @ self._as_written
+            units = self._units(slopes)
+        moved = (self._as_written != np.eye(width)).any(axis=1)
+        where = " at the median covariates" * bool(moved.any())
+        sds = [tau(name, unit) for name, unit in zip(names, units, strict=True)]
+        for at in np.flatnonzero(moved):
+            sds[at] = replace(sds[at], stated=str(sds[at]).replace(" ~ ", f"{where} ~ ", 1))
         self._sizes = np.square(slopes).max(axis=0) if len(slopes) else np.ones(width)
         self.hypers = sds + [
             Hyper(
@@ -73,7 +81,6 @@ class Varying(Term):
             )
             for a, b in self._pairs
         ]
-        self._as_written = np.eye(width) - np.outer(np.eye(width)[0], self._origin)
         self.design = picking(self.codes, count, slopes)
         self.effects = dict(zip(names, map(self._by_level, self._as_written), strict=True))
         picks = list(map(self._by_level, np.eye(width)))
@@ -90,10 +97,9 @@ class Varying(Term):
     def new_level(self) -> Floats:
         return floats(self._as_written[0])
 
-    def _units(self, slopes: Floats, columns: Sequence[str], group: str) -> Floats:
-        """Return each covariate's unit, having refused one that cannot give a group a slope of its own."""
-        if self.plain or not len(slopes):
-            return np.ones(len(columns))
+    def _check_slopes(self, slopes: Floats, group: str) -> None:
+        """Refuse a covariate that cannot give a group a slope of its own."""
+        columns = self._encoder.names
         if self._encoder.intercept:
             constant = (slopes == slopes[first_rows(self.codes)[self.codes]]).all(axis=0)
             for name in np.array(columns)[1:][constant[1:]]:
@@ -103,9 +109,33 @@ class Varying(Term):
                 )
         for name in np.array(columns)[~slopes.any(axis=0)]:
             raise DataError(f"The slope of {name} cannot vary by {group!r}: it is 0 in every row.")
+
+    def _centring(self, slopes: Floats, default: Sequence[bool]) -> Floats:
+        """Return the matrix that centres one-sided columns, and clears their powers and products of them.
+
+        It also takes the variables to the effects as written. Those with a chosen prior stay as they are.
+        """
+        matrix, (terms, sources) = np.eye(self._width), (self._encoder.terms, self._encoder.sources)
+        far = ((slopes > 0).all(axis=0) | (slopes < 0).all(axis=0)) & default[0]
+        for k in range(1, self._width):
+            lower = [j for j in range(1, k) if sources[j] <= sources[k] and terms[j] != terms[k]]
+            if far[lower].any() and all(default[j] for j in lower):
+                basis = matrix[:, [0, *lower]]
+                matrix[:, k] -= basis @ np.linalg.lstsq(slopes @ basis, slopes[:, k])[0]
+            elif not far[k]:
+                continue
+            matrix[0, k] -= np.median(slopes @ matrix[:, k])
+        return matrix
+
+    def _units(self, slopes: Floats) -> Floats:
+        """Return each covariate's unit."""
         middle = np.median(slopes, axis=0) * self._encoder.intercept
         distances = np.abs(slopes - middle).T
-        return np.array([np.median(far[far > 0]) if far.any() else 1.0 for far in distances])
+        distances[distances < 1e-9 * np.quantile(distances, 0.9, axis=1, keepdims=True)] = 0  # ties, rounded
+        units = np.array([np.median(far[far > 0]) if far.any() else 1.0 for far in distances])
+        if self._encoder.intercept and self._pairs:  # the slopes spread intercepts that are far from the data
+            units[0] = 1 / np.linalg.norm(middle / units)
+        return units
 
     def _root(self, values: Floats) -> Floats:
         """Return the Cholesky factors of C."""
