@@ -116,7 +116,7 @@ class Varying(Term):
         It also takes the variables to the effects as written. Those with a chosen prior stay as they are.
         """
         matrix, (terms, sources) = np.eye(self._width), (self._encoder.terms, self._encoder.sources)
-        far = ((slopes > 0).all(axis=0) | (slopes < 0).all(axis=0)) & default[0]
+        far = ((slopes.min(axis=0) > 0) | (slopes.max(axis=0) < 0)) & default[0]
         for k in range(1, self._width):
             lower = [j for j in range(1, k) if sources[j] <= sources[k] and terms[j] != terms[k]]
             if far[lower].any() and all(default[j] for j in lower):
