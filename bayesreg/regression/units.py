@@ -11,7 +11,7 @@ from bayesreg.distributions import families
 from bayesreg.errors import ImproperError
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.inference.held_out import held_out
-from bayesreg.inference.psis import DOUBTFUL_PARETO_K, left_out
+from bayesreg.inference.psis import left_out
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
@@ -26,7 +26,9 @@ from bayesreg_kernels.lanes import LANES
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**18
-_UNEVEN = 0.7  # log weights with this sd leave 4,000 draws an error of 0.013
+# Rows are picked by their own weights, which at 0.5 and 0.7 would leave a total elpd too high by 1 or more.
+_LONG_TAIL, _UNEVEN = 0.3, 0.35  # a Pareto k, and an sd of log weights
+_TINY_GROUP = 5  # rows, each of which moves the intercept much, even where its draws do not show it
 _SMALL_GROUP = 30  # rows; in a larger group, one row seldom moves the intercept too far for reweighting
 
 
@@ -41,7 +43,7 @@ def _log_integral(solve: Callable[[Density], Rule], density: Density, rows: Bloc
 def _hard_to_reweight(log_likelihood: Floats) -> Bools:
     """Flag the rows whose leave-one-out weights have a long tail, or are very uneven."""
     sd: Floats = log_likelihood.std(axis=1)
-    return (left_out(log_likelihood)[1] > DOUBTFUL_PARETO_K) | (sd > _UNEVEN)
+    return (left_out(log_likelihood)[1] > _LONG_TAIL) | (sd > _UNEVEN)
 
 
 @dataclass(frozen=True)
@@ -179,8 +181,10 @@ class GroupUnits:
         out, given the level's other rows.
         """
         values, codes = self.by_row.log_likelihood(points, units), self.codes[units]
-        small = (codes >= 0) & (np.diff(self._members[1])[codes] <= _SMALL_GROUP)
-        small[small] = _hard_to_reweight(values[small])
+        sizes = np.diff(self._members[1])[codes]
+        small = (codes >= 0) & (sizes <= _SMALL_GROUP)
+        judged = small & (sizes > _TINY_GROUP)
+        small[judged] = _hard_to_reweight(values[judged])
         for levels in self._batches(np.unique(codes[small]), len(points)) if small.any() else ():
             at, _, found, constants = self._integrals(points, levels, LEFT_OUT)
             _, ours, theirs = np.intersect1d(units, at, assume_unique=True, return_indices=True)

@@ -73,3 +73,15 @@ def test_long_groups_are_left_out_a_few_draws_at_a_time():
 
     expected = log_evidence(groups >= 0) - np.array([log_evidence(groups != group) for group in range(8)])
     assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.06)
+
+
+def test_picking_the_rows_to_integrate_does_not_flatter_the_total():
+    rng = np.random.default_rng(6)
+    groups = np.arange(600).repeat(2)
+    y = rng.binomial(1, special.expit(2 * rng.normal(size=600))[groups])
+    # So narrow a prior leaves the groups independent, and a row is then predicted by its partner alone.
+    model = br.BayesLogit("y ~ 1 + (1 | g)", prior=br.priors.Normal(mean=0, sd=1e-3), tau=2.0)
+    scores, weights = special.roots_hermitenorm(100)
+    agrees = 2 * weights @ special.expit(2 * scores) ** 2 / weights.sum()
+    expected = 2 * np.log(np.where(y[::2] == y[1::2], agrees, 1 - agrees)).sum()
+    assert model.fit({"y": y, "g": groups}).loo().elpd == pytest.approx(expected, abs=0.4)
