@@ -11,7 +11,7 @@ from bayesreg.conjugate.pair import Cells, Concentration, Pair
 from bayesreg.conjugate.shares import DesignEffects, SurveyShares
 from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.moments import mixed_moments
-from bayesreg.distributions.sums import Sums, Weights, compact, owners, weight_matrix
+from bayesreg.distributions.sums import Sums, UninformedError, Weights, compact, owners, weight_matrix
 from bayesreg.distributions.variates import draw_in_blocks, shares
 from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -67,15 +67,16 @@ class GroupsJoint(Joint):
     def _sharing_the_prior(self, weights: Weights) -> "GroupsJoint":
         """Give each group the part of the prior that it would have of the variance, were all alike.
 
-        Half an event for each of 100 groups would add 50 in all. A group without data keeps its prior.
+        Half an event for each of 100 groups would add 50 in all.
         """
         group, owner, size = (
             weights.indices.astype(np.intp) // self.pair.width,
             owners(weights),
             self.pair.size(self.counts),
         )
-        variance = np.where(size[group] > 0, weights.data**2 / size[group], 0.0)
-        part = floats(size == 0)
+        if not size[group].all():
+            raise UninformedError
+        variance, part = weights.data**2 / size[group], floats(size == 0)
         np.fmax.at(part, group, variance / np.bincount(owner, variance)[owner])
         counts = self.counts + self.concentration(self.rule.points) * np.maximum(part, 1e-100)
         if self.pair.family.support[1] == 1:

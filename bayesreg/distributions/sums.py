@@ -51,6 +51,10 @@ def sums_of(joint: Joint, weights: Weights) -> "Sums":
     return joint.sums(weights) if isinstance(joint, Summable) else Sums(joint, weights)
 
 
+class UninformedError(Exception):
+    """A sum gives weight to a row that has no data, and whose prior was never meant to stand for any."""
+
+
 @dataclass(frozen=True)
 class Sums(Joint):
     """The sums ``weights @ rows`` of the rows of ``base``. A subclass may know a faster or an exact way."""

@@ -14,8 +14,9 @@ from numpy.typing import ArrayLike, NDArray
 from bayesreg.data.groups import Labels, listed
 from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.draws import Draws
+from bayesreg.distributions.sums import UninformedError
 from bayesreg.distributions.transformed import Elementwise, Mapped, Transformed, apply
-from bayesreg.errors import check_choice, check_probability, public
+from bayesreg.errors import DataError, check_choice, check_probability, public
 from bayesreg.inference.joints import Shared
 from bayesreg.report import text
 from bayesreg.report.quantity import CONTRASTS, Quantity
@@ -373,8 +374,15 @@ class Table:
             )
         matrix, index, keys = averaging(self.index, self.row_keys, weights, by)
         has_data = matrix @ floats(self.has_data[: matrix.shape[1]]) > 0
-        table = Table(*average(self.marginals, self.joint, matrix), index, has_data=has_data, keys=keys)
-        return table.measuring(self.quantity)
+        try:
+            posterior = average(self.marginals, self.joint, matrix)
+        except UninformedError:
+            empty = np.intersect1d(matrix.indices, np.flatnonzero(~self.has_data))
+            raise DataError(
+                f"The rows {listed(self.index[empty])} have weight but no data, so without pooling nothing "
+                'estimates them. Give them a weight of 0, or fit with pooling="partial".'
+            ) from None
+        return Table(*posterior, index, has_data=has_data, keys=keys).measuring(self.quantity)
 
     @public
     def transform(self, function: Elementwise) -> "Table":

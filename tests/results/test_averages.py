@@ -275,3 +275,13 @@ def test_a_town_that_lacks_an_age_band_is_not_standardised_to_the_rest():
     assert rates.average(standard | {"old": 0}, by="town").params["B"] == as_they_are.params["B"]
     # Labels that lie within the averages are no standard population.
     assert len(rates.average({"A": 1, "B": 2}, by="town")) == 2
+
+
+def test_an_empty_group_does_not_bring_its_vague_prior_into_an_average():
+    table = pd.DataFrame({"g": list("abc"), "y": [30, 40, 0], "n": [1000, 1000, 0]})
+    groups = br.HierBetaBinomial("y", trials="n", group="g", pooling="none").fit(table).groups
+    with pytest.raises(br.DataError, match=r"rows .*'c'.* have weight but no data"):
+        groups.average()
+    assert groups.average([1, 1, 0]).params.iloc[0] == pytest.approx(70.5 / 2001, rel=1e-6)
+    pooled = br.HierBetaBinomial("y", trials="n", group="g", pooling="partial").fit(table).groups
+    assert pooled.average().quantile(0.5).iloc[0] == pytest.approx(0.035, abs=0.005)

@@ -169,7 +169,7 @@ class LinearMixed:
         """Draw the hyperparameters from their ``grid``, and all else from its normal given those."""
         system, count, rng = self.system, len(self.system.places), np.random.default_rng(options.seed)
         wanted = options.effective_draws * (4 if system.entries + system.design.nnz < _CHEAP_ENTRIES else 1)
-        sets = -(-min(wanted, MOST_KEPT // count) // LANES)
+        sets = -(-min(wanted, MOST_KEPT // max(count, 1)) // LANES)
         coordinates = grid.sample(sets * LANES, rng)
         effects, x = np.empty((count, sets, LANES), np.float32), np.empty((sets, LANES, system.density.size))
 
@@ -182,7 +182,7 @@ class LinearMixed:
         jobs = blocks(sets, 2**14 // system.size)
         in_threads(draw, list(zip(jobs, rng.spawn(len(jobs)), strict=True)))
         points = np.hstack([system.points(x.reshape(sets * LANES, -1)), coordinates])
-        return JointDraws(points, effects.reshape(count, -1), len(points))
+        return JointDraws(points, effects.reshape(count, len(points)), len(points))
 
     def _given(self, coordinates: Floats) -> Components:
         system, density = self.system, self.system.density
