@@ -91,7 +91,7 @@ class FittedRows:
         if name not in plain:
             raise ValueError(
                 f"A group can be left out where its term is a plain intercept, (1 | g), and {name!r} is not. "
-                + suggestion(name, plain)
+                + (suggestion(name, plain) if plain else "Leave out rows, with loo().")
             )
         return None if self._density.has_one_factor else self._by_group(self._levels(plain[name]))
 
