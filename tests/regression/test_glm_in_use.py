@@ -134,3 +134,16 @@ def test_too_many_slopes_are_refused_before_their_columns_are_made(bar):
     finally:
         tracemalloc.stop()
     assert peak < 40e6  # the columns take 160 MB
+
+
+@pytest.mark.parametrize("first", ["spatial(g)", "walk(g)"])
+def test_two_centred_terms_go_together(first):
+    """Centred effects in a balanced table leave the intercept its flat-prior posterior: about the mean."""
+    data = panel().assign(y=np.random.default_rng(0).normal(size=108))
+    neighbors = {g: [g + 1] for g in range(11)} if "spatial" in first else None
+    results = br.BayesGLM(f"y ~ {first} + walk(t)", neighbors=neighbors).fit(data)
+    assert results.params["Intercept"] == pytest.approx(data.y.mean(), abs=0.01)
+    assert results.effects("t").params.sum() == pytest.approx(0, abs=1e-4)
+    counts = data.assign(y=np.random.default_rng(0).poisson(4, 108))
+    results = br.BayesGLM(f"y ~ {first} + walk(t)", family="poisson", neighbors=neighbors).fit(counts)
+    assert results.predict(counts).mean() == pytest.approx(counts.y.mean(), rel=0.005)

@@ -17,6 +17,9 @@ Sparse: TypeAlias = "sparse.csr_array[Any, Any]"
 Tau: TypeAlias = Callable[[str, float], Hyper]
 #: Gives independent standard normals, a row for each number and a column for each draw.
 Normals: TypeAlias = Callable[[Ints], Floats]
+#: A centred term's precision is free to shift, and two such terms could shift against each other unseen. A
+#: ridge keeps the joint precision invertible, and moves the log density by about this much.
+RIDGE = 1e-6
 
 
 class Loadings(NamedTuple):

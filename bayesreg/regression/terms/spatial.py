@@ -13,7 +13,7 @@ from bayesreg.data.rows import Rows, is_blank
 from bayesreg.errors import DataError, suggestion
 from bayesreg.priors import Uniform
 from bayesreg.regression.hypers import Hyper
-from bayesreg.regression.terms.base import Loadings, Sparse, Tau, Term, diagonal, picking
+from bayesreg.regression.terms.base import RIDGE, Loadings, Sparse, Tau, Term, diagonal, picking
 from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.cholesky import inverse_diagonal
 
@@ -62,6 +62,7 @@ class Spatial(Term):
         field, self._field_order, self._log_determinant = _scaled(
             diagonal(borders.sum(axis=1)) - borders, part
         )
+        field = field + diagonal(np.full(len(joined), RIDGE) / len(joined))
         self.centred = [count + np.flatnonzero(part == one) for one in range(part.max() + 1)]
         is_joined, none = np.isin(np.arange(count), joined), np.zeros(len(joined))
         self.structures = [

@@ -10,7 +10,7 @@ from scipy import sparse
 from bayesreg.data.groups import first_rows
 from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError
-from bayesreg.regression.terms.base import Loadings, Sparse, Tau, Term, diagonal, picking
+from bayesreg.regression.terms.base import RIDGE, Loadings, Sparse, Tau, Term, diagonal, picking
 from bayesreg_kernels.arrays import Floats, Ints
 
 
@@ -28,7 +28,9 @@ class Walk(Term):
         self._gap = float(np.median(np.diff(self._times))) if count > 1 else 1.0
         weights, earlier = self._gap / np.diff(self._times), np.arange(count - 1)
         steps = picking(earlier + 1, count) - picking(earlier, count)
-        self.structures, self.centred = [(steps.T @ diagonal(weights) @ steps).tocsr()], [np.arange(count)]
+        ridge = diagonal(np.full(count, RIDGE / (1 + np.sum(1 / weights))) / count)
+        self.structures = [(steps.T @ diagonal(weights) @ steps + ridge).tocsr()]
+        self.centred = [np.arange(count)]
         self._log_determinant = np.log(count) + np.log(weights).sum()  # by Kirchhoff's theorem
         self.design, self.effects = picking(self.codes, count), {str(column): diagonal(np.ones(count))}
         self.hypers, self.needed = [tau(str(column), 1.0)], [column]
