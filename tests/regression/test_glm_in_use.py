@@ -147,3 +147,21 @@ def test_two_centred_terms_go_together(first):
     counts = data.assign(y=np.random.default_rng(0).poisson(4, 108))
     results = br.BayesGLM(f"y ~ {first} + walk(t)", family="poisson", neighbors=neighbors).fit(counts)
     assert results.predict(counts).mean() == pytest.approx(counts.y.mean(), rel=0.005)
+
+
+def test_groups_without_any_event_leave_tau_near_its_prior():
+    """Only the chance of no event counts, and that falls as tau grows. Weighted prior draws give it."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"g": np.arange(10).repeat(12), "x": rng.normal(size=120), "k": 0})
+    prior = {"Intercept": br.priors.Normal(mean=-5, sd=10), "x": br.priors.Normal(sd=4)}
+    results = br.BayesGLM("k ~ x + (1 | g)", family="poisson", prior=prior).fit(table)
+    intercept, slope, tau = (
+        rng.normal(-5, 10, 50_000),
+        rng.normal(0, 4, 50_000),
+        abs(rng.standard_t(4, 50_000)),
+    )
+    effects = (tau * rng.standard_normal((10, 50_000)))[table["g"]]
+    weights = np.exp(-np.exp(intercept + np.outer(table["x"], slope) + effects).sum(axis=0))
+    expected = np.array([intercept, slope, tau]) @ weights / weights.sum()
+    assert (abs(results.params - expected) < 0.07 * results.bse).all()
+    assert results.diagnostics.shortfall is None

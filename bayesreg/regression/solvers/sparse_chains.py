@@ -144,6 +144,10 @@ class Chains:
         """Return the coordinates at which a team's chains stand."""
         return self._coordinates.of(team.state[self.system.width - self._count : self.system.width].T)
 
+    def _scores(self, team: _Team) -> Floats:
+        """Return a view of the z at which a team's chains stand."""
+        return team.state[-3 * self.system.size - 1 : -2 * self.system.size - 1]
+
     def _move_to(self, u: Floats) -> Floats:
         """Put the chains at these coordinates with z as it is, and return their log weights."""
 
@@ -203,9 +207,8 @@ class Chains:
 
     def restart(self) -> Floats:
         """Draw the chains afresh from the proposal and the standard normal; return their log weights."""
-        size = self.system.size
         for team in self._teams:
-            team.state[-3 * size - 1 : -2 * size - 1] = team.rng.standard_normal((size, LANES))
+            self._scores(team)[:] = team.rng.standard_normal((self.system.size, LANES))
         return self._move_to(self._proposal.sample(CHAINS, self._rng))
 
     def release(self) -> None:
@@ -251,10 +254,17 @@ class Chains:
         self._proposal = self._proposal.refitted_to_chains(u.reshape(-1, CHAINS, self._count))
         return self._innovation > 0.75 * before
 
-    def _refit(self, trace: Floats) -> Floats:
-        """Refit the approximation to a trace, and return the coordinates at which the chains stand."""
-        self._approximation = self.system.approximation(trace)
-        return np.concatenate([self._held(team) for team in self._teams])
+    def _refit(self, trace: Floats) -> None:
+        """Refit the approximation to a trace, and replace any chain that this leaves far from the others.
+
+        Its next trajectory could fling such a chain to where it would never move again.
+        """
+        self._approximation, size = self.system.approximation(trace), self.system.size
+        self._move_to(np.concatenate([self._held(team) for team in self._teams]))
+        for team in self._teams:
+            heights = team.state[-1] - np.square(self._scores(team)).sum(axis=0) / 2
+            middle = np.argsort(heights)[LANES // 2]
+            team.state[:, heights < heights[middle] - 20 - 6 * math.sqrt(size)] = team.state[:, [middle]]
 
     def _jump(self) -> bool:
         """Move the chains and the proposal by a Newton step, and tell whether that was a long one.
@@ -285,7 +295,7 @@ class Chains:
     def warm_up(self, progress: Progress) -> None:
         """Refit the approximation, the proposal and the steps in windows, until none of them changes much."""
         self._window(3)
-        self._move_to(self._refit(self._window(6)[1]))
+        self._refit(self._window(6)[1])
         for _ in range(_MOST_JUMPS if self._count and self.tallies[0] < 0.45 else 0):
             steady, trace = self._tune_steps(), self._window(4)[1]
             progress.reach(0)
@@ -300,7 +310,7 @@ class Chains:
                 _alike(u, before),
                 not self._count or self._tune_proposal(u, window > 0),
             ]
-            self._move_to(self._refit(trace))
+            self._refit(trace)
             progress.reach(0)
             if all(settled):
                 break
