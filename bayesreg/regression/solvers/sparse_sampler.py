@@ -24,8 +24,8 @@ _EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 
 _EVIDENCE_WORK = 2e10
 _PILOT_STEPS = 40
 _CAUSE = (
-    "The posterior is far from normal, as when events are too rare or too clustered to pin a tau down, or the "
-    "data hardly tell some terms apart. Fewer terms, centred slopes or a narrower prior on tau help."
+    "The posterior is far from normal, as when events are too rare or too clustered to pin a tau down, or "
+    "the data hardly tell some terms apart. Fewer terms, centred slopes or a narrower prior on tau help."
 )
 
 
