@@ -109,7 +109,7 @@ def _rows(results: br.Results) -> br.Table:
     """Return the table that grows with the data: the groups', or else the parameters'."""
     if "tau[unit]" in results.index and not hasattr(results.model, "group"):
         return results.effects("unit")
-    return results.groups if getattr(results.model, "group", None) else results
+    return results.groups if getattr(results.model, "group", None) else results.select(*results.index)
 
 
 def _plot(results: br.Results, _: pd.DataFrame) -> object:

@@ -32,6 +32,7 @@ uniform, normal = rng.random((ROWS, 50)), rng.standard_normal((ROWS, 50))
 
 #: Each kernel's arguments, by ``module.kernel`` and then any variant.
 CASES = {
+    "count_mixtures.summed_quantiles": (weights, a, 2 * a, levels),
     "grids.interpolate_rows": (log_odds, np.linspace(0, POINTS - 1, 50), -700.0),
     "grids.jacobi_matrices": (centres, np.full(centres.shape, 1 / ROWS), 9),
     "logistic_draws.signed_log_likelihoods": (tiles, scores, False),
@@ -62,6 +63,8 @@ CASES = {
         1e-5,
     ),
     "panels.chebyshev_moments": (20 * uniform.ravel(), normal.reshape(1, -1), 20),
+    "pareto.mean_logs": (-uniform[:, :20], np.sort(uniform)),
+    "summaries.summaries": (log_odds, np.full(POINTS, 1 / POINTS), levels),
     "sampling.gamma_proposals": (1 + 9 * uniform[::-1].ravel(), normal.ravel(), uniform.ravel()),
 }
 

@@ -85,7 +85,8 @@ def _doubtful(found: Floats, draws: int) -> Ints:
 def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
     """Return the answer of `Results.loo`."""
     outcomes = results.left_out(by)
-    if outcomes is None and (exact := results.held_out()) is not None:
+    usual_units = outcomes is None or (by is None and outcomes.unit == results.outcomes().unit)
+    if usual_units and (exact := results.held_out()) is not None:
         plug_in = results.diagnostics.plug_in
         return LeaveOneOut(exact.rename("elpd"), None, "by refits and Newton steps" if plug_in else "exact")
     outcomes = outcomes or results.outcomes()

@@ -58,7 +58,7 @@ def test_a_suppressed_cell_is_the_sum_of_its_counts(name):
     assert_summary(model.fit(data, method="sample"), expected)
     assert results.log_evidence == pytest.approx(grid.log_evidence, abs=1e-4)
     held_out = -np.log(grid.mass @ (1 / likelihoods(*grid.points).clip(1e-300)))
-    assert results.loo().pointwise.to_numpy() == pytest.approx(held_out, abs=0.03)
+    assert results.loo().pointwise.to_numpy() == pytest.approx(held_out, abs=1e-4)
     assert results.resid.isna().tolist() == (least < most).tolist()
     assert results.check().units["p_value"].dropna().between(0, 1).all()
 

@@ -1,5 +1,6 @@
 """Each decision, for each estimator, against its definition: plain simulation or refits."""
 
+import dataclasses
 import warnings
 
 import numpy as np
@@ -149,7 +150,7 @@ def test_leave_one_out_is_a_ratio_of_evidences(name):
 )
 def test_sensitivity_is_a_refit(name, given, options):
     results, options = fit(name), {options: given} if options else given
-    model = type(results.model)(**vars(results.model) | options)
+    model = dataclasses.replace(results.model, **options)
     expected = model.fit(data(name)).summary_frame().iloc[:, :5]
     found = results.sensitivity(other=given, **options if len(options) == 1 else {})
     for prior in found.index.unique("prior"):
