@@ -67,6 +67,14 @@ class KeptRows:
         arrays = {name: values.array for name, values in self.columns.items()}
         return pd.DataFrame(arrays, index=self.index, copy=False)
 
+    def rows(self) -> Rows:
+        """Return the rows to be read again, without taking each column out of the table anew."""
+        rows = Rows(self.frame(), ())
+        if len(self.blocks) == 1:  # joined columns have lost their labels
+            for name, values in self.columns.items():
+                rows.add_column(name, values)
+        return rows
+
 
 def in_memory(kept: KeptRows | None, job: str) -> KeptRows:
     """Return the rows that were kept, or say that this ``job`` needs them."""

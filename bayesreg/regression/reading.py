@@ -113,9 +113,9 @@ class Reader:
 
     def kept_rows(self, kept: KeptRows) -> tuple[Formula, Rows]:
         """Return the same for rows that were kept, which have no gaps to look for."""
-        frame = kept.frame()
-        formula = parse(self.fixed, frame)
-        return formula, Rows(frame, ()) if formula.outcome in frame.columns else formula.rows(frame)
+        rows = kept.rows()
+        formula = parse(self.fixed, rows.frame)
+        return formula, rows if formula.outcome in kept.columns else formula.rows(rows.frame)
 
 
 def over_partitions(frame: Any, work: Callable[[pd.DataFrame], T]) -> list[T]:

@@ -33,7 +33,7 @@ _MOST_LEAPFROGS = 64
 _MOST_WINDOWS = 25
 _MOST_JUMPS = 40
 _REJECTION = 0.2  # of the trajectories
-_LEAST_ACCEPTANCE = 0.25  # of the hyperparameters' moves
+_LEAST_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.25, 0.75  # of the hyperparameters' moves
 _WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
 _VALUES_PER_CALL = 2**18
 
@@ -242,7 +242,8 @@ class Chains:
             self._least_leapfrogs = self.leapfrogs
             return False
         wanted = self.leapfrogs * min(math.sqrt((1 - acceptance) / _REJECTION), 2)  # rejections go as step^2
-        self.leapfrogs = int(np.clip(math.ceil(wanted - 0.15), self._least_leapfrogs, _MOST_LEAPFROGS))
+        wanted = max(wanted - 0.15, min(1.4 * wanted, self.leapfrogs))  # a step too long costs the more
+        self.leapfrogs = int(np.clip(math.ceil(wanted), self._least_leapfrogs, _MOST_LEAPFROGS))
         return acceptance > 1 - 1.7 * _REJECTION
 
     def _tune_proposal(self, u: Floats, adapt: bool) -> bool:
@@ -307,7 +308,7 @@ class Chains:
             u, trace = self._window(min(12 + 6 * window, 24 + 4 * self._count))
             settled = [
                 self._tune_steps(),
-                _alike(u, before),
+                self.tallies[0] > _AMPLE_ACCEPTANCE or _alike(u, before),
                 not self._count or self._tune_proposal(u, window > 0),
             ]
             self._refit(trace)

@@ -75,12 +75,13 @@ class _Record:
         values[..., density.size + np.flatnonzero(is_sd)] **= 0.5  # its tail may be too heavy to judge by
         return least_mixed(values)
 
-    def joint(self) -> JointDraws:
-        """Return the draws that have effects. Their worth is judged by the parameters and some effects."""
+    def joint(self, effective: float) -> JointDraws:
+        """Return the draws that have effects. Some effects may be worth less than the parameters."""
         points, places = self.points[:: self._stride], self._system.places
         effects = self._effects[: len(points)]
         some = effects[:, :: len(places) // 64 + 1].transpose(0, 2, 1).astype(np.float64)
-        worth = min(self.mixing(self._stride)[0], least_mixed(some, spreads=False)[0])
+        effective = effective if self._stride == 1 else self.mixing(self._stride)[0]
+        worth = min(effective, least_mixed(some, spreads=False)[0])
         return JointDraws(points.reshape(-1, points.shape[2]), _ByVariable(effects, places), max(worth, 1))
 
 
@@ -131,7 +132,7 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
         divergences=record.divergences,
     )
     diagnostics = replace(diagnostics, shortfall=chains_shortfall(diagnostics, target, _CAUSE))
-    return points, record.joint(), diagnostics
+    return points, record.joint(effective), diagnostics
 
 
 def log_evidence(chains: Chains) -> tuple[float, float]:

@@ -32,6 +32,18 @@ def _check_width(group: str, correlated: bool, encoder: Encoder) -> None:
         )
 
 
+def _inverse_root(correlations: Floats) -> Floats:
+    """Return the inverse Cholesky factors of small matrices along the last axis. LAPACK takes them singly."""
+    inverse = np.eye(len(correlations))[:, :, None] + np.zeros_like(correlations)
+    rest = correlations + _RIDGE * inverse
+    for k in range(len(rest)):
+        column = rest[k:, k] / np.sqrt(rest[k, k])
+        rest[k:, k:] -= column * column[:, None]
+        inverse[k] /= column[0]
+        inverse[k + 1 :] -= column[1:, None] * inverse[k]
+    return inverse
+
+
 class Varying(Term):
     """Each group under a ``key`` has coefficients ~ Normal(0, diag(tau) C diag(tau)) for a ``formula``.
 
@@ -150,12 +162,11 @@ class Varying(Term):
         tau = np.maximum(values[:, : self._width], np.outer(most, self._sizes) ** -0.5)
         if not self._pairs:
             return tau**-2, -len(self.labels) * np.log(tau).sum(axis=1)
-        root = self._root(np.nan_to_num(values, nan=0.5))
-        correlations = root @ root.mT + _RIDGE * np.eye(self._width)
-        inverse = np.linalg.inv(np.linalg.cholesky(correlations)) / tau[:, None]
+        root = self._root(np.nan_to_num(values, nan=0.5)).transpose(1, 2, 0).copy()
+        inverse = _inverse_root(np.einsum("ikn,jkn->ijn", root, root)) / tau.T
         first, second = np.transpose([*zip(*[range(self._width)] * 2, strict=True), *self._pairs])
-        log_root = np.log(np.einsum("nii->ni", inverse)).sum(axis=1)
-        return (inverse.mT @ inverse)[:, first, second], len(self.labels) * log_root
+        log_root = np.log(np.einsum("iin->in", inverse)).sum(axis=0)
+        return np.einsum("kin,kjn->ijn", inverse, inverse)[first, second].T, len(self.labels) * log_root
 
     def reported(self, values: Floats) -> Floats:
         root = self._as_written @ (self._root(values) * values[:, : self._width, None])
