@@ -40,7 +40,7 @@ def expected():
         (br.PoissonGamma("events", exposure="years", pooling="partial"), 20_000),
         (br.EmpiricalBayesNormal("y", se="se", prior="scale-mixture"), 100_000),
         (br.HierNormal("y", se="se"), 100_000),
-        (br.BayesLogit("events ~ x + y + se", trials="size"), 40_000),
+        (br.BayesLogit("events ~ x + y + years", trials="size"), 40_000),
     ],
     ids=lambda value: type(value).__name__,
 )

@@ -15,7 +15,7 @@ from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.glm import kernels
 from bayesreg_kernels.threads import blocks, in_threads
 
-_ROWS_PER_SQUARE = 50  # times the coefficients squared; with fewer rows, the quartic term shows
+_ROWS_PER_SQUARE = 50  # times the coefficients squared; with fewer rows or events, the quartic term shows
 _MOST_COEFFICIENTS = 100
 _MOST_KEPT = 2**15  # rows of a block
 _QUARTIC = 0.1  # a row is kept whole if its fourth difference, times the number of rows, is larger
@@ -63,7 +63,7 @@ def _expand(
 
     cubics, flags = zip(*in_threads(part, blocks(len(block), 2**17 // size)), strict=True)
     kept = block.take(np.flatnonzero(np.concatenate(flags)))
-    if len(kept) > min(len(block) / 3 + 100, _MOST_KEPT):
+    if len(kept) > min(len(block) / 8 + 100, _MOST_KEPT):
         return None
     found = []
     for nuisance in nuisances.tolist():
@@ -105,7 +105,9 @@ def sample_by_cubic(density: Density, rng: np.random.Generator, effective_draws:
     An error in the log weights whose sd is e moves no mean by more than e sds.
     """
     size, rows = density.size, density.covariates.rows
-    if rows < _ROWS_PER_SQUARE * max(size, 4) ** 2 or size > _MOST_COEFFICIENTS:
+    events, trials, family = density.covariates.outcome, density.covariates.size, density.family
+    rarer = min(events, trials - events) if family.bounded else events if family.discrete else rows
+    if min(rows, 3 * rarer) < _ROWS_PER_SQUARE * max(size, 4) ** 2 or size > _MOST_COEFFICIENTS:
         return None
     mode = density.mode
     root = floats(np.linalg.cholesky(mode.covariance[:size, :size]))
