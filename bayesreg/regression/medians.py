@@ -47,7 +47,7 @@ def middle_values_in_blocks(data: Any, read: Reader) -> Floats:
 
 def _quantiles(values: Floats, weights: Floats | None, levels: Floats) -> Floats:
     if not len(values):
-        return values
+        return np.empty(0)  # a view of no values would keep its whole block in memory
     return floats(np.quantile(values, levels, weights=weights, method="inverted_cdf"))
 
 
