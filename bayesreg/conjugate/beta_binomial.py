@@ -20,6 +20,13 @@ from bayesreg.inference.mode import LogDensity
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 
+class DefaultSpread(priors.HalfCauchy):
+    """The default prior on the spread of several shares, which is among the categories that were chosen."""
+
+    def __str__(self) -> str:
+        return str(priors.HalfCauchy(scale=self.scale))
+
+
 class BetaBinomial(Pair):
     """successes ~ Binomial(trials, p), with p ~ Beta(a, b): the Dirichlet-multinomial of two categories."""
 
@@ -66,18 +73,17 @@ class BetaBinomial(Pair):
     def default_hyperprior(self, counts: Floats) -> priors.MeanSpread:
         # The mean has the pooled model's prior, so a Bayes factor between the two tests the spread alone.
         # Of several categories the rarest sets the spread, and a light tail would lift its share.
-        spread = (priors.HalfCauchy if len(counts) > 2 else priors.HalfNormal)(scale=1)
+        spread = (DefaultSpread if len(counts) > 2 else priors.HalfNormal)(scale=1)
         return priors.MeanSpread(mean=self.default, spread=spread)
 
-    @property
-    def spread_among(self) -> Ints | slice:
-        """The categories whose log odds the hyperprior's spread describes."""
+    def spread_among(self, prior: priors.Univariate) -> Ints | slice:
+        """The categories whose log odds a ``prior`` on the spread describes."""
         return slice(None)
 
     def log_hyperprior(self, prior: priors.MeanSpread, points: Floats) -> Floats:
         assert prior.spread is not None
         return dirichlet.log_hyperprior(
-            self.alpha(prior.mean), prior.spread, self.concentration(points), self.spread_among
+            self.alpha(prior.mean), prior.spread, self.concentration(points), self.spread_among(prior.spread)
         )
 
     def log_marginal(self, counts: Floats) -> LogDensity:

@@ -64,7 +64,7 @@ class DirichletMultinomial(CountModel[CountResults]):
     hyperprior : priors.MeanSpread, optional
         The prior of the population, under partial pooling. By default the mean shares have that prior,
         and sqrt(2 mean(1 / alpha)), which is roughly the sd of the groups' log odds, ~ HalfCauchy(1).
-        That mean is over the categories that someone chose.
+        Under this default, that mean is over the categories that someone chose.
         With two categories it is that of `HierBetaBinomial`.
 
     Examples

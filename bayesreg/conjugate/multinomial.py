@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from bayesreg import priors
-from bayesreg.conjugate.beta_binomial import BetaBinomial
+from bayesreg.conjugate.beta_binomial import BetaBinomial, DefaultSpread
 from bayesreg.conjugate.pair import Concentration
 from bayesreg.conjugate.shares import Multinomials, Shares
 from bayesreg.data.groups import Labels, listed
@@ -96,10 +96,10 @@ class Multinomial(BetaBinomial):
         """The commonest category; of two, the second, which gives the beta-binomial's coordinates."""
         return 1 if self.width == 2 else int(np.argmax(self.totals))
 
-    @cached_property
-    def spread_among(self) -> Ints | slice:
+    def spread_among(self, prior: priors.Univariate) -> Ints | slice:
         """The share of a category that no one chose may be all but 0, and would take rho to 0 with it."""
-        return chosen if 2 <= len(chosen := np.flatnonzero(self.totals)) < self.width else slice(None)
+        chosen = np.flatnonzero(self.totals)  # a prior of the user's own must not depend on the data
+        return chosen if isinstance(prior, DefaultSpread) and 2 <= len(chosen) < self.width else slice(None)
 
     def concentration(self, points: Floats) -> Floats:
         logits = np.insert(points[:, :-1].T, self.reference, 0.0, axis=0)

@@ -40,7 +40,10 @@ class SampledPopulation(Population):
         value = self._tallies.log_marginal(alpha)
         if prior:
             value += dirichlet.log_hyperprior(
-                self.mean_counts, self.hyperprior.spread, alpha, self.pair.spread_among
+                self.mean_counts,
+                self.hyperprior.spread,
+                alpha,
+                self.pair.spread_among(self.hyperprior.spread),
             )
         return np.where((alpha.min(axis=0) > 1e-100) & (alpha.max(axis=0) < 1e100), value, -np.inf)
 
@@ -50,7 +53,10 @@ class SampledPopulation(Population):
         slope = self._tallies.slope(alpha)
         if prior:
             slope += dirichlet.hyperprior_slope(
-                self.mean_counts, self.hyperprior.spread, alpha, self.pair.spread_among
+                self.mean_counts,
+                self.hyperprior.spread,
+                alpha,
+                self.pair.spread_among(self.hyperprior.spread),
             )
         total = slope.sum(axis=0)
         by_logit = np.delete(slope - alpha / alpha.sum(axis=0) * total, self.pair.reference, axis=0)

@@ -168,3 +168,19 @@ def test_unchosen_categories_against_importance_sampling_from_the_prior():
     assert results.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.05)
     expected = np.average(np.c_[mean, 1 / (total + 1)], axis=0, weights=weights)
     assert (np.abs(results.params - expected) < 0.07 * results.bse).all()
+
+
+def test_a_given_prior_on_the_spread_holds_as_written_beside_an_unchosen_category():
+    """The reference weights draws from that prior by the likelihood."""
+    table = pd.DataFrame({"a": [3, 1], "b": [1, 4], "c": [0, 0]})
+    hyperprior = priors.MeanSpread(mean=priors.Dirichlet([2, 2, 0.5]), spread=priors.HalfNormal(scale=1))
+    results = br.DirichletMultinomial(list(table), pooling="partial", hyperprior=hyperprior).fit(table)
+    rng = np.random.default_rng(0)
+    mean = rng.dirichlet([2, 2, 0.5], 100_000)
+    total = (2 * np.mean(1 / mean, axis=1) / rng.normal(size=100_000) ** 2).clip(max=1e9)
+    weights = np.prod(
+        [stats.dirichlet_multinomial.pmf(row, mean * total[:, None], row.sum()) for row in table.to_numpy()],
+        0,
+    )
+    expected = np.average(1 / (total + 1), weights=weights)
+    assert results.params["rho"] == pytest.approx(expected, abs=0.06 * results.bse["rho"])
