@@ -101,10 +101,20 @@ class Reader:
 
     def _checked(self, missing: Missing, keep: bool, frame: pd.DataFrame) -> CheckedRows:
         formula, rows = self.rows(frame, missing)
+        self._check_outcome_unused(formula)
         ledger = rows.ledger(*self.family.fingerprint(self.family.read(rows, formula.outcome)))
         labels = outcome_labels(rows, formula.outcome, self.family.event)
         kept = KeptRows.of(rows, [*formula.columns, *self.others], ledger) if keep else None
         return CheckedRows(ledger, labels, kept)
+
+    def _check_outcome_unused(self, formula: Formula) -> None:
+        """Refuse random terms that read the whole outcome. A baseline may be read, as by I(post - pre)."""
+        own = [name for name in formula.columns if name not in formula.covariates]
+        if own and set(own) <= set(self.term_columns):
+            raise ValueError(
+                f"The outcome's column {own[0]!r} is also in a random term, where it would explain itself. "
+                "Left of a bar go covariates, and right of it groups, as in y ~ x + (x | g)."
+            )
 
     def rows(self, frame: pd.DataFrame, missing: Missing = "drop") -> tuple[Formula, Rows]:
         """Return the formula and the usable rows. By default, any gap has been refused or allowed before."""

@@ -217,3 +217,15 @@ def test_too_many_effects_are_refused():
     data = {"y": np.arange(2 * size) % 7, "g": np.arange(2 * size) // 2}
     with pytest.raises(br.DataError, match=r"400,000 effects.*limits"):
         br.BayesGLM("y ~ (1 | g)", family="poisson").fit(data)
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ x + (y | g)", "y ~ (0 + x:y || g)", "I(2 * y) ~ (y | g)", "y ~ (1 | y)", "y ~ walk(y)"]
+)
+def test_the_outcome_cannot_be_in_a_random_term(formula):
+    with pytest.raises(ValueError, match="outcome's column 'y' is also in a random term"):
+        br.BayesGLM(formula).fit(labelled("normal"))
+
+
+def test_a_change_from_baseline_may_vary_with_the_baseline():
+    assert "tau[x|g]" in br.BayesGLM("I(y - x) ~ (0 + x | g)").fit(labelled("normal")).index
