@@ -21,6 +21,7 @@ from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.inference.shrinkage import population_share
 from bayesreg.report.quantity import Quantity
 from bayesreg.results.keys import RowKeys
+from bayesreg.results.new_rows import for_each_row
 from bayesreg.results.protocol import IN_BLOCKS, Description, Display, Outcomes, Sampling
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
@@ -142,7 +143,7 @@ class CountResults(Results):
             size = model.read_size(rows, columns)
             return self._for_rows(rows, True, size, add=trials is None and bool(columns))
 
-        table = self.for_each_row(frame, columns, answer, pair.index if each else None)
+        table = for_each_row(frame, columns, self.options.missing, answer, pair.index if each else None)
         return table.measuring(Quantity(f"Count of {self._outcome}"))
 
     # Checks and comparisons

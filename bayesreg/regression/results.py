@@ -38,6 +38,7 @@ from bayesreg.regression.variables import (
 from bayesreg.regression.wording import describe
 from bayesreg.report.quantity import Quantity
 from bayesreg.results.estimator import Estimator
+from bayesreg.results.new_rows import for_each_row
 from bayesreg.results.protocol import Description, Display, Outcomes, need_data
 from bayesreg.results.results import Results
 from bayesreg.results.table import Series, Table
@@ -174,7 +175,7 @@ class RegressionResults(Results):
             joint = answer(Means(self._posterior, block), rows)
             return Table(joint.marginals(), joint, rows.index, {"new_group": unseen} if kept else {})
 
-        return self.for_each_row(new, [*self._encoding.needed(kept), *others], table)
+        return for_each_row(new, [*self._encoding.needed(kept), *others], self.options.missing, table)
 
     @public
     def get_prediction(self, new: Any, effects: Effects = True) -> Table:
@@ -368,6 +369,7 @@ class RegressionResults(Results):
             variance_components=(np.arange(density.size, len(self)), floats(levels))
             if terms and self.model.lists_terms
             else None,
+            groupings=list(dict.fromkeys(term.key for term in self._encoding.reader.terms)),
         )
 
     @public
@@ -383,14 +385,6 @@ class RegressionResults(Results):
 
     def rows_within(self) -> Outcomes | None:
         return self._fitted.rows_within()
-
-    def grouping(self) -> Key:
-        keys = list(dict.fromkeys(term.key for term in self._encoding.reader.terms))
-        if len(keys) > 1:
-            raise ValueError(
-                f"The model has several groupings. Name one to leave out, as in influence(by={keys[0][0]!r})."
-            )
-        return keys[0] if keys else None
 
     def left_out(self, by: Key) -> Outcomes | None:
         return self._fitted.left_out(by)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.data.groups import Key, key_columns
+from bayesreg.data.groups import Key
 from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.results.loo import error_of_sum
 from bayesreg.results.results import Results
@@ -90,7 +90,7 @@ def compare(fits: Mapping[Hashable, Results], by: Key = None) -> pd.DataFrame:
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError('compare takes a dict of results by name, as in {"pooled": a, "partial": b}.')
     _check_same_data(fits)
-    keys = [key_columns(getattr(fit.model, "group", None)) for fit in fits.values()]
+    keys = [fit.model.group_columns for fit in fits.values()]
     by = keys[0] if by is None and keys[0] and keys.count(keys[0]) == len(keys) else by
     pointwise, evidence, refusals = {}, np.full(len(fits), np.nan), []
     for row, (name, fit) in enumerate(fits.items()):

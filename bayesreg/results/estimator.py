@@ -1,12 +1,14 @@
 """What every estimator does: reduce a table to statistics, then infer from them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.groups import key_columns
 from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing
 from bayesreg.errors import DataError, KeywordChecked, check_choice, public
@@ -16,6 +18,9 @@ from bayesreg.results.table import Seed
 
 S = TypeVar("S", bound=Statistics)
 R = TypeVar("R")
+
+#: What the library's own layers ask of a model, which tab completion does not offer.
+_INTERNAL = {"methods", "group_columns", "reduce", "extended", "no_statistics", "infer", "with_prior"}
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,14 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
     def __post_init__(self) -> None:
         for name, option in vars(self).items():
             object.__setattr__(self, name, frozen(option))
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in _INTERNAL]
+
+    @property
+    def group_columns(self) -> list[Hashable]:
+        """The columns that the option ``group`` names, where the model has one."""
+        return key_columns(getattr(self, "group", None))
 
     @public
     def fit(

@@ -10,10 +10,10 @@ import pandas as pd
 from bayesreg.data.frames import has_column
 from bayesreg.data.groups import Key, Labels, factorize, key_columns, listed, row_labels
 from bayesreg.data.rows import Rows
-from bayesreg.errors import AccuracyWarning, DataError, DataWarning, ImproperError, suggestion, warn
+from bayesreg.errors import AccuracyWarning, DataError, ImproperError, suggestion, warn
 from bayesreg.inference.progress import Progress
 from bayesreg.results.labels import positions
-from bayesreg.results.protocol import Fit
+from bayesreg.results.protocol import Fit, fitted_rows, refitted
 from bayesreg_kernels.arrays import Floats, Ints
 
 #: The most refits that are made without the groups being named: of an exact fit, and of a sampled one.
@@ -29,19 +29,17 @@ def influence(
         raise ValueError(
             'Unpooled groups do not influence one another. Fit with pooling="partial" or "complete".'
         )
-    if (kept := getattr(results.statistics, "kept", None)) is None:
-        raise DataError(
-            "influence refits the rows, and these came in blocks and were not kept. Fit a table in memory."
-        )
-    frame = kept.frame()
-    codes, labels = _groups(frame, results.grouping() if by is None else by)
+    frame = fitted_rows(results, "influence")
+    codes, labels = _groups(frame, _grouping(results) if by is None else by)
     chosen = _chosen(results, codes, labels, only)
     names = results.parameters.index
     values = np.full((len(chosen), len(names), len(_COLUMNS)), np.nan)
     remarks: dict[str, tuple[list[int], str]] = {}
-    with Progress("Refitting") as progress, warnings.catch_warnings():
-        warnings.simplefilter("ignore", DataWarning)  # the whole fit has given them
-        warnings.simplefilter("ignore", AccuracyWarning)  # gathered below, into one
+    # The refits' warnings are gathered below, into one.
+    with (
+        Progress("Refitting") as progress,
+        warnings.catch_warnings(action="ignore", category=AccuracyWarning),
+    ):
         for at, group in enumerate(chosen):
             if remark := _refit(results, frame[codes != group], alpha, values[at]):
                 remarks.setdefault(remark[0], ([], remark[1]))[0].append(group)
@@ -58,6 +56,17 @@ def influence(
         ),
         _COLUMNS,
     )
+
+
+def _grouping(results: Fit) -> Key:
+    """Return the key of the model's only groups; an empty one if each row is a group."""
+    first, *others = results.display().groupings or [results.model.group_columns]
+    if others:
+        raise ValueError(
+            "The model has several groupings. Name one to leave out, as in "
+            f"influence(by={key_columns(first)[0]!r})."
+        )
+    return first
 
 
 def _groups(frame: pd.DataFrame, key: Key) -> tuple[Ints, Labels]:
@@ -90,9 +99,9 @@ def _chosen(results: Fit, codes: Ints, labels: Labels, only: Hashable | Sequence
 
 def _refit(results: Fit, rows: pd.DataFrame, alpha: float, out: Floats) -> tuple[str, str] | None:
     """Fill ``out`` with the estimates from ``rows``. Return what went amiss and why, if anything did."""
-    model, names = results.model, results.parameters.index
+    names = results.parameters.index
     try:
-        refit = model.infer(model.reduce(rows, results.options.missing), results.options)
+        refit = refitted(results, rows)
     except (DataError, ImproperError) as error:
         return "the model cannot be fitted, so those rows are NaN", str(error)
     found = refit.marginals.moments(), refit.marginals.quantile(np.array([[alpha / 2, 0.5, 1 - alpha / 2]]))

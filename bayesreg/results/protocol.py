@@ -1,5 +1,6 @@
 """What a family of models owes to the summary, checks, comparisons, plots and export that all share."""
 
+import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,10 +11,11 @@ import pandas as pd
 
 from bayesreg.data.formulas import Formula
 from bayesreg.data.groups import Key, Labels, key_columns
+from bayesreg.data.kept import in_memory
 from bayesreg.data.new_rows import Effects
 from bayesreg.data.partitions import Statistics
 from bayesreg.distributions.families import Family
-from bayesreg.errors import DataError
+from bayesreg.errors import DataError, DataWarning
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.priors import Univariate
 from bayesreg.report.quantity import Quantity
@@ -174,6 +176,8 @@ class Display:
         Whether the parameters can be ranked though they are not the groups, as one set of shares can.
     review : callable or None
         For a meta-analysis, gives the studies' weights and a line on their heterogeneity, which may be empty.
+    groupings : sequence
+        The keys of the random terms, where the formula names the groups.
     """
 
     quantity: Quantity
@@ -191,10 +195,15 @@ class Display:
     variance_components: tuple[Ints, Floats] | None = None
     alike: bool = False
     review: Callable[[], tuple[Series, str]] | None = None
+    groupings: Sequence[Key] = ()
 
 
 class Fit(Protocol):
-    """A fitted model, as the shared tools see it. `Results` sets the attributes; a family writes the rest."""
+    """A fitted model, as the shared tools see it.
+
+    Beside its public answers, a family owes them `description`, `display`, `outcomes` and `widened`. It may
+    refine the four members after those. `Results` sets the attributes.
+    """
 
     model: Estimator[Any, Any]
     statistics: Statistics
@@ -216,9 +225,28 @@ class Fit(Protocol):
     def new_group(self) -> Table:
         """The table of a group not yet seen."""
 
+    @property
+    @abstractmethod
+    def log_evidence(self) -> float:
+        """The log probability of the rows as given, with all constants.
+
+        Raises ImproperError under an improper prior.
+        """
+
     @abstractmethod
     def get_prediction(self, new: Any, effects: Effects = True) -> Table:
-        """Return the table of the rate, probability, share or mean for each row of ``new``."""
+        """Return the table of the rate, probability, share or mean for each row of ``new``.
+
+        Parameters
+        ----------
+        new : table
+            A row with a known group label uses that group. An absent or unseen label is a new group,
+            which the ``new_group`` column of the table's ``summary_frame`` marks. A gap in a column that
+            is needed raises, or gives NaN after a fit with ``missing="drop"``.
+        effects : bool or list of str
+            False leaves the groups' effects out, which gives the regression line or the population's
+            mean. A list names the terms to keep.
+        """
 
     @abstractmethod
     def normal_approximation(self, use_prior: bool = True) -> Table:
@@ -254,15 +282,11 @@ class Fit(Protocol):
 
     def left_out(self, by: Key) -> Outcomes | None:
         """Return the units that ``loo(by)`` leaves out, or None if they are those of `outcomes`."""
-        if by is not None and key_columns(by) != key_columns(getattr(self.model, "group", None)):
+        if by is not None and key_columns(by) != self.model.group_columns:
             raise ValueError(
                 f"This model leaves out its own groups, and not those of {by!r}. Call loo() alone."
             )
         return None
-
-    def grouping(self) -> Key:
-        """Return the key of the groups that `influence` leaves out; None if each row is one."""
-        return getattr(self.model, "group", None)
 
     def held_out(self) -> "Series | None":
         """Return each unit's exact log probability given the others, or None to estimate it from draws."""
@@ -278,3 +302,14 @@ def need_data(fit: Fit, call: str) -> None:
     """Refuse a ``call`` on the results of the prior alone."""
     if not fit.nobs:
         raise DataError(f"{call} needs data, and these results are of the prior alone.")
+
+
+def fitted_rows(fit: Fit, job: str) -> pd.DataFrame:
+    """Return the columns that the model read, or say that this ``job`` needs them."""
+    return in_memory(getattr(fit.statistics, "kept", None), job).frame()
+
+
+def refitted(fit: Fit, rows: pd.DataFrame) -> Any:
+    """Return the same model's results for some of the fitted ``rows``."""
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # the whole fit has given them
+        return fit.model.infer(fit.model.reduce(rows, fit.options.missing), fit.options)

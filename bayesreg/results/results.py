@@ -1,35 +1,29 @@
 """What a fit answers, for every estimator."""
 
-import contextlib
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
 import pandas as pd
 
-from bayesreg.data.frames import as_frame
-from bayesreg.data.groups import Key, Labels
-from bayesreg.data.new_rows import Effects, read_new
+from bayesreg.data.groups import Key
+from bayesreg.data.new_rows import Effects
 from bayesreg.data.partitions import Statistics
-from bayesreg.data.rows import Missing, Rows
-from bayesreg.distributions.gaps import joint_with_gaps, marginals_with_gaps
-from bayesreg.errors import ImproperError, check_choice, check_probability, public, warn
+from bayesreg.data.rows import Missing
+from bayesreg.errors import check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
-from bayesreg.report.summary import Section, Summary, facts_section
+from bayesreg.report.summary import Summary
 from bayesreg.results.checks import Check, check
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.export import to_datatree
 from bayesreg.results.influence import influence
-from bayesreg.results.keys import RowKeys
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
 from bayesreg.results.plotting import plot
 from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.sensitivity import sensitivity
-from bayesreg.results.table import ROWS_PRINTED, Seed, Series, Table
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg.results.summaries import summary
+from bayesreg.results.table import Seed, Series, Table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -69,6 +63,16 @@ class Results(Table, Fit):
     (6, 5)
     """
 
+    _internal = Table._internal | {
+        "statistics",
+        "options",
+        "parameters",
+        "description",
+        "display",
+        "outcomes",
+    }
+    _internal |= {"widened", "rows_within", "left_out", "held_out", "data_key"}
+
     def __init__(
         self,
         model: Estimator[Any, Any],
@@ -94,59 +98,8 @@ class Results(Table, Fit):
         return len(self) > 1 and display.groups is not self and not display.alike
 
     @abstractmethod
-    def get_prediction(self, new: Any, effects: Effects = True) -> Table:
-        """Return the table of the rate, probability, share or mean for each row of ``new``.
-
-        Parameters
-        ----------
-        new : table
-            A row with a known group label uses that group. An absent or unseen label is a new group,
-            which the ``new_group`` column of the table's ``summary_frame`` marks. A gap in a column that
-            is needed raises, or gives NaN after a fit with ``missing="drop"``.
-        effects : bool or list of str
-            False leaves the groups' effects out, which gives the regression line or the population's
-            mean. A list names the terms to keep.
-        """
-
-    def for_each_row(
-        self,
-        new: Any,
-        needed: Sequence[Hashable],
-        answer: Callable[[Rows], Table],
-        cells: Callable[[Labels], Labels] | None = None,
-    ) -> Table:
-        """Return the ``answer`` for the rows of ``new`` that have the ``needed`` cells, and NaN for others.
-
-        Where a row has several answers, ``cells`` makes their index from the rows' own.
-        """
-        rows, complete, index = read_new(frame := as_frame(new), needed, self.options.missing)
-        table = answer(rows)
-        keys = RowKeys.of_cells(len(index), len(cells(index[:1])) if cells else 1, frame)
-        if complete.all():
-            table.row_keys = keys
-            return table
-        index = cells(index) if cells else index
-        present, extras = complete.repeat(len(index) // len(complete)), {}
-        for name, values in table.extras.items():
-            extras[name] = np.full(len(index), False if values.dtype == bool else np.nan)
-            extras[name][present] = values
-        marginals, joint = (
-            marginals_with_gaps(table.marginals, present),
-            joint_with_gaps(table.joint, present),
-        )
-        return Table(marginals, joint, index, extras, present, keys=replace(keys, answered=complete))
-
-    @abstractmethod
     def predictive(self, new: Any) -> Table:
         """Return the table of new outcomes, at the exposure, trials or standard errors in ``new``."""
-
-    @property
-    @abstractmethod
-    def log_evidence(self) -> float:
-        """The log probability of the rows as given, with all constants.
-
-        Raises ImproperError under an improper prior.
-        """
 
     @property
     @public
@@ -314,63 +267,5 @@ class Results(Table, Fit):
         """
         return to_datatree(self, draws, rng)
 
-    @public
-    def summary(
-        self, alpha: float = 0.05, *, max_rows: int | None = ROWS_PRINTED, digits: int | None = None
-    ) -> Summary:
-        """Return the model, data, priors, method, accuracy, estimates and notes, for print.
-
-        Parameters
-        ----------
-        alpha : float
-            The probability outside the intervals.
-        max_rows : int or None
-            A longer table of groups shows only its first and last rows. None shows them all.
-        digits : int, optional
-            The significant digits. By default they are as many as are right, and as resolve the interval.
-        """
-        description, ledger, diagnostics = self.description(), self.statistics.ledger, self.diagnostics
-        facts = {
-            "Dep. Variable": description.outcome,
-            "No. Observations": f"{self.nobs:,}",
-            **description.facts,
-        }
-        facts |= {"Method": diagnostics.method, "Accuracy": diagnostics.accuracy}
-        with contextlib.suppress(ImproperError):
-            if self.nobs and description.with_evidence:
-                value, error = self.log_evidence + 0.0, diagnostics.evidence_error
-                facts["Log evidence"] = f"{value:.2f} +/- {error:.2g}" if error > 5e-4 else f"{value:.3f}"
-        notes = [*description.notes, *filter(None, [diagnostics.checks, diagnostics.shortfall])]
-        for count, reason in (
-            (ledger.empty, "empty in every column"),
-            (ledger.dropped, "with missing values"),
-        ):
-            if count:
-                notes.append(f"Left out: {count:,} {'row' if count == 1 else 'rows'} {reason}.")
-        groups, tables = (display := self.display()).groups, [facts_section(facts)]
-        if display.variance_components is not None and len(display.variance_components[0]):
-            tables += self._fixed_and_random(alpha, digits, *display.variance_components)
-        elif groups is not self:
-            tables.append(self.section(alpha, None, digits))
-        if groups is not None and len(groups):
-            tables.append(groups.section(alpha, max_rows, digits))
-            if max_rows is not None and len(groups) > max_rows:
-                notes.append(
-                    f"{max_rows} of {len(groups):,} rows are shown; groups.summary_frame() has them all."
-                )
-        return Summary(
-            f"{type(self.model).__name__} Results", tables, {"Priors": description.priors, "Notes": notes}
-        )
-
-    def _fixed_and_random(
-        self, alpha: float, digits: int | None, random: Ints, levels: Floats
-    ) -> list[Section]:
-        """Format the coefficients, and then the sds and correlations beside their numbers of levels."""
-        exact = math.isinf(self.effective_draws)
-        fixed, spreads = (self.take(rows) for rows in (np.arange(random[0]), random))
-        counts = [f"{count:,.0f}" for count in levels] + [""] * (len(random) - len(levels))
-        spreads.extras = {"levels": np.array(counts, dtype=object)}
-        return [
-            table.section(alpha, None, digits, exact).titled(title)
-            for title, table in (("Fixed effects", fixed), ("Random effects", spreads))
-        ]
+    def _summary(self, alpha: float, max_rows: int | None, digits: int | None) -> Summary:
+        return summary(self, alpha, max_rows, digits)

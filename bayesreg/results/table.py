@@ -78,6 +78,9 @@ class Table:
 
     #: What the rows measure, for the axes of plots.
     quantity = Quantity()
+    #: What the library's own layers ask of a table, which tab completion does not offer.
+    _internal = frozenset({"marginals", "joint", "extras", "row_keys", "quantity", "has_data", "unlike"})
+    _internal |= {"measuring", "series", "take", "section"}
 
     def __init__(
         self,
@@ -116,6 +119,9 @@ class Table:
     def effective_draws(self) -> float:
         """The draws that the estimates are worth; infinite where nothing was simulated."""
         return self.joint.effective_draws
+
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name not in self._internal]
 
     def __len__(self) -> int:
         return len(self.index)
@@ -488,6 +494,8 @@ class Table:
     ) -> Summary:
         """Return the estimates for print, with ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_csv()``.
 
+        A fit's summary also has its model, data, priors, method, accuracy and notes.
+
         Parameters
         ----------
         alpha : float
@@ -497,11 +505,11 @@ class Table:
         digits : int, optional
             The significant digits. By default they are as many as are right, and as resolve the interval.
         """
-        return Summary(
-            f"Posterior of {len(self):,} {'quantity' if len(self) == 1 else 'quantities'}",
-            [self.section(alpha, max_rows, digits)],
-            {},
-        )
+        return self._summary(alpha, max_rows, digits)
+
+    def _summary(self, alpha: float, max_rows: int | None, digits: int | None) -> Summary:
+        title = f"Posterior of {len(self):,} {'quantity' if len(self) == 1 else 'quantities'}"
+        return Summary(title, [self.section(alpha, max_rows, digits)], {})
 
     def __repr__(self) -> str:
         return self.summary().as_text() if len(self) else "Empty table"

@@ -26,6 +26,7 @@ from bayesreg.report.quantity import Quantity
 from bayesreg.report.text import number
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.labels import named
+from bayesreg.results.new_rows import for_each_row
 from bayesreg.results.protocol import IN_BLOCKS, Display, Outcomes, Sampling
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
@@ -166,7 +167,8 @@ class NormalResults(Results, ABC):
                 targets, rows.index, {"new_group": paths[levels.index(True)] < 0} if any(levels) else {}
             )
 
-        return self.for_each_row(new, [*encoder.columns, *self._columns.error_columns * outcomes], answer)
+        needed = [*encoder.columns, *self._columns.error_columns * outcomes]
+        return for_each_row(new, needed, self.options.missing, answer)
 
     @public
     def get_prediction(self, new: Any, effects: Effects = True) -> Table:
