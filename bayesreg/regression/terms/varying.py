@@ -106,6 +106,12 @@ class Varying(Term):
         return picking(np.arange(count), count, np.tile(weights, (count, 1)))
 
     @property
+    def order(self) -> Ints:
+        # A factor's last variable has a score of its own, whatever the correlations. That suits the
+        # intercept, whose posterior is the furthest from normal.
+        return np.arange(self.size).reshape(-1, self._width)[:, ::-1].ravel()
+
+    @property
     def new_level(self) -> Floats:
         return floats(self._as_written[0])
 
