@@ -13,12 +13,15 @@ from bayesreg.inference.condense import condense
 from bayesreg.inference.hmc import sample_posterior
 from bayesreg.inference.importance import Sampled
 from bayesreg.inference.mode import Mode, find_mode
+from bayesreg.inference.rules import normalise
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, floats
-from bayesreg_kernels.special import HALF_LOG_2PI
+from bayesreg_kernels.special import HALF_LOG_2PI, softplus
 
 # A population worth this many times all the answers adds no more than 0.002 sd to a group's share.
 _ALL_BUT_POOLED = 200
+# Logit rho is a broken line through these normal scores, with its corners rounded over this distance.
+_KNOTS, _ROUNDING = np.linspace(-3.5, 3.5, 15), 0.15
 
 
 class SampledPopulation(Population):
@@ -80,10 +83,8 @@ class SampledPopulation(Population):
         return mode if gain > least_gain(pooled.sum()) else None
 
     def posterior(self, options: Options) -> Sampled:
-        noncentred, width = _NonCentred(self), np.full(len(self.counts), 2.0)
-        path = self._path()
-        path[:, :-1] = 0
-        start = path[np.argmax(noncentred.log_density(path))]
+        noncentred = _NonCentred(self)
+        start, width = np.zeros(len(self.counts)), np.full(len(self.counts), 2.0)
         mode = find_mode(noncentred.log_density, start, width, tolerance=0.1, gradient=noncentred.gradient)
         drawn = sample_posterior(
             noncentred.log_density,
@@ -102,11 +103,12 @@ class SampledPopulation(Population):
 
 
 class _NonCentred:
-    """The posterior in non-centred coordinates, which have no funnel.
+    """The posterior in non-centred coordinates, which have no funnel and no long tail.
 
     The less the groups spread, the more tightly they pin the mean shares. So each log ratio is
     measured from its rough centre, in its rough sds, at the point's own rho. That of a category which no
     one chose has the long lower tail of a log gamma, which the log of the normal cdf straightens.
+    Logit rho has a long tail toward no spread, which a proposal would miss, so it goes by its normal score.
     """
 
     def __init__(self, population: SampledPopulation) -> None:
@@ -116,6 +118,19 @@ class _NonCentred:
         (self._unchosen,) = np.nonzero(np.delete(population.counts.sum(axis=1), reference) == 0)
         prior = np.delete(population.mean_counts, reference)[self._unchosen]
         self._tail = np.sqrt(prior + 0.5) / prior
+        quantiles = self._rough_quantiles(special.ndtr(_KNOTS))
+        self._start, self._slopes = quantiles[0], np.diff(quantiles) / np.diff(_KNOTS)
+
+    def _rough_quantiles(self, levels: Floats) -> Floats:
+        """Return quantiles of logit rho, from the density along the log ratios' centres."""
+        ends = floats([-100, 30])
+        for _ in range(2):  # the second grid closes in on the mass
+            grid = np.linspace(ends[0], ends[1], 100)
+            centre, sd, _, _ = self._standardisation(grid)
+            log_mass = self._population.log_density(np.column_stack([centre, grid])) + np.log(sd).sum(axis=1)
+            ends = grid[log_mass >= log_mass.max() - 12][[0, -1]] + np.array([-1, 1]) * (grid[1] - grid[0])
+        mass = normalise(log_mass)[0]
+        return np.interp(levels, np.cumsum(mass) - mass / 2, grid)
 
     def _standardisation(self, logit_rho: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the points-by-ratios centres and sds, and their derivatives in logit rho."""
@@ -135,36 +150,41 @@ class _NonCentred:
         )
 
     def _unskewed(self, scores: Floats) -> tuple[Floats, Floats, Floats]:
-        """Return standardised log ratios, their slopes in the scores, and the slopes of the slopes' logs."""
-        offset, slope, growth = (
-            scores[:, :-1].copy(),
-            *np.multiply.outer([1.0, 0], np.ones_like(scores[:, :-1])),
-        )
-        z = offset[:, self._unchosen]
+        """Return standard log ratios and logit rho, their slopes in the scores, and those of log slopes."""
+        value, slope, bend = scores.copy(), np.ones_like(scores), np.zeros_like(scores)
+        z = scores[:, self._unchosen]
         log_cdf = special.log_ndtr(z)
         mills = np.exp(-0.5 * z**2 - HALF_LOG_2PI - log_cdf)
-        offset[:, self._unchosen] = 0.5 * z + self._tail * log_cdf
+        value[:, self._unchosen] = 0.5 * z + self._tail * log_cdf
         slope[:, self._unchosen] = 0.5 + self._tail * mills
-        growth[:, self._unchosen] = -self._tail * mills * (z + mills) / slope[:, self._unchosen]
-        return offset, slope, growth
+        bend[:, self._unchosen] = -self._tail * mills * (z + mills)
+        z, first, turns = scores[:, -1], self._slopes[0], np.diff(self._slopes)
+        past = (z[:, None] - _KNOTS[1:-1]) / _ROUNDING
+        turned = np.exp(past - (ramp := softplus(past)))
+        value[:, -1] = self._start + first * (z - _KNOTS[0]) + _ROUNDING * ramp @ turns
+        slope[:, -1] = first + turned @ turns
+        bend[:, -1] = (turned * (1 - turned)) @ turns / _ROUNDING
+        return value, slope, bend / slope
+
+    def _mapped(self, scores: Floats) -> tuple[Floats, Floats]:
+        """Return the population's own coordinates, and the log Jacobian."""
+        points, stretch, _ = self._unskewed(scores)
+        centre, sd, _, _ = self._standardisation(points[:, -1])
+        points[:, :-1] = centre + sd * points[:, :-1]
+        return points, np.log(sd).sum(axis=1) + np.log(stretch).sum(axis=1)
 
     def points(self, scores: Floats) -> Floats:
-        """Return the population's own coordinates."""
-        centre, sd, _, _ = self._standardisation(scores[:, -1])
-        return np.column_stack([centre + sd * self._unskewed(scores)[0], scores[:, -1]])
+        return self._mapped(scores)[0]
 
     def log_density(self, scores: Floats) -> Floats:
-        (centre, sd, _, _), (offset, stretch, _) = (
-            self._standardisation(scores[:, -1]),
-            self._unskewed(scores),
-        )
-        points = np.column_stack([centre + sd * offset, scores[:, -1]])
-        return floats(self._population.log_density(points) + np.log(sd * stretch).sum(axis=1))
+        points, log_jacobian = self._mapped(scores)
+        return self._population.log_density(points) + log_jacobian
 
     def gradient(self, scores: Floats) -> tuple[Floats, Floats]:
-        centre, sd, centre_slope, sd_growth = self._standardisation(scores[:, -1])
-        offset, stretch, stretch_growth = self._unskewed(scores)
-        value, slope = self._population.gradient(np.column_stack([centre + sd * offset, scores[:, -1]]))
+        unskewed, stretch, stretch_growth = self._unskewed(scores)
+        offset, logit_rho = unskewed[:, :-1], unskewed[:, -1]
+        centre, sd, centre_slope, sd_growth = self._standardisation(logit_rho)
+        value, slope = self._population.gradient(np.column_stack([centre + sd * offset, logit_rho]))
         slope[:, -1] += np.sum(slope[:, :-1] * (centre_slope + sd * offset * sd_growth) + sd_growth, axis=1)
-        slope[:, :-1] = slope[:, :-1] * sd * stretch + stretch_growth
-        return value + np.log(sd * stretch).sum(axis=1), slope
+        slope[:, :-1] *= sd
+        return value + np.log(sd).sum(axis=1) + np.log(stretch).sum(axis=1), slope * stretch + stretch_growth

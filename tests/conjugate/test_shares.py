@@ -184,3 +184,19 @@ def test_a_given_prior_on_the_spread_holds_as_written_beside_an_unchosen_categor
     )
     expected = np.average(1 / (total + 1), weights=weights)
     assert results.params["rho"] == pytest.approx(expected, abs=0.06 * results.bse["rho"])
+
+
+def test_the_tail_toward_no_spread_is_sampled_in_full():
+    """The data suggest some spread, but do not rule out none. The reference weights prior draws."""
+    counts, rng = (
+        np.array([[0, 2, 2], [0, 1, 0], [6, 1, 2], [14, 6, 5], [13, 28, 19]]),
+        np.random.default_rng(0),
+    )
+    mean, spread = rng.dirichlet([3, 2, 1], 200_000), np.abs(rng.normal(0, 0.8, 200_000))
+    total = np.minimum(2 * np.mean(1 / mean, axis=1) / spread**2, 1e9)
+    weights = special.softmax(log_likelihood(counts, mean * total[:, None]))
+    hyperprior = priors.MeanSpread(mean=priors.Dirichlet([3, 2, 1]), spread=priors.HalfNormal(scale=0.8))
+    model = br.DirichletMultinomial([0, 1, 2], pooling="partial", hyperprior=hyperprior)
+    fits = [model.fit(pd.DataFrame(counts), rng=seed, effective_draws=400) for seed in range(30)]
+    found = np.mean([fit.cdf(2e-4)["rho"] for fit in fits])
+    assert found == pytest.approx(weights @ (1 / (total + 1) < 2e-4), rel=0.3)  # about 0.0065
