@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,7 @@ from bayesreg.distributions.families import Beta
 from bayesreg.distributions.scales import LOGIT
 from bayesreg.errors import ImproperError
 from bayesreg.inference.compact import Funnel
-from bayesreg.inference.mode import LogDensity
-from bayesreg_kernels.arrays import Floats, Ints, floats
-
-
-class DefaultSpread(priors.HalfCauchy):
-    """The default prior on the spread of several shares, which is among the categories that were chosen."""
-
-    def __str__(self) -> str:
-        return str(priors.HalfCauchy(scale=self.scale))
+from bayesreg_kernels.arrays import Floats, floats
 
 
 class BetaBinomial(Pair):
@@ -73,24 +64,15 @@ class BetaBinomial(Pair):
     def default_hyperprior(self, counts: Floats) -> priors.MeanSpread:
         # The mean has the pooled model's prior, so a Bayes factor between the two tests the spread alone.
         # Of several categories the rarest sets the spread, and a light tail would lift its share.
-        spread = (DefaultSpread if len(counts) > 2 else priors.HalfNormal)(scale=1)
+        spread = (priors.HalfCauchy if len(counts) > 2 else priors.HalfNormal)(scale=1).as_default()
         return priors.MeanSpread(mean=self.default, spread=spread)
 
-    def spread_among(self, prior: priors.Univariate) -> Ints | slice:
-        """The categories whose log odds a ``prior`` on the spread describes."""
-        return slice(None)
-
-    def log_hyperprior(self, prior: priors.MeanSpread, points: Floats) -> Floats:
+    def log_hyperprior(self, prior: priors.MeanSpread) -> dirichlet.Hyperprior:
         assert prior.spread is not None
-        return dirichlet.log_hyperprior(
-            self.alpha(prior.mean), prior.spread, self.concentration(points), self.spread_among(prior.spread)
-        )
+        return dirichlet.Hyperprior(self.alpha(prior.mean), prior.spread, slice(None))
 
-    def log_marginal(self, counts: Floats) -> LogDensity:
-        return partial(self._log_marginal, dirichlet.Tallies(list(counts)))
-
-    def _log_marginal(self, tallies: dirichlet.Tallies, points: Floats) -> Floats:
-        return tallies.log_marginal(self.concentration(points))
+    def log_marginal(self, counts: Floats) -> dirichlet.Tallies:
+        return dirichlet.Tallies(list(counts))
 
     def centre(self, counts: Floats) -> Floats:
         return floats(np.log((counts[0] + 0.5) / (counts[1] + 0.5)))

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -26,7 +28,7 @@ class Tallies:
         self.by_category = [tally(column) for column in counts]
         self.by_total = tally(floats(sum(counts)))
 
-    def log_marginal(self, concentration: Floats) -> Floats:
+    def __call__(self, concentration: Floats) -> Floats:
         """Return the log probability of all the groups, for categories-by-nodes concentrations."""
         magnitude = log_multichoose_sums(concentration.sum(axis=0), *self.by_total)
         terms = (
@@ -43,7 +45,7 @@ class Tallies:
         )
 
     def slope(self, concentration: Floats) -> Floats:
-        """Return the gradient of `log_marginal` in the log concentrations."""
+        """Return the gradient of the log probability in the log concentrations."""
 
         def slope_of(alpha: Floats, counts: tuple[Floats, Floats]) -> Floats:
             return _by_log(lambda x: log_multichoose_sums(x, *counts), alpha)
@@ -55,34 +57,34 @@ class Tallies:
 
 def spread(concentration: Floats) -> Floats:
     """Return roughly the sd of the log odds between two categories: sqrt(1/a + 1/b), averaged over pairs."""
-    return floats(np.sqrt(2 * np.mean(1 / concentration, axis=0)))
+    return floats(np.sqrt((2 / len(concentration) / concentration).sum(axis=0)))
 
 
-def log_hyperprior(
-    mean_counts: Floats, spread_prior: Univariate, concentration: Floats, among: Ints | slice
-) -> Floats:
-    """Return the log density of the log concentrations.
+@dataclass(frozen=True)
+class Hyperprior:
+    """Mean shares that are Dirichlet(``counts``), and a ``prior`` on the `spread` ``among`` some of them."""
 
-    The mean shares are Dirichlet(``mean_counts``), and independent of the `spread` ``among`` some categories.
-    """
-    constant = (
-        special.gammaln(mean_counts.sum())
-        - special.gammaln(mean_counts).sum()
-        - spread_prior.log_positive_mass()
-    )
-    s = spread(concentration[among])
-    log_shares = np.log(concentration / concentration.sum(axis=0))
-    return floats(mean_counts @ log_shares + spread_prior.log_density(s) + np.log(s / 2) + constant)
+    counts: Floats
+    prior: Univariate
+    among: Ints | slice
 
+    @cached_property
+    def _constant(self) -> float:
+        log_beta = special.gammaln(self.counts).sum() - special.gammaln(self.counts.sum())
+        return float(log_beta + self.prior.log_positive_mass())
 
-def hyperprior_slope(
-    mean_counts: Floats, spread_prior: Univariate, concentration: Floats, among: Ints | slice
-) -> Floats:
-    """Return the gradient of `log_hyperprior` in the log concentrations."""
-    by_log_spread = 1 + _by_log(spread_prior.log_density, spread(concentration[among]))
-    slope = mean_counts[:, None] - mean_counts.sum() * concentration / concentration.sum(axis=0)
-    slope[among] -= 0.5 * by_log_spread / concentration[among] / np.sum(1 / concentration[among], axis=0)
-    return floats(slope)
+    def __call__(self, concentration: Floats) -> Floats:
+        """Return the log density of the log concentrations."""
+        s, log_shares = spread(concentration[self.among]), np.log(concentration / concentration.sum(axis=0))
+        return floats(self.counts @ log_shares + self.prior.log_density(s) + np.log(s / 2) - self._constant)
+
+    def slope(self, concentration: Floats) -> Floats:
+        """Return its gradient."""
+        some = concentration[self.among]
+        by_log_spread = 1 + _by_log(self.prior.log_density, spread(some))
+        slope = self.counts[:, None] - self.counts.sum() * concentration / concentration.sum(axis=0)
+        slope[self.among] -= 0.5 * by_log_spread / some / np.sum(1 / some, axis=0)
+        return floats(slope)
 
 
 def _by_log(function: Callable[[Floats], Floats], x: Floats) -> Floats:

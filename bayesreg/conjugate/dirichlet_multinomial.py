@@ -11,10 +11,9 @@ from pandas.api.types import is_list_like
 
 from bayesreg import priors
 from bayesreg.conjugate.answers import Answers, sum_answers, sum_columns
-from bayesreg.conjugate.model import CountModel, Pooling
+from bayesreg.conjugate.model import Pooling
 from bayesreg.conjugate.pair import Pair
-from bayesreg.conjugate.pooling import check_replicates, infer
-from bayesreg.conjugate.results import CountResults
+from bayesreg.conjugate.pooling import Pooled
 from bayesreg.conjugate.sums import Counts, GroupSums
 from bayesreg.conjugate.survey import Survey
 from bayesreg.data.frames import has_column, optional
@@ -29,7 +28,7 @@ MOST_POOLED_CATEGORIES = 200
 
 
 @dataclass(frozen=True)
-class DirichletMultinomial(CountModel[CountResults]):
+class DirichletMultinomial(Pooled):
     """The shares of categories: one set for all rows, one for each group, or the groups' shrunk together.
 
     The model is::
@@ -90,14 +89,8 @@ class DirichletMultinomial(CountModel[CountResults]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_type("prior", self.prior, priors.Dirichlet, "a priors.Dirichlet")
+        self._check_priors(priors.Dirichlet)
         check_type("hyperprior", self.hyperprior, priors.MeanSpread, "a priors.MeanSpread")
-        check_type(
-            "The prior of the mean",
-            getattr(self.hyperprior, "mean", None),
-            priors.Dirichlet,
-            "a priors.Dirichlet",
-        )
         effect = self.design_effect
         if effect is not None and not (isinstance(effect, Real) and 0 < float(effect) < math.inf):
             raise ValueError(f"design_effect must be a positive number, not {effect!r}.")
@@ -192,15 +185,12 @@ class DirichletMultinomial(CountModel[CountResults]):
                 f"{self.instead('none', options.method)}."
             )
         if self.pooling == "partial":
-            check_replicates(self, answers.respondents, options)
+            self._check_replicates(answers.respondents, options)
         if self._design_columns:
             return self._survey.effective(answers, statistics, by_category=self.pooling != "partial")
         if self.weights is None and self.design_effect is None:
             return answers.unweighted()
         return answers.effective(self.design_effect, pooled=self.pooling == "complete")
-
-    def infer(self, statistics: GroupSums, options: Options) -> CountResults:
-        return infer(self, statistics, options)
 
     def named_cells(self, rows: Rows, pair: Pair) -> Ints | None:
         name = self.categories

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from bayesreg import priors
-from bayesreg.conjugate.pair import Cells, Pair, without_cancellation
+from bayesreg.conjugate.pair import Cells, OfAlpha, Pair, without_cancellation
 from bayesreg.data.groups import distinct_rows
 from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.counts import NegativeBinomial, Poisson, log_factorial
@@ -83,23 +83,27 @@ class GammaPoisson(Pair):
         mean = priors.LogNormal(median=(events + 0.5) / exposure, log_sd=2.5) if exposure else None
         return priors.MeanSpread(mean=mean, spread=priors.StudentT(df=4, scale=1))
 
-    def log_hyperprior(self, prior: priors.MeanSpread, points: Floats) -> Floats:
+    def log_hyperprior(self, prior: priors.MeanSpread) -> OfAlpha:
         assert isinstance(prior.mean, priors.Univariate)
         assert prior.spread is not None
-        mean, cv = np.exp(points.T)
         constant = prior.mean.log_positive_mass() + prior.spread.log_positive_mass()
-        log_jacobian = points[:, 0] + points[:, 1]
-        return prior.mean.log_density(mean) + prior.spread.log_density(cv) + log_jacobian - constant
+        return partial(self._log_hyperprior, prior.mean.log_density, prior.spread.log_density, constant)
 
-    def log_marginal(self, counts: Floats) -> LogDensity:
+    def _log_hyperprior(
+        self, of_mean: LogDensity, of_cv: LogDensity, constant: float, alpha: Floats
+    ) -> Floats:
+        mean, cv = alpha[0] / alpha[1], alpha[0] ** -0.5
+        return floats(of_mean(mean) + of_cv(cv) + np.log(mean * cv) - constant)
+
+    def log_marginal(self, counts: Floats) -> OfAlpha:
         events, size = counts = counts if counts[1].all() else counts[:, counts[1] > 0]
         exposure, (times, weighted) = condense(size, np.stack([np.ones(len(size)), events]))
         return partial(self._log_marginal, counts, tally(events), (exposure, times, weighted))
 
     def _log_marginal(
-        self, counts: Floats, events: tuple[Floats, ...], exposures: tuple[Floats, ...], points: Floats
+        self, counts: Floats, events: tuple[Floats, ...], exposures: tuple[Floats, ...], alpha: Floats
     ) -> Floats:
-        shape, rate = alpha = self.concentration(points)
+        shape, rate = alpha
         magnitude = log_multichoose_sums(shape, *events)
         return without_cancellation(
             magnitude + log_exposure_sums(shape, rate, *exposures),

@@ -5,16 +5,14 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 from bayesreg import priors
 from bayesreg.conjugate.beta_binomial import BetaBinomial
-from bayesreg.conjugate.model import CountModel, Pooling
-from bayesreg.conjugate.pooling import check_replicates, infer
+from bayesreg.conjugate.model import Pooling
+from bayesreg.conjugate.pooling import Pooled
 from bayesreg.conjugate.population import Hyperprior, check_hyperprior
-from bayesreg.conjugate.results import CountResults
 from bayesreg.conjugate.sums import Counts, GroupSums
 from bayesreg.data.frames import optional
 from bayesreg.data.groups import Key
 from bayesreg.data.outcomes import check_two_labels, outcome_labels
 from bayesreg.data.rows import Rows
-from bayesreg.errors import check_type
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats
 
@@ -22,7 +20,7 @@ _PAIR = BetaBinomial()
 
 
 @dataclass(frozen=True)
-class HierBetaBinomial(CountModel[CountResults]):
+class HierBetaBinomial(Pooled):
     """Proportions in groups, each shrunk toward the others as far as the data warrant.
 
     The model is::
@@ -75,11 +73,8 @@ class HierBetaBinomial(CountModel[CountResults]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_type("prior", self.prior, priors.Beta, "a priors.Beta")
+        self._check_priors(priors.Beta)
         check_hyperprior(self.hyperprior)
-        check_type(
-            "The prior of the mean", getattr(self.hyperprior, "mean", None), priors.Beta, "a priors.Beta"
-        )
         if self.success is not None and self.trials is not None:
             raise ValueError("success= names a label, and trials= goes with counts. Leave out one.")
 
@@ -110,11 +105,8 @@ class HierBetaBinomial(CountModel[CountResults]):
     def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
         check_two_labels(self.successes, statistics.outcome_labels, self.success)
         if self.pooling == "partial":
-            check_replicates(self, statistics.sums[0] + statistics.sums[1], options)
+            self._check_replicates(statistics.sums[0] + statistics.sums[1], options)
         facts = {"Trials": "one a row" if self.trials is None else str(self.trials)}
         return Counts.of_events(
             _PAIR, statistics, facts | ({} if self.success is None else {"Success": str(self.success)})
         )
-
-    def infer(self, statistics: GroupSums, options: Options) -> CountResults:
-        return infer(self, statistics, options)

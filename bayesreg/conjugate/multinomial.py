@@ -1,6 +1,6 @@
 """Multinomial counts with Dirichlet shares: the beta-binomial, with a cell for each of many categories."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -9,7 +9,8 @@ import pandas as pd
 from scipy.linalg import block_diag
 
 from bayesreg import priors
-from bayesreg.conjugate.beta_binomial import BetaBinomial, DefaultSpread
+from bayesreg.conjugate.beta_binomial import BetaBinomial
+from bayesreg.conjugate.dirichlet import Hyperprior
 from bayesreg.conjugate.pair import Concentration
 from bayesreg.conjugate.shares import Multinomials, Shares
 from bayesreg.data.groups import Labels, listed
@@ -96,10 +97,11 @@ class Multinomial(BetaBinomial):
         """The commonest category; of two, the second, which gives the beta-binomial's coordinates."""
         return 1 if self.width == 2 else int(np.argmax(self.totals))
 
-    def spread_among(self, prior: priors.Univariate) -> Ints | slice:
+    def log_hyperprior(self, prior: priors.MeanSpread) -> Hyperprior:
         """The share of a category that no one chose may be all but 0, and would take rho to 0 with it."""
-        chosen = np.flatnonzero(self.totals)  # a prior of the user's own must not depend on the data
-        return chosen if isinstance(prior, DefaultSpread) and 2 <= len(chosen) < self.width else slice(None)
+        written, chosen = super().log_hyperprior(prior), np.flatnonzero(self.totals)
+        # A prior of the user's own must not depend on the data.
+        return replace(written, among=chosen) if written.prior.default and len(chosen) > 1 else written
 
     def concentration(self, points: Floats) -> Floats:
         logits = np.insert(points[:, :-1].T, self.reference, 0.0, axis=0)

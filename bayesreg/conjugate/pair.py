@@ -20,7 +20,6 @@ from bayesreg.distributions.views import Repeated
 from bayesreg.inference.compact import Funnel
 from bayesreg.inference.joints import Independent, NewCounts, Shared, Unconditional
 from bayesreg.inference.mixing import mix
-from bayesreg.inference.mode import LogDensity
 from bayesreg.inference.rules import Rule
 from bayesreg.priors import MeanSpread, Prior
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -28,6 +27,8 @@ from bayesreg_kernels.threads import blocks, in_threads
 
 #: Maps a rule's points to the prior's parameters, with a column for each point.
 Concentration = Callable[[Floats], Floats]
+#: Maps those columns of parameters to a number for each.
+OfAlpha = Callable[[Floats], Floats]
 
 #: Sums of log probabilities whose terms are larger than this lose too many digits to cancellation.
 MOST_MAGNITUDE = 3e11
@@ -175,12 +176,12 @@ class Pair(ABC):
         """Return the prior of the population; its mean is None where there is no default."""
 
     @abstractmethod
-    def log_hyperprior(self, prior: MeanSpread, points: Floats) -> Floats:
+    def log_hyperprior(self, prior: MeanSpread) -> OfAlpha:
         """Return the log density of the coordinates."""
 
     @abstractmethod
-    def log_marginal(self, counts: Floats) -> LogDensity:
-        """Return the log probability of all groups' counts as a function of points."""
+    def log_marginal(self, counts: Floats) -> OfAlpha:
+        """Return the log probability of all groups' counts."""
 
     @abstractmethod
     def centre(self, counts: Floats) -> Floats:

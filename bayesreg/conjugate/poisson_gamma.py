@@ -9,10 +9,9 @@ import numpy as np
 
 from bayesreg import priors
 from bayesreg.conjugate.gamma_poisson import GammaPoisson
-from bayesreg.conjugate.model import CountModel, Pooling
-from bayesreg.conjugate.pooling import infer
+from bayesreg.conjugate.model import Pooling
+from bayesreg.conjugate.pooling import Pooled
 from bayesreg.conjugate.population import Hyperprior, check_hyperprior
-from bayesreg.conjugate.results import CountResults
 from bayesreg.conjugate.sums import Counts, GroupSums
 from bayesreg.data.frames import optional
 from bayesreg.data.groups import Key
@@ -25,7 +24,7 @@ _PAIR = GammaPoisson()
 
 
 @dataclass(frozen=True)
-class PoissonGamma(CountModel[CountResults]):
+class PoissonGamma(Pooled):
     """Event rates: one for all rows, one for each group, or the groups' shrunk toward each other.
 
     The model is::
@@ -126,6 +125,3 @@ class PoissonGamma(CountModel[CountResults]):
             "row" if self.exposure is None else str(self.exposure)
         )
         return Counts.of_events(_PAIR, statistics, {"Rate per": unit})
-
-    def infer(self, statistics: GroupSums, options: Options) -> CountResults:
-        return infer(self, statistics, options)

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesreg.conjugate.pair import Pair
+from bayesreg.conjugate.pair import OfAlpha, Pair
 from bayesreg.distributions.views import Stacked
 from bayesreg.errors import ImproperError, check_type
 from bayesreg.inference.compact import Funnel
@@ -65,9 +65,9 @@ class Population:
             )
         return MeanSpread(mean=mean, spread=self.given.spread or default.spread)
 
-    def log_prior(self, points: Floats) -> Floats:
-        """Return the hyperprior's log density, in the points' coordinates."""
-        return self.pair.log_hyperprior(self.hyperprior, points)
+    @cached_property
+    def _log_prior(self) -> OfAlpha:
+        return self.pair.log_hyperprior(self.hyperprior)
 
     def check_normalised(self) -> None:
         """Raise ImproperError unless the hyperprior integrates to 1, as the evidence needs."""
@@ -86,8 +86,8 @@ class Population:
         lines = [f"{name} ~ {part}{'' if chosen else ' (default)'}" for name, part, chosen in parts]
         if not self.counts.size:
             return lines, []
-        wide = self._completed(prior.widened(WIDENING))
-        log_ratio = pair.log_hyperprior(wide, rule.points) - self.log_prior(rule.points)
+        wide, alpha = self._completed(prior.widened(WIDENING)), pair.concentration(rule.points)
+        log_ratio = pair.log_hyperprior(wide)(alpha) - self._log_prior(alpha)
         names = list(map(str, pair.hyperparameters))
         notes = influence_notes(names, pair.unbounded(rule.points), rule.weights, log_ratio)
         if given.mean is None and pair.default is None:
@@ -99,12 +99,13 @@ class Population:
     # The posterior
 
     @cached_property
-    def _log_likelihood(self) -> LogDensity:
+    def _log_likelihood(self) -> OfAlpha:
         return self.pair.log_marginal(self.counts)
 
     def log_density(self, points: Floats, prior: bool = True) -> Floats:
         """Return the log likelihood, and with ``prior`` the unnormalised log posterior."""
-        return self._log_likelihood(points) + (self.log_prior(points) if prior else 0)
+        alpha = self.pair.concentration(points)
+        return self._log_likelihood(alpha) + (self._log_prior(alpha) if prior else 0)
 
     def smoothed(self, points: Floats) -> Floats:
         """Return alpha at each point, or one that serves the groups' marginals as well at less cost."""
@@ -135,7 +136,7 @@ class Population:
 
     def mode(self, prior: bool = True) -> Mode:
         """Return the posterior's mode, or the likelihood's."""
-        return self._modes(self.log_density if prior else self._log_likelihood)[0]
+        return self._modes(partial(self.log_density, prior=prior))[0]
 
     def maximum_likelihood(self) -> Mode | None:
         """Return the likeliest population, or None if that has no spread."""
@@ -144,7 +145,8 @@ class Population:
         if not variance > 0:  # no events, or nothing else
             return None
         mode, centre = self.mode(prior=False), self.pair.scales["mean"].coordinate(mean)
-        without_spread = self._log_likelihood(self._at_spreads(centre, floats(self._funnel.floor * 1e-5)))[0]
+        pooled = self._at_spreads(centre, floats(self._funnel.floor * 1e-5))
+        without_spread = self.log_density(pooled, prior=False)[0]
         return None if mode.height - without_spread < least_gain(totals[0]) else mode
 
     def without(self, group: int) -> Self:
@@ -201,8 +203,8 @@ class FunctionPopulation(Population):
     def hyperprior(self) -> Any:
         return self.given
 
-    def log_prior(self, points: Floats) -> Floats:
-        a, b = self.pair.concentration(points)
+    def _log_prior(self, alpha: Floats) -> Floats:
+        a, b = alpha
         if (density := floats(self.given(a, b))).shape not in ((), a.shape):
             raise ValueError(
                 "The hyperprior must take arrays a and b, and give one log density for each pair."
@@ -228,7 +230,7 @@ class DiscretePopulation(Population):
     def hyperprior(self) -> Any:
         return self.given
 
-    def log_prior(self, points: Floats) -> Floats:
+    def _log_prior(self, alpha: Floats) -> Floats:
         raise ImproperError("A discrete hyperprior has no mode to expand about. Pass use_prior=False.")
 
     def check_normalised(self) -> None:
@@ -238,7 +240,9 @@ class DiscretePopulation(Population):
         grid = self.given
         a, b = np.meshgrid(grid.a, grid.b, indexing="ij")
         points = self.pair.points(a.ravel(), b.ravel())
-        weights, log_total = normalise(self._log_likelihood(points) + np.log(grid.probabilities.ravel()))
+        weights, log_total = normalise(
+            self.log_density(points, prior=False) + np.log(grid.probabilities.ravel())
+        )
         diagnostics = Diagnostics(method="sum over the (a, b) grid", nodes=a.size)
         return Rule(points, weights, diagnostics, log_integral=log_total)
 

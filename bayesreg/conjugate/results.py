@@ -182,11 +182,10 @@ class CountResults(Results):
             return None
         if kept is None:
             return IN_BLOCKS
-        rows = Rows(kept.frame(), model.columns)
+        rows = kept.rows()
         counts, group = np.stack(model.read(rows)), locate(data.labels, rows, model.group)
-        if not (
-            repeated := np.bincount(group)[group] > 1
-        ).any():  # a group's only row was tested as the group
+        repeated = np.bincount(group)[group] > 1  # a group's only row was tested as the group
+        if not repeated.any():
             return None
         counts = counts[:, repeated]
         distinct, group = np.unique(group[repeated] * (not self._groups.pooled), return_inverse=True)

@@ -1,7 +1,7 @@
 """Learn the population of shares of three or more categories, which has too many coordinates for a grid."""
 
 import math
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -28,58 +28,40 @@ class SampledPopulation(Population):
     """A population of shares, whose posterior is sampled."""
 
     pair: Multinomial
+    _log_likelihood: dirichlet.Tallies
+    _log_prior: dirichlet.Hyperprior
 
-    @cached_property
+    @property
     def mean_counts(self) -> Floats:
         """The parameters of the Dirichlet prior of the mean shares."""
-        return self.pair.alpha(self.hyperprior.mean)
-
-    @cached_property
-    def _tallies(self) -> dirichlet.Tallies:
-        return dirichlet.Tallies(list(self.counts))
+        return self._log_prior.counts
 
     def log_density(self, points: Floats, prior: bool = True) -> Floats:
         alpha = self.pair.concentration(points)
-        value = self._tallies.log_marginal(alpha)
-        if prior:
-            value += dirichlet.log_hyperprior(
-                self.mean_counts,
-                self.hyperprior.spread,
-                alpha,
-                self.pair.spread_among(self.hyperprior.spread),
-            )
+        value = self._log_likelihood(alpha) + (self._log_prior(alpha) if prior else 0)
         return np.where((alpha.min(axis=0) > 1e-100) & (alpha.max(axis=0) < 1e100), value, -np.inf)
 
     def gradient(self, points: Floats, prior: bool = True) -> tuple[Floats, Floats]:
         """Return `log_density`, and its points-by-coordinates gradient."""
         alpha = self.pair.concentration(points)
-        slope = self._tallies.slope(alpha)
-        if prior:
-            slope += dirichlet.hyperprior_slope(
-                self.mean_counts,
-                self.hyperprior.spread,
-                alpha,
-                self.pair.spread_among(self.hyperprior.spread),
-            )
+        slope = self._log_likelihood.slope(alpha) + (self._log_prior.slope(alpha) if prior else 0)
         total = slope.sum(axis=0)
         by_logit = np.delete(slope - alpha / alpha.sum(axis=0) * total, self.pair.reference, axis=0)
         return self.log_density(points, prior), np.vstack([by_logit, -total]).T
 
-    def _path(self) -> Floats:
-        """Return points at the pooled shares, from no spread to very much."""
+    def mode(self, prior: bool = True) -> Mode:
+        """Start from the pooled shares, at the likeliest of all spreads from none to very much."""
         pooled, reference = np.log(self.counts.sum(axis=1) + 0.5), self.pair.reference
         logit_rho = np.arange(-math.log(self.counts.sum() + 1) - 6, 4)
         logits = np.delete(pooled - pooled[reference], reference)
-        return np.column_stack([np.tile(logits, (len(logit_rho), 1)), logit_rho])
-
-    def mode(self, prior: bool = True) -> Mode:
-        density, path = partial(self.log_density, prior=prior), self._path()
+        path = np.column_stack([np.tile(logits, (len(logit_rho), 1)), logit_rho])
+        density = partial(self.log_density, prior=prior)
         start, width = path[np.argmax(density(path))], np.full(len(self.counts), 2.0)
         return find_mode(density, start, width, gradient=partial(self.gradient, prior=prior))
 
     def maximum_likelihood(self) -> Mode | None:
         mode, pooled = self.mode(prior=False), self.counts.sum(axis=1, keepdims=True)
-        gain = mode.height - self._tallies.log_marginal(pooled * 1e10)[0]
+        gain = mode.height - self._log_likelihood(pooled * 1e10)[0]
         return mode if gain > least_gain(pooled.sum()) else None
 
     def posterior(self, options: Options) -> Sampled:

@@ -72,7 +72,7 @@ class Survey:
             raise DataError(f"All the rows are of one {unit}, which gives no variance. Leave out cluster=.")
         where = ""
         if kept is not None:
-            rows = Rows(kept.frame(), [])
+            rows = kept.rows()
             where = f", in rows {listed(rows.index[match(strata, row_labels(rows, self.strata)) >= 0])}"
         raise DataError(
             f"Column {self.strata!r} has strata with one {unit}, which gives no variance: {listed(strata)}"

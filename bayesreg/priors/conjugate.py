@@ -101,6 +101,7 @@ class Beta(Univariate):
 
     a: float
     b: float
+    support = (0.0, 1.0)
 
     @classmethod
     @public
@@ -127,10 +128,6 @@ class Beta(Univariate):
             f"No beta has the interval ({lower:g}, {upper:g}).",
         )
         return cls(a=a, b=float(special.btdtrib(a, tail, lower)))
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return 0.0, 1.0
 
     def log_density(self, x: Floats) -> Floats:
         return families.Beta(floats(self.a), floats(self.b)).log_pdf(x)

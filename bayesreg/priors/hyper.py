@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 
 from bayesreg.priors.base import Prior, Univariate
 from bayesreg.priors.conjugate import Dirichlet
-from bayesreg.priors.location_scale import Flat
 from bayesreg_kernels.arrays import Floats, floats
 
 #: The most (a, b) pairs that a discrete hyperprior may have.
@@ -123,8 +122,7 @@ class MeanSpread(Prior):
 
     @property
     def proper(self) -> bool:
-        """Whether neither part is flat."""
-        return not any(isinstance(part, Flat) for part in (self.mean, self.spread))
+        return all(part.proper for part in (self.mean, self.spread) if part is not None)
 
     def __str__(self) -> str:
         return ", ".join(f"{name} ~ {prior or 'the default'}" for name, prior in vars(self).items())

@@ -25,17 +25,10 @@ class Flat(Univariate):
     Flat()
     """
 
-    proper = False
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return _LINE
+    proper, support = False, _LINE
 
     def log_density(self, x: Floats) -> Floats:
         return np.zeros_like(x)
-
-    def widened(self, factor: float) -> Self:
-        return self
 
     def to_scipy(self) -> Any:
         raise ImproperError("A flat prior is not a distribution. Use a wide Normal or Uniform instead.")
@@ -53,20 +46,13 @@ class Normal(Univariate):
 
     mean: float = 0.0
     sd: float
-    _signed = ("mean",)
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return _LINE
+    support, _signed, _scales = _LINE, ("mean",), ("sd",)
 
     def log_density(self, x: Floats) -> Floats:
         return -0.5 * ((x - self.mean) / self.sd) ** 2 - math.log(self.sd) - HALF_LOG_2PI
 
     def log_positive_mass(self) -> float:
         return float(special.log_ndtr(self.mean / self.sd))
-
-    def widened(self, factor: float) -> Self:
-        return replace(self, sd=self.sd * factor)
 
     def to_scipy(self) -> Any:
         return frozen("norm", self.mean, self.sd)
@@ -85,11 +71,7 @@ class StudentT(Univariate):
     df: float
     mean: float = 0.0
     scale: float
-    _signed = ("mean",)
-
-    @property
-    def support(self) -> tuple[float, float]:
-        return _LINE
+    support, _signed, _scales = _LINE, ("mean",), ("scale",)
 
     def log_density(self, x: Floats) -> Floats:
         constant = float(special.betaln(self.df / 2, 0.5)) + math.log(self.scale * math.sqrt(self.df))
@@ -97,9 +79,6 @@ class StudentT(Univariate):
 
     def log_positive_mass(self) -> float:
         return math.log(special.stdtr(self.df, self.mean / self.scale))
-
-    def widened(self, factor: float) -> Self:
-        return replace(self, scale=self.scale * factor)
 
     def to_scipy(self) -> Any:
         return frozen("t", self.df, self.mean, self.scale)
@@ -116,12 +95,10 @@ class HalfNormal(Univariate):
     """
 
     scale: float
+    _scales = ("scale",)
 
     def log_density(self, x: Floats) -> Floats:
         return -0.5 * (x / self.scale) ** 2 - math.log(self.scale / 2) - HALF_LOG_2PI
-
-    def widened(self, factor: float) -> Self:
-        return replace(self, scale=self.scale * factor)
 
     def to_scipy(self) -> Any:
         return frozen("halfnorm", scale=self.scale)
@@ -138,12 +115,10 @@ class HalfCauchy(Univariate):
     """
 
     scale: float
+    _scales = ("scale",)
 
     def log_density(self, x: Floats) -> Floats:
         return -np.log1p((x / self.scale) ** 2) - math.log(math.pi * self.scale / 2)
-
-    def widened(self, factor: float) -> Self:
-        return replace(self, scale=self.scale * factor)
 
     def to_scipy(self) -> Any:
         return frozen("halfcauchy", scale=self.scale)
@@ -161,12 +136,10 @@ class LogNormal(Univariate):
 
     median: float
     log_sd: float
+    _scales = ("log_sd",)
 
     def log_density(self, x: Floats) -> Floats:
         return Normal(mean=math.log(self.median), sd=self.log_sd).log_density(np.log(x)) - np.log(x)
-
-    def widened(self, factor: float) -> Self:
-        return replace(self, log_sd=self.log_sd * factor)
 
     def to_scipy(self) -> Any:
         return frozen("lognorm", self.log_sd, scale=self.median)
@@ -218,9 +191,6 @@ class Reciprocal(Univariate):
 
     def log_density(self, x: Floats) -> Floats:
         return -np.log(x)
-
-    def widened(self, factor: float) -> Self:
-        return self
 
     def to_scipy(self) -> Any:
         raise ImproperError("The prior 1 / sigma is not a distribution.")

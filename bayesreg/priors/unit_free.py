@@ -1,15 +1,12 @@
 """The prior on a regression's coefficients that is scaled by its covariates."""
 
-import math
-from dataclasses import dataclass, replace
-from numbers import Real
-from typing import Self
+from dataclasses import dataclass
 
-from bayesreg.priors.base import Prior
+from bayesreg.priors.base import Parametric
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnitFree(Prior):
+class UnitFree(Parametric):
     """Normal priors on log odds that no change of a covariate's unit or origin affects.
 
     Parameters
@@ -30,11 +27,4 @@ class UnitFree(Prior):
 
     sd: float = 4.0
     intercept_sd: float = 10.0
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-                raise ValueError(f"UnitFree's {name} must be a positive, finite number, not {value!r}.")
-
-    def widened(self, factor: float) -> Self:
-        return replace(self, sd=self.sd * factor, intercept_sd=self.intercept_sd * factor)
+    _scales = ("sd", "intercept_sd")

@@ -9,20 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bayesreg.distributions.scales import Scale
-from bayesreg.priors import StudentT, Univariate
+from bayesreg.priors import Univariate
 from bayesreg_kernels.arrays import Floats
 
 #: The most sds and correlations in all the random terms.
 MOST_HYPERS = 40
 #: An sd is known, or has a prior.
 Sd: TypeAlias = Univariate | float
-
-
-class DefaultSd(StudentT):
-    """The default prior of an sd. It is still known for one when `sensitivity` has spelt it out, widened."""
-
-    def __str__(self) -> str:
-        return str(StudentT(**vars(self)))
 
 
 @dataclass(frozen=True)

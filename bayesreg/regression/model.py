@@ -123,7 +123,7 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
         covariates, own = Covariates(data, family, encoder), family.own(unit)
         if terms and sum(term.size for term in terms) + len(chosen) >= covariates.rows:
             # The effects could fit every row, so the data cannot keep an improper default away from 0.
-            proper = replace(HALF_T, scale=_OUTCOME_SDS * unit)
+            proper = HALF_T.widened(_OUTCOME_SDS * unit)
             own = [replace(one, prior=proper) if one.default and not one.proper else one for one in own]
         hypers = Hypers([*(one for term in terms for one in term.hypers), *own])
         if not statistics.ledger.used:
@@ -176,7 +176,7 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
             given = self.tau.get(effect) if isinstance(self.tau, Mapping) else self.tau
             name = "tau" if written.kind == "group" else f"tau[{effect}]"
             scale = (_OUTCOME_SDS * unit if self._family.gaussian else 1.0) / per
-            return Hyper.given(name, given, replace(HALF_T, scale=scale), unit / per / 2)
+            return Hyper.given(name, given, HALF_T.widened(scale), unit / per / 2)
 
         if written.kind == "spatial":
             return Spatial(written.key[0], read_map(self.neighbors), rows, tau)

@@ -9,14 +9,14 @@ import numpy as np
 
 from bayesreg.data.rows import Rows
 from bayesreg.distributions import families
-from bayesreg.priors import Flat, UnitFree
+from bayesreg.priors import Flat, StudentT, UnitFree
 from bayesreg.regression.families.links import LOG, Link
-from bayesreg.regression.hypers import DefaultSd, Hyper
+from bayesreg.regression.hypers import Hyper
 from bayesreg_kernels import likelihoods
 from bayesreg_kernels.arrays import Bools, Floats
 
 #: The default prior of an sd on the link's scale, and of a coefficient of variation.
-HALF_T = DefaultSd(df=4, scale=1)
+HALF_T = StudentT(df=4, scale=1).as_default()
 
 
 class Observed(NamedTuple):

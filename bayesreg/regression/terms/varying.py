@@ -12,7 +12,7 @@ from bayesreg.data.new_rows import assign_groups, term_name
 from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError
 from bayesreg.priors import Beta
-from bayesreg.regression.hypers import MOST_HYPERS, DefaultSd, Hyper
+from bayesreg.regression.hypers import MOST_HYPERS, Hyper
 from bayesreg.regression.terms.base import Loadings, Normals, Sparse, Tau, Term, picking
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -75,7 +75,7 @@ class Varying(Term):
             self._check_slopes(slopes, group)
             if self._pairs and self._encoder.intercept:
                 self._as_written = self._centring(
-                    slopes, [isinstance(tau(name, 1).prior, DefaultSd) for name in names]
+                    slopes, [getattr(tau(name, 1).prior, "default", False) for name in names]
                 )
                 slopes = slopes @ self._as_written
             units = self._units(slopes)
