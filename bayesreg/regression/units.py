@@ -28,6 +28,8 @@ from bayesreg_kernels.threads import blocks, in_threads
 _CELLS_AT_ONCE = 2**18
 # Rows are picked by their own weights, which at 0.5 and 0.7 would leave a total elpd too high by 1 or more.
 _LONG_TAIL, _UNEVEN = 0.3, 0.35  # a Pareto k, and an sd of log weights
+# Past so many rows in a group, the weights are nearly lognormal, and limits of 0.5 leave the total right.
+_MIDDLING_GROUP, _LENIENT = 12, 0.5
 _TINY_GROUP = 5  # rows, each of which moves the intercept much, even where its draws do not show it
 _SMALL_GROUP = 30  # rows; in a larger group, one row seldom moves the intercept too far for reweighting
 
@@ -40,10 +42,10 @@ def _log_integral(solve: Callable[[Density], Rule], density: Density, rows: Bloc
         return np.inf
 
 
-def _hard_to_reweight(log_likelihood: Floats) -> Bools:
-    """Flag the rows whose leave-one-out weights have a long tail, or are very uneven."""
-    sd: Floats = log_likelihood.std(axis=1)
-    return (left_out(log_likelihood)[1] > _LONG_TAIL) | (sd > _UNEVEN)
+def _hard_to_reweight(log_likelihood: Floats, sizes: Ints) -> Bools:
+    """Flag the rows, of groups of these ``sizes``, whose weights have a long tail or are very uneven."""
+    limits = np.where(sizes > _MIDDLING_GROUP, _LENIENT, [[_LONG_TAIL], [_UNEVEN]])
+    return np.any([left_out(log_likelihood)[1], log_likelihood.std(axis=1)] > limits, axis=0)
 
 
 @dataclass(frozen=True)
@@ -184,7 +186,7 @@ class GroupUnits:
         sizes = np.diff(self._members[1])[codes]
         small = (codes >= 0) & (sizes <= _SMALL_GROUP)
         judged = small & (sizes > _TINY_GROUP)
-        small[judged] = _hard_to_reweight(values[judged])
+        small[judged] = _hard_to_reweight(values[judged], sizes[judged])
         for levels in self._batches(np.unique(codes[small]), len(points)) if small.any() else ():
             at, _, found, constants = self._integrals(points, levels, LEFT_OUT)
             _, ours, theirs = np.intersect1d(units, at, assume_unique=True, return_indices=True)
