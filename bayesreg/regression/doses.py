@@ -10,16 +10,16 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from bayesreg.data.formulas import Encoder
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.scales import LINEAR, Scale
 from bayesreg.distributions.views import OnScale, Stacked, WithMoments
-from bayesreg.errors import check_probability
+from bayesreg.errors import check_probability, suggestion
 from bayesreg.inference.planar import Plane, RatioScale
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.posterior import Posterior
-from bayesreg.regression.variables import Amount, CaseBlocks, Cases, Category, Variables, along, encode
+from bayesreg.regression.variables import CaseBlocks, Cases, Variables
+from bayesreg.results.covariates import checked_setting
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
@@ -29,7 +29,7 @@ _MOST_LEVELS = 512
 _OTHER_COLUMNS = ("mean", "sd", "lower", "median", "upper", "raw", "size", "n", "se")
 
 
-def checked_chances(p: ArrayLike) -> Floats:
+def _checked_chances(p: ArrayLike) -> Floats:
     """Return one probability or a list of them as an array."""
     if (chances := floats(p)).ndim > 1 or not chances.size:
         raise ValueError(f"p must be a probability or a list of them, not {p!r}.")
@@ -67,13 +67,12 @@ class Line:
 
     @staticmethod
     def of(
-        encoder: Encoder, centre: Floats, dose: Hashable, span: Floats, setting: Mapping[Hashable, Any]
+        variables: Variables, centre: Floats, dose: Hashable, span: Floats, setting: Mapping[Hashable, Any]
     ) -> "Line":
         """Find the scale on which the formula is straight in the dose, by encoding a few doses."""
-        doses = np.linspace(
-            span[0], span[1] if span[1] > span[0] else span[0] + max(abs(span[0]), 1), _PROBES
-        )
-        design = encode(encoder, along(dose, doses, setting))
+        last = span[1] if span[1] > span[0] else span[0] + max(abs(span[0]), 1)
+        doses = np.linspace(span[0], last, _PROBES)
+        design = variables.design(dose, doses, setting)
         matrix, offset = design.matrix - centre, np.zeros(_PROBES) if design.offset is None else design.offset
         rise = design.matrix - design.matrix[0]
         if not rise.any():
@@ -146,11 +145,8 @@ class _GivenSigns(Joint):
 def _marginals(posterior: Posterior, line: Line, targets: Floats) -> tuple[Marginals, float, Rule]:
     """Return the doses given the slope's likelier sign, the chance that it is positive, and the rule."""
     rule, pair = posterior.rule, floats([line.base, line.slope])
-    if (
-        isinstance(rule, Plane)
-        and pair.shape == (2, 2)
-        and pair[0, 0] * pair[1, 1] != pair[0, 1] * pair[1, 0]
-    ):
+    planar = pair.shape == (2, 2) and pair[0, 0] * pair[1, 1] != pair[0, 1] * pair[1, 0]
+    if planar and isinstance(rule, Plane):
         rising = float(rule.combinations(line.slope[None]).sf(np.zeros(1))[0])
         sign, parts = math.copysign(1, rising - 0.5), []
         for target in targets - line.offset:
@@ -165,28 +161,32 @@ def _marginals(posterior: Posterior, line: Line, targets: Floats) -> tuple[Margi
     return Draws(line.doses(draws.points[right], targets), weights / weights.sum()), rising, draws
 
 
+def _held(variables: Variables, dose: Hashable, at: Any, by: Hashable) -> dict[Hashable, Any]:
+    """Return the values of the covariates other than ``dose`` and ``by``."""
+    others = [name for name in variables.each if name != dose]
+    if dose not in (doses := variables.doses):
+        raise ValueError(f"dose={dose!r} is not a numeric column of the formula. {suggestion(dose, doses)}")
+    if by is not None and not (isinstance(by, Hashable) and by in others):
+        raise ValueError(f"by={by!r} is not another covariate of the formula. {suggestion(by, others)}")
+    typical = {name: variables.typical[name] for name in others if name != by}
+    return typical | checked_setting("at", at, list(typical))
+
+
 def effective_doses(
-    posterior: Posterior,
-    encoder: Encoder,
-    cases: CaseBlocks,
-    variables: Variables,
-    p: Floats,
-    dose: Hashable,
-    held: Mapping[Hashable, Any],
-    by: Hashable | None,
+    posterior: Posterior, variables: Variables, p: ArrayLike, dose: Hashable, at: Any, by: Hashable
 ) -> Table:
-    """Return the table of `RegressionResults.effective_dose`, with the other covariates ``held``."""
-    amount, density = variables[dose], posterior.density
-    assert isinstance(amount, Amount)
+    """Return the table of `RegressionResults.effective_dose`."""
+    p, held = _checked_chances(p), _held(variables, dose, at, by)
+    amount, density = variables.amounts[dose], posterior.density
     span, index = floats([amount.least, amount.most]), pd.Index(p.ravel(), name="p")
     settings, spans = [held], span[None]
     if by is not None:
-        ranges, column = _dose_ranges(cases, dose, by), variables[by]
-        levels = column.levels if isinstance(column, Category) else sorted(ranges)
+        ranges = _dose_ranges(variables.cases, dose, by)
+        levels = variables.each[by].levels or sorted(ranges)
         settings, spans = [{**held, by: one} for one in levels], floats([ranges[one] for one in levels])
         labels = pd.Index(levels, name=by, tupleize_cols=False)
         index = pd.MultiIndex.from_product([labels, index]) if p.ndim else labels
-    lines = [Line.of(encoder, density.covariates.centre, dose, span, setting) for setting in settings]
+    lines = [Line.of(variables, density.covariates.centre, dose, span, setting) for setting in settings]
     targets = density.family.scale.coordinate(p.ravel())
     parts, chances, rules = zip(*(_marginals(posterior, line, targets) for line in lines), strict=True)
     shape, rising = Stacked(list(parts)), floats(chances)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,24 +17,14 @@ from bayesreg.regression.encoding import Encoding
 from bayesreg.regression.families.base import Observed
 from bayesreg.regression.posterior import Posterior, Predictor
 from bayesreg.regression.terms.base import Sparse, diagonal
-from bayesreg.regression.variables import (
-    Amount,
-    CaseBlocks,
-    Cases,
-    Category,
-    Variables,
-    along,
-    checked_setting,
-    encode,
-    medians,
-    with_values,
-)
+from bayesreg.regression.variables import CaseBlocks, Cases, Variables
+from bayesreg.results.covariates import Amount, along, checked_setting, with_values
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
-_CELLS_PER_BLOCK = 2**18
-_CELLS_PER_JOB = 2**24
+_CELLS_PER_BLOCK = 2**16
+_CELLS_PER_JOB = 2**23
 _CELLS_ENCODED = 2**19
 _FIRST_SAMPLE = 512  # rows
 _MOST_SHARE = 0.25  # of the rows; a larger sample saves too little
@@ -65,7 +55,6 @@ class _Slope(NamedTuple):
 def marginal_effects(
     posterior: Posterior,
     encoding: Encoding,
-    cases: CaseBlocks,
     variables: Variables,
     at: str,
     method: str,
@@ -77,83 +66,75 @@ def marginal_effects(
     check_choice("method", method, ["dydx", "eyex", "dyex", "eydx"])
     if dummy and method.endswith("ex"):
         raise ValueError(f"dummy=True has no meaning with method={method!r}. Leave out one of them.")
-    covariates, draws, encoder = posterior.density.covariates, posterior.draws, encoding.encoder
+    covariates, draws, cases = posterior.density.covariates, posterior.draws, variables.cases
     span = covariates.most - covariates.least
-    effects = dict(_effects(encoder, cases, variables, span, dummy))
-    for label, effect in effects.items():
-        if isinstance(effect, _Slope) and effect.name in encoding.needed_by_terms:
-            effects[label] = effect._replace(column=None)
+    effects = dict(_effects(variables, span, dummy, encoding.needed_by_terms))
     if not effects:
         raise ValueError("The formula has no covariates that vary, so there are no marginal effects.")
-    held = _held(encoder, cases, variables, at) | checked_setting("atexog", atexog, encoder.columns)
+    held = _held(variables, at) | checked_setting("atexog", atexog, encoding.encoder.columns)
     for effect in effects.values():
         if isinstance(effect, _Slope) and effect.name not in held and not method.endswith("ex"):
-            _check_finite_slope(encoder, effect, variables)
+            _check_finite_slope(variables, effect)
     if at != "overall":
-        cases = _distinct(cases, [name for name in (*variables, *encoding.term_columns) if name not in held])
+        cases = _distinct(
+            cases, [name for name in (*variables.each, *encoding.term_columns) if name not in held]
+        )
     sums = _Sums(encoding, list(effects.values()), span, method, held, at == "mean")
-    rows = covariates.rows if not isinstance(cases, Cases) else len(cases)
+    rows = len(cases) if isinstance(cases, Cases) else covariates.rows
     values = _averages(posterior, cases, sums, rows * (at == "overall"))
     table = Draws(values, draws.weights, draws.diagnostics.effective_draws)
     return Table(table, table, pd.Index(list(effects)))
 
 
 def _effects(
-    encoder: Encoder, cases: CaseBlocks, variables: Variables, span: Floats, dummy: bool
+    variables: Variables, span: Floats, dummy: bool, in_terms: Sequence[Hashable]
 ) -> Iterator[tuple[str, _Level | _Slope]]:
-    """Yield the table's rows, each with its label."""
-    typical = {name: variable.typical for name, variable in variables.items()}
-    has_offset = encode(encoder, pd.DataFrame([typical])).offset is not None if typical else False
-    for name, variable in variables.items():
+    """Yield the table's rows, each with its label. The variables ``in_terms`` also enter random terms."""
+    encoder = variables.encoder
+    for name, variable in variables.each.items():
         own = [j for j, sources in enumerate(encoder.sources) if name in sources]
-        column = own[0] if [encoder.names[j] for j in own] == [str(name)] and not has_offset else None
-        if isinstance(variable, Amount):
-            if dummy and variable.binary:
-                yield str(name), _Level(name, 1.0, 0.0)
-            elif column is None and len(steps := _steps(encoder, cases, name, variable, span, typical)) > 1:
-                yield from _levels(encoder, name, steps, typical)
+        plain = [encoder.names[j] for j in own] == [str(name)] and not variables.has_offset
+        slope = _Slope(name, variables.amounts.get(name), own[0] if plain and name not in in_terms else None)
+        if slope.amount is None:
+            if name not in encoder.levels and all(isinstance(level, bool) for level in variable.levels):
+                yield str(name), _Level(name, True, False) if dummy else slope
             else:
-                yield str(name), _Slope(name, variable, column)
-        elif name not in encoder.levels and all(isinstance(level, bool) for level in variable.levels):
-            yield str(name), _Level(name, True, False) if dummy else _Slope(name, None, column)
+                yield from _levels(variables, name, variable.levels)
+        elif dummy and slope.amount.binary:
+            yield str(name), _Level(name, 1.0, 0.0)
+        elif not plain and len(bands := _bands(variables, slope, span)) > 1:
+            yield from _levels(variables, name, bands)
         else:
-            yield from _levels(encoder, name, variable.levels, typical)
+            yield str(name), slope
 
 
-def _levels(
-    encoder: Encoder, name: Hashable, levels: list[Any], typical: Mapping[Hashable, Any]
-) -> Iterator[tuple[str, _Level]]:
+def _levels(variables: Variables, name: Hashable, levels: list[Any]) -> Iterator[tuple[str, _Level]]:
     """Set each level against the one that the coding leaves out, or else the first.
 
     A row takes the name of the coefficient that stands for its level alone, if there is one.
     """
+    encoder = variables.encoder
     own = [j for j, sources in enumerate(encoder.sources) if sources == {name}]
-    coding = encode(encoder, along(name, levels, typical)).matrix[:, own]
+    coding = variables.design(name, levels).matrix[:, own]
     reference = int(coding.any(axis=1).argmin())
+    indicators = (np.count_nonzero(coding, axis=0) == 1) & ~coding[reference].any()
     for at, level in enumerate(levels):
-        alone = (coding == np.eye(len(levels))[:, [at]]).all(axis=0) & ~coding[reference].any()
+        alone = indicators & (coding[at] == 1)
         label = encoder.names[own[alone.argmax()]] if alone.any() else f"{name}[T.{level}]"
         if at != reference:
             yield label, _Level(name, level, levels[reference])
 
 
-def _steps(
-    encoder: Encoder,
-    cases: CaseBlocks,
-    name: Hashable,
-    amount: Amount,
-    span: Floats,
-    typical: Mapping[Hashable, Any],
-) -> list[Any]:
+def _bands(variables: Variables, slope: _Slope, span: Floats) -> list[Any]:
     """Return a value in each band of a number that enters only in bands, as in I(age > 65); else none."""
-    probes = np.unique(np.concatenate(cases.map(partial(_probes, name))))
-    ones = np.ones(len(probes))
-    rows = Cases(along(name, amount.value(probes), typical), ones, ones, np.empty(0, dtype=np.intp))
-    columns, offset = _derivative(encoder, rows, _Slope(name, amount, None), span)
+    name, none = slope.name, np.empty(0, dtype=np.intp)
+    probes = np.unique(np.concatenate(variables.cases.map(partial(_probes, name))))
+    frame, ones = along(name, variables.amounts[name].value(probes), variables.typical), np.ones(len(probes))
+    columns, offset = _derivative(variables.encoder, Cases(frame, ones, ones, none), slope, span)
     if columns.any() or offset.any():
         return []
-    first = np.unique(encode(encoder, rows.frame).matrix, axis=0, return_index=True)[1]
-    return rows.frame[name].iloc[np.sort(first)].tolist()
+    first = np.unique(variables.design(name, frame[name]).matrix, axis=0, return_index=True)[1]
+    return frame[name].iloc[np.sort(first)].tolist()
 
 
 def _probes(name: Hashable, cases: Cases) -> Floats:
@@ -161,13 +142,12 @@ def _probes(name: Hashable, cases: Cases) -> Floats:
     return distinct[np.linspace(0, len(distinct) - 1, 1024).astype(np.intp)]
 
 
-def _check_finite_slope(encoder: Encoder, slope: _Slope, variables: Variables) -> None:
+def _check_finite_slope(variables: Variables, slope: _Slope) -> None:
     """Refuse a root at zero, where differences would give a number that only reflects their step."""
     name, amount, column = slope
     if column is not None or amount is None or amount.least or amount.origin is not None:
         return
-    typical = {name: variable.typical for name, variable in variables.items()}
-    zero, near, far = encode(encoder, along(name, floats([0, 1e-10, 1e-8]) * amount.most, typical)).matrix
+    zero, near, far = variables.design(name, floats([0, 1e-10, 1e-8]) * amount.most).matrix
     rise, whole = np.abs(near - zero), np.abs(far - zero)  # straight: 1 to 100; a jump: 1 to 1
     if ((rise > 1e-13 * np.abs(zero)) & (rise > 0.02 * whole) & (rise < 0.98 * whole)).any():
         raise ValueError(
@@ -176,22 +156,19 @@ def _check_finite_slope(encoder: Encoder, slope: _Slope, variables: Variables) -
         )
 
 
-def _held(encoder: Encoder, cases: CaseBlocks, variables: Variables, at: str) -> dict[Hashable, Any]:
+def _held(variables: Variables, at: str) -> dict[Hashable, Any]:
     if at == "median":
-        return medians(cases, variables)
+        return variables.medians()
     if at == "mean":
-        return {name: one.typical for name, one in variables.items() if isinstance(one, Amount)}
-    if at == "zero":
-        typical = {name: variable.typical for name, variable in variables.items()}
-        return {name: _zero(encoder, name, one, typical) for name, one in variables.items()}
-    return {}
+        return {name: amount.typical for name, amount in variables.amounts.items()}
+    return {name: _zero(variables, name) for name in variables.each} if at == "zero" else {}
 
 
-def _zero(encoder: Encoder, name: Hashable, variable: Amount | Category, typical: Any) -> Any:
-    if isinstance(variable, Amount):
-        return variable.value(0.0)
-    contrasts = _levels(encoder, name, variable.levels, typical)
-    return next((contrast.reference for _, contrast in contrasts), variable.typical)
+def _zero(variables: Variables, name: Hashable) -> Any:
+    if name in variables.amounts:
+        return variables.amounts[name].value(0.0)
+    contrasts = _levels(variables, name, variables.each[name].levels)
+    return next((contrast.reference for _, contrast in contrasts), variables.typical[name])
 
 
 def _distinct(cases: CaseBlocks, names: list[Hashable]) -> Cases:
@@ -210,11 +187,11 @@ def _tallied(names: list[Hashable], cases: Cases) -> Cases:
     return replace(cases.take(first), size=floats(np.bincount(codes, cases.size)))
 
 
-def _ends(cases: Cases, slope: _Slope) -> tuple[tuple[Any, Any], Floats]:
-    """Return a variable's values on either side of each row's own, and the distance between the two."""
+def _ends(cases: Cases, slope: _Slope) -> tuple[list[Rows], Floats]:
+    """Return the rows with a variable a little below and above its own values, and the distance between."""
     name, amount, _ = slope
     if amount is None:
-        return (False, True), np.ones(len(cases))
+        return [cases.with_values({name: end}) for end in (False, True)], np.ones(len(cases))
     x, reach = cases.numbers(name), amount.most - amount.least
     # The scale is a value's own size where a logarithm may be taken, and the centre's where not.
     size = np.abs(x) + (0 if amount.least >= 0 else min(-amount.least, abs(amount.most)))
@@ -222,14 +199,14 @@ def _ends(cases: Cases, slope: _Slope) -> tuple[tuple[Any, Any], Floats]:
     lower, upper = x - step, x + step
     if reach:  # a spline or a root may not exist beyond the values fitted
         lower, upper = lower.clip(np.minimum(x, amount.least)), upper.clip(None, np.maximum(x, amount.most))
-    return (amount.value(lower), amount.value(upper)), upper - lower
+    return [cases.with_values({name: amount.value(end)}) for end in (lower, upper)], upper - lower
 
 
 def _derivative(encoder: Encoder, cases: Cases, slope: _Slope, span: Floats) -> tuple[Floats, Floats]:
     """Return the derivatives of the design's columns and of the offset; a jump counts for nothing."""
-    name, (ends, width) = slope.name, _ends(cases, slope)
+    ends, width = _ends(cases, slope)
     jump = np.where((span > 0) & (slope.amount is not None), _JUMP * span, np.inf)
-    low, high = (encode(encoder, with_values(cases.frame, {name: end})) for end in ends)
+    low, high = (encoder.design(rows) for rows in ends)
     rise = high.matrix - low.matrix
     offset = np.empty(0) if high.offset is None or low.offset is None else (high.offset - low.offset) / width
     return np.where(np.abs(rise) > jump, 0.0, rise).T / width, offset
@@ -263,28 +240,30 @@ class _Sums:
 
     def _summed(self, predictor: Predictor, cases: Cases) -> Floats:
         rows = self._encoded(cases, {})
-        draws = len(predictor.points)
-        parts = blocks(len(rows), max(_CELLS_PER_BLOCK // draws, 16))
-        sums, totals = np.empty((len(self.effects), draws)), dict[tuple[Hashable, Any], Floats]()
-        direct: dict[int, int] = {}
+        effects = predictor.of_effects(rows)  # most variables leave them as they are, so they are summed once
+
+        @cache
+        def total(name: Hashable, level: Any) -> Floats:
+            if name in self.encoding.term_columns:
+                changed = self._encoded(cases, {name: level})
+                return self._total(predictor, changed, predictor.of_effects(changed))
+            return self._total(predictor, self._encoded(cases, {name: level}, with_effects=False), effects)
+
+        sums, direct = np.empty((len(self.effects), len(predictor.points))), dict[int, int]()
         for at, effect in enumerate(self.effects):
             if isinstance(effect, _Level):
-                for level in effect[1:]:
-                    if (effect.name, level) not in totals:
-                        changed = self._encoded(cases, {effect.name: level})
-                        totals[effect.name, level] = self._total(predictor, changed, parts)
-                sums[at] = totals[effect.name, effect.level] - totals[effect.name, effect.reference]
+                sums[at] = total(effect.name, effect.level) - total(effect.name, effect.reference)
             elif effect.column is None:
-                sums[at] = self._slope(predictor, cases, rows, effect, parts)
+                sums[at] = self._slope(predictor, cases, rows, effects, effect)
             else:
                 direct[at] = effect.column
         if direct:
-            sums[list(direct)] = self._direct_slopes(predictor, rows, list(direct.values()), parts)
+            sums[list(direct)] = self._direct_slopes(predictor, rows, effects, list(direct.values()))
         return sums
 
-    def _encoded(self, cases: Cases, setting: Mapping[Hashable, Any]) -> Block:
-        rows, observed = Rows(with_values(cases.frame, setting), ()), Observed(cases.outcome, cases.size)
-        return self._pool(self.encoding.encode(rows, self.encoding.effect_names, observed)[0])
+    def _encoded(self, cases: Cases, setting: Mapping[Hashable, Any], with_effects: bool = True) -> Block:
+        kept, observed = self.encoding.effect_names * with_effects, Observed(cases.outcome, cases.size)
+        return self._pool(self.encoding.encode(cases.with_values(setting), kept, observed)[0])
 
     def _pool(self, rows: Block) -> Block:
         if not self.pooled:
@@ -293,10 +272,12 @@ class _Sums:
         offset = rows.offset @ shares * ones if len(rows.offset) else rows.offset
         return replace(rows, columns=np.outer(rows.columns @ shares, ones), offset=offset)
 
-    def _total(self, predictor: Predictor, rows: Block, parts: Sequence[slice]) -> Floats:
-        means = (predictor.mean(predictor(rows.take(part))) for part in parts)
-        values = (np.log(mean.clip(1e-300)) for mean in means) if self.method.startswith("ey") else means
-        return floats(sum(rows.size[part] @ value for part, value in zip(parts, values, strict=True)))
+    def _total(self, predictor: Predictor, rows: Block, effects: Floats | None) -> Floats:
+        total = np.zeros(len(predictor.points))
+        for part, linear in _in_parts(predictor, rows, effects):
+            mean = predictor.mean(linear)
+            total += rows.size[part] @ (np.log(mean.clip(1e-300)) if self.method.startswith("ey") else mean)
+        return total
 
     def _response(self, predictor: Predictor, linear: Floats) -> Floats:
         """Return the derivative, by the linear predictor, of the mean or of its logarithm."""
@@ -304,53 +285,43 @@ class _Sums:
         return slope / predictor.mean(linear).clip(1e-300) if self.method.startswith("ey") else slope
 
     def _slope(
-        self, predictor: Predictor, cases: Cases, rows: Block, slope: _Slope, parts: Sequence[slice]
+        self, predictor: Predictor, cases: Cases, rows: Block, effects: Floats | None, slope: _Slope
     ) -> Floats:
         columns, offset = _derivative(self.encoding.encoder, cases, slope, self.span)
-        change = self._pool(replace(rows, columns=columns, offset=offset))
-        unit = 1.0 if slope.amount is None else slope.amount.most - slope.amount.least or 1.0
-        moved = replace(
-            rows, columns=rows.columns + unit * change.columns, offset=rows.offset + unit * change.offset
-        )
-        if (
-            slope.name in self.encoding.needed_by_terms and rows.effects is not None
-        ):  # a random slope, or a walk
-            moved = replace(
-                moved, effects=rows.effects + unit * self._loadings_slope(cases, slope, rows.effects)
-            )
-        weights, total = rows.size / unit, floats(0.0)
+        change = self._pool(replace(rows, columns=columns, offset=offset, effects=None))
+        if slope.name in self.encoding.needed_by_terms:  # a random slope, or a walk
+            change = replace(change, effects=self._loadings_slope(cases, slope))
+        weights, total = rows.size, np.zeros(len(predictor.points))
         if self.method.endswith("ex"):
             x = cases.numbers(slope.name)
             weights = weights * (np.average(x, weights=rows.size) if self.pooled else x)
-        for part in parts:
-            linear = predictor(rows.take(part))
-            total = total + weights[part] @ (
-                self._response(predictor, linear) * (predictor(moved.take(part)) - linear)
-            )
+        for part, linear in _in_parts(predictor, rows, effects):
+            total += weights[part] @ (self._response(predictor, linear) * predictor.change(change.take(part)))
         return total
 
-    def _loadings_slope(self, cases: Cases, slope: _Slope, loadings: Sparse) -> Sparse:
+    def _loadings_slope(self, cases: Cases, slope: _Slope) -> Sparse:
         """Return the derivative of the rows' loadings on the fitted effects."""
-        ends, width = _ends(cases, slope)
-        frames = (Rows(with_values(cases.frame, {slope.name: end}), ()) for end in ends)
-        low, high = (
-            self.encoding.loadings(rows, self.encoding.effect_names)[0][:, : loadings.shape[1]]
-            for rows in frames
-        )
+        (ends, width), encoding = _ends(cases, slope), self.encoding
+        fitted = sum(term.size for term in encoding.terms)
+        low, high = (encoding.loadings(rows, encoding.effect_names)[0][:, :fitted] for rows in ends)
         return diagonal(1 / width) @ (high - low)
 
     def _direct_slopes(
-        self, predictor: Predictor, rows: Block, columns: list[int], parts: Sequence[slice]
+        self, predictor: Predictor, rows: Block, effects: Floats | None, columns: list[int]
     ) -> Floats:
         """Sum the effects of variables whose slope is the same in every row, and so share one response."""
         weights = rows.size * rows.columns[columns] if self.method.endswith("ex") else rows.size[None]
-        response = sum(
-            weights[:, part] @ self._response(predictor, predictor(rows.take(part))) for part in parts
-        )
-        copies, unit = rows.take(np.zeros(len(columns) + 1, dtype=np.intp)), np.where(self.span, self.span, 1)
-        copies.columns[columns, np.arange(len(columns))] += unit[columns]
-        linear = predictor(copies)
-        return floats(response * (linear[:-1] - linear[-1]) / unit[columns, None])
+        parts = _in_parts(predictor, rows, effects)
+        response = sum(weights[:, part] @ self._response(predictor, linear) for part, linear in parts)
+        return floats(response * predictor.points[:, columns].T)
+
+
+def _in_parts(predictor: Predictor, rows: Block, effects: Floats | None) -> Iterator[tuple[slice, Floats]]:
+    """Yield a few rows at a time, and their linear predictors with these ``effects`` for their own."""
+    fixed = replace(rows, effects=None)
+    for part in blocks(len(rows), max(_CELLS_PER_BLOCK // len(predictor.points), 8)):
+        linear = predictor(fixed.take(part))
+        yield part, linear if effects is None else np.add(linear, effects[part], out=linear)
 
 
 def _sampled(cases: Cases, share: float) -> Cases:
@@ -358,11 +329,8 @@ def _sampled(cases: Cases, share: float) -> Cases:
     groups = cases.groups if len(cases.groups) else np.zeros(len(cases), dtype=np.intp)
     chosen = np.random.default_rng(0).random(len(cases)) < share
     chosen[0], chosen[1:] = True, chosen[1:] | (np.diff(groups) != 0)  # the groups are in order
-    sample, groups, totals = (
-        cases.take(np.flatnonzero(chosen)),
-        groups[chosen],
-        np.bincount(groups, cases.size),
-    )
+    totals = np.bincount(groups, cases.size)
+    sample, groups = cases.take(np.flatnonzero(chosen)), groups[chosen]
     return replace(sample, size=sample.size * totals[groups] / np.bincount(groups, sample.size)[groups])
 
 

@@ -56,9 +56,17 @@ class Predictor:
     def __call__(self, rows: Block) -> Floats:
         """Return the rows-by-points linear predictors."""
         values = rows.predictor(self.centre, self.points)
-        if self.effects is not None and rows.effects is not None:
-            values += self.effects(rows.effects, self.points)
-        return values
+        return values if (effects := self.of_effects(rows)) is None else np.add(values, effects, out=values)
+
+    def of_effects(self, rows: Block) -> Floats | None:
+        """Return the random terms' part of them, if there is one."""
+        return (
+            None if self.effects is None or rows.effects is None else self.effects(rows.effects, self.points)
+        )
+
+    def change(self, rows: Block) -> Floats:
+        """Return the change in the linear predictors, for ``rows`` that hold a change in the design."""
+        return replace(self, centre=np.zeros_like(self.centre))(rows)
 
     def mean(self, linear: Floats) -> Floats:
         """Return the means at these linear predictors."""

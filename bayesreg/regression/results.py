@@ -14,11 +14,11 @@ from bayesreg.data.groups import Key
 from bayesreg.data.new_rows import Effects, kept_terms, term_name
 from bayesreg.data.partitions import is_partitioned
 from bayesreg.data.rows import Rows
-from bayesreg.errors import DataError, ImproperError, public, suggestion
+from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.priors import Univariate
 from bayesreg.regression.coefficients import CoefficientPrior
 from bayesreg.regression.curves import cases, walked
-from bayesreg.regression.doses import checked_chances, effective_doses
+from bayesreg.regression.doses import effective_doses
 from bayesreg.regression.effects import effects_table, new_group_table
 from bayesreg.regression.encoding import Encoding, PartitionedCases
 from bayesreg.regression.fitted import FittedRows
@@ -28,13 +28,7 @@ from bayesreg.regression.predictions import Means, NewOutcomes
 from bayesreg.regression.reading import CheckedRows
 from bayesreg.regression.solvers.choose import approximate
 from bayesreg.regression.terms.base import Term
-from bayesreg.regression.variables import (
-    Amount,
-    CaseBlocks,
-    Variables,
-    checked_setting,
-    summarise,
-)
+from bayesreg.regression.variables import Variables
 from bayesreg.regression.wording import describe
 from bayesreg.report.quantity import Quantity
 from bayesreg.results.estimator import Estimator
@@ -245,10 +239,8 @@ class RegressionResults(Results):
         {'dose': 0.7}
         """
         need_data(self, "get_margeff")
-        fitted = self._posterior, self._encoding, self._cases, self._variables
-        return marginal_effects(*fitted, at, method, atexog, dummy).measuring(
-            Quantity("Marginal effect", 0.0)
-        )
+        table = marginal_effects(self._posterior, self._encoding, self._variables, at, method, atexog, dummy)
+        return table.measuring(Quantity("Marginal effect", 0.0))
 
     @public
     def effective_dose(
@@ -289,45 +281,18 @@ class RegressionResults(Results):
             raise ValueError(
                 "An effective dose is where a probability is reached, so it needs the binomial family."
             )
-        chances = checked_chances(p)
         need_data(self, "effective_dose")
-        held, encoder = self._held(dose, at, by), self._encoding.encoder
-        return effective_doses(
-            self._posterior, encoder, self._cases, self._variables, chances, dose, held, by
-        ).measuring(Quantity(f"effective {dose}"))
-
-    @property
-    def _cases(self) -> CaseBlocks:
-        if self.statistics.kept is None:
-            return PartitionedCases(self.statistics.partitioned, self._encoding)
-        return self._encoding.cases(self.statistics.kept.frame())
+        table = effective_doses(self._posterior, self._variables, p, dose, at, by)
+        return table.measuring(Quantity(f"effective {dose}"))
 
     @cached_property
     def _variables(self) -> Variables:
         if not self._density.covariates.size:
             raise DataError("The fitted rows have no trials, so their covariates have no typical values.")
-        return summarise(self._cases, self._encoding.encoder)
-
-    @property
-    def _doses(self) -> list[Hashable]:
-        """The covariates that are plain numbers, and have coefficients."""
-        if not self._density.covariates.size:
-            return []
-        read = frozenset().union(*self._encoding.encoder.sources)
-        amounts = {name: one for name, one in self._variables.items() if isinstance(one, Amount)}
-        return [name for name, amount in amounts.items() if name in read and amount.origin is None]
-
-    def _held(self, dose: Hashable, at: Any = None, by: Hashable | None = None) -> dict[Hashable, Any]:
-        """Return the values of the covariates other than ``dose`` and ``by``."""
-        others = [name for name in self._variables if name != dose]
-        if dose not in self._doses:
-            raise ValueError(
-                f"dose={dose!r} is not a numeric column of the formula. {suggestion(dose, self._doses)}"
-            )
-        if by is not None and not (isinstance(by, Hashable) and by in others):
-            raise ValueError(f"by={by!r} is not another covariate of the formula. {suggestion(by, others)}")
-        typical = {name: self._variables[name].typical for name in others if name != by}
-        return typical | checked_setting("at", at, list(typical))
+        kept, encoding = self.statistics.kept, self._encoding
+        if kept is None:
+            return Variables(PartitionedCases(self.statistics.partitioned, encoding), encoding.encoder)
+        return Variables(encoding.cases(kept.frame()), encoding.encoder)
 
     @cached_property
     def _fitted(self) -> FittedRows:
@@ -351,7 +316,8 @@ class RegressionResults(Results):
             self.statistics.kept is not None
             and not terms
             and len(encoder.columns) == 1 + (len(encoder.levels) == 1)
-            and len(self._doses) == 1
+            and density.covariates.size > 0
+            and len(self._variables.doses) == 1
         )
         curved = self.statistics.kept is not None and (walked(self._encoding) or one_dose)
         levels = [len(term.labels) for term in terms for one in term.hypers if not one.known]

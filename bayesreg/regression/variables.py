@@ -1,23 +1,19 @@
-"""The covariates as the user holds them, before they are encoded: their ranges, levels and typical values."""
+"""A regression's covariates as the user holds them, in memory or in partitions."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, NamedTuple, Protocol, TypeVar
+from functools import cached_property, partial
+from typing import Any, Protocol, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from bayesreg.data.formulas import Design, Encoder
-from bayesreg.data.groups import factorize
 from bayesreg.data.rows import Rows
-from bayesreg.errors import DataError, suggestion
 from bayesreg.regression.medians import Weighted, middle_values_in_blocks
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg.results.covariates import Amount, Category, along, as_numbers, summarised, with_values
+from bayesreg_kernels.arrays import Floats, Ints
 
 T = TypeVar("T")
-
-_DAY = pd.Timedelta(days=1)
 
 
 class CaseBlocks(Protocol):
@@ -48,145 +44,57 @@ class Cases:
         groups = self.groups[rows] if len(self.groups) else self.groups
         return Cases(self.frame.iloc[rows], self.outcome[rows], self.size[rows], groups)
 
+    def with_values(self, setting: Mapping[Hashable, Any]) -> Rows:
+        """Return the rows to encode, with some columns set."""
+        return Rows(with_values(self.frame, setting), ())
+
     def numbers(self, name: Hashable) -> Floats:
         """Return a column of numbers, or of dates or durations as days."""
-        if (origin := _origin(cells := self.frame[name])) is None:
-            return Rows(self.frame, ()).numbers(name)
-        times = pd.to_timedelta(cells) if isinstance(origin, pd.Timedelta) else pd.to_datetime(cells)
-        return floats((times - origin) / _DAY)
+        return as_numbers(self.frame[name])[0]
 
 
-def _origin(cells: "pd.Series[Any]") -> Any:
-    """Return the zero of a column of dates or durations; None for any other column."""
-    if cells.dtype.kind == "m":
-        return pd.Timedelta(0)
-    if cells.dtype.kind == "M" or pd.api.types.infer_dtype(cells.iloc[:1]) in ("date", "datetime"):
-        return pd.Timestamp(0, tz=pd.Timestamp(cells.iloc[0]).tz)
-    return None
+class Variables:
+    """The variables that an ``encoder`` reads, ``each`` summarised over the trials of some ``cases``."""
 
+    def __init__(self, cases: CaseBlocks, encoder: Encoder) -> None:
+        each, *others = cases.map(partial(_summaries, encoder))
+        for block in others:
+            each = {name: variable.merged(block[name]) for name, variable in each.items()}
+        self.cases, self.encoder = cases, encoder
+        self.each: Mapping[Hashable, Amount | Category] = each
+        self.amounts = {name: one for name, one in each.items() if isinstance(one, Amount)}
+        self.typical = {name: one.typical for name, one in each.items()}
 
-class Amount(NamedTuple):
-    """A variable that is a number, or with an ``origin`` a time in days; ``binary`` if only 0 and 1."""
-
-    size: float
-    mean: float
-    least: float
-    most: float
-    binary: bool
-    origin: Any
+    @cached_property
+    def has_offset(self) -> bool:
+        """Whether the formula has an offset."""
+        return self.encoder.design(Rows(pd.DataFrame([self.typical]), ())).offset is not None
 
     @property
-    def typical(self) -> Any:
-        """The mean over the trials."""
-        return self.value(self.mean)
+    def doses(self) -> list[Hashable]:
+        """Those that are plain numbers, and have coefficients."""
+        read = frozenset().union(*self.encoder.sources)
+        return [name for name, amount in self.amounts.items() if name in read and amount.origin is None]
 
-    def value(self, numbers: Any) -> Any:
-        """Return ``numbers`` as the column holds them."""
-        return numbers if self.origin is None else self.origin + pd.to_timedelta(numbers, unit="D")
+    def medians(self) -> dict[Hashable, Any]:
+        """Return each number's median over the trials, and each category's commonest level."""
+        if not self.amounts:
+            return self.typical
+        found = middle_values_in_blocks(self.cases, partial(_weighted, list(self.amounts)))[:2].mean(axis=0)
+        pairs = zip(self.amounts.items(), found, strict=True)
+        return self.typical | {name: amount.value(median) for (name, amount), median in pairs}
 
-    def merged(self, other: "Amount") -> "Amount":
-        """Return the summary of both blocks of rows."""
-        trials = self.size + other.size
-        mean = self.mean + (other.mean - self.mean) * other.size / trials
-        least, most = min(self.least, other.least), max(self.most, other.most)
-        return Amount(trials, mean, least, most, self.binary and other.binary, self.origin)
-
-
-@dataclass(frozen=True)
-class Category:
-    """A variable of labels or booleans, with the ``size`` at each level; ``order`` is the formula's."""
-
-    size: Mapping[Any, float]
-    order: Sequence[Any]
-
-    @property
-    def levels(self) -> list[Any]:
-        """The levels that have trials, in the formula's order, or else sorted."""
-        if self.size.keys() <= set(self.order):
-            return [level for level in self.order if level in self.size]
-        return factorize(pd.Index(list(self.size), tupleize_cols=False))[1].tolist()
-
-    @property
-    def typical(self) -> Any:
-        """The level with the most trials, or the first of several."""
-        return max(self.levels, key=self.size.__getitem__)
-
-    def merged(self, other: "Category") -> "Category":
-        """Return the summary of both blocks of rows."""
-        both = {level: self.size.get(level, 0) + trials for level, trials in other.size.items()}
-        return Category({**self.size, **both}, self.order)
-
-
-Variables = Mapping[Hashable, Amount | Category]
-
-
-def summarise(cases: CaseBlocks, encoder: Encoder) -> Variables:
-    """Return each variable that the formula reads, summarised over the trials, in one pass."""
-    first, *others = cases.map(partial(_summaries, encoder))
-    for block in others:
-        first = {name: variable.merged(block[name]) for name, variable in first.items()}
-    return first
+    def design(self, name: Hashable, values: Any, held: Mapping[Hashable, Any] | None = None) -> Design:
+        """Encode some ``values`` of one variable, with the others at typical values unless ``held``."""
+        return self.encoder.design(Rows(along(name, values, {**self.typical, **(held or {})}), ()))
 
 
 def _summaries(encoder: Encoder, cases: Cases) -> dict[Hashable, Any]:
-    return {name: _summary(cases, name, encoder.levels.get(name, ())) for name in encoder.columns}
-
-
-def _summary(cases: Cases, name: Hashable, levels: Sequence[Any]) -> Amount | Category:
-    cells = cases.frame[name]
-    if not levels and pd.api.types.infer_dtype(cells) not in ("boolean", "categorical"):
-        try:
-            values, trials = cases.numbers(name), cases.size.sum()
-        except DataError:
-            pass  # labels that only an expression reads, as in I(site == "a")
-        else:
-            least, most = values.min(), values.max()
-            binary = (least in (0, 1) and most in (0, 1)) and np.isin(values, (0, 1)).all()
-            return Amount(trials, values @ cases.size / trials, least, most, bool(binary), _origin(cells))
-    codes, found = cells.factorize()
-    return Category(dict(zip(found.tolist(), np.bincount(codes, cases.size), strict=True)), levels)
-
-
-def medians(cases: CaseBlocks, variables: Variables) -> dict[Hashable, Any]:
-    """Return each number's median over the trials, and each category's commonest level."""
-    held = {name: variable.typical for name, variable in variables.items()}
-    amounts = {name: variable for name, variable in variables.items() if isinstance(variable, Amount)}
-    if amounts:
-        found = middle_values_in_blocks(cases, partial(_weighted, list(amounts)))[:2].mean(axis=0)
-        held |= {name: amounts[name].value(median) for name, median in zip(amounts, found, strict=True)}
-    return held
+    return {
+        name: summarised(cases.frame[name], cases.size, encoder.levels.get(name, ()))
+        for name in encoder.columns
+    }
 
 
 def _weighted(names: Sequence[Hashable], cases: Cases) -> Iterator[Weighted]:
     return ((cases.numbers(name), cases.size) for name in names)
-
-
-def checked_setting(argument: str, given: Any, allowed: Sequence[Hashable]) -> dict[Hashable, Any]:
-    """Return the values at which an ``argument``, a dict or a table of one row, holds some variables."""
-    if isinstance(given, pd.DataFrame) and len(given) == 1:
-        given = given.to_dict("records")[0]
-    setting = {} if given is None else dict(given)
-    for name, value in setting.items():
-        if name not in allowed:
-            raise ValueError(f"{argument} names {name!r}, which it cannot hold. {suggestion(name, allowed)}")
-        if np.ndim(value) or pd.isna(value):
-            raise ValueError(f"{argument} must give one value for {name!r}, not {value!r}.")
-    return setting
-
-
-def with_values(frame: pd.DataFrame, setting: Mapping[Hashable, Any]) -> pd.DataFrame:
-    """Return the rows with some columns set, each to one value or to an array."""
-    frame = frame.copy(deep=False)
-    for name, value in setting.items():
-        frame[name] = value
-    return frame
-
-
-def along(name: Hashable, values: Any, setting: Mapping[Hashable, Any]) -> pd.DataFrame:
-    """Return a row for each of the ``values`` of one variable, with the others at one ``setting``."""
-    return with_values(pd.DataFrame(index=range(len(values))), {**setting, name: values})
-
-
-def encode(encoder: Encoder, frame: pd.DataFrame) -> Design:
-    """Return the design of rows that have no gaps."""
-    return encoder.design(Rows(frame, ()))

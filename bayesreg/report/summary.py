@@ -142,9 +142,10 @@ def estimates_section(frame: pd.DataFrame, alpha: float, digits: int | None, exa
         if len(frame) and hidden.all():
             del columns[name]
     names = {"lower": f"[{alpha / 2:g}", "upper": f"{1 - alpha / 2:g}]"}
-    title = text.label(tuple(name for name in frame.index.names if name is not None))
     rows = list(zip(map(text.label, frame.index), *columns.values(), strict=True))
-    return Section(rows, [title, *(names.get(name, name) for name in columns)], notes=notes)
+    return Section(
+        rows, [text.heading(frame.index.names), *(names.get(name, name) for name in columns)], notes=notes
+    )
 
 
 def _csv_name(heading: str) -> str:

@@ -3,7 +3,7 @@
 import html
 import math
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from datetime import datetime, time
 
 import numpy as np
@@ -32,6 +32,11 @@ def label(name: Hashable) -> str:
     if isinstance(name, datetime) and name.tzinfo is None and name.time() == time():
         return name.date().isoformat()
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], str(name))
+
+
+def heading(names: Iterable[Hashable]) -> str:
+    """Return what stands over some labels, from the ``names`` of their levels."""
+    return label(tuple(name for name in names if name is not None))
 
 
 def shortened(name: str, longest: int = 60) -> str:

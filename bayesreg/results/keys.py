@@ -14,7 +14,7 @@ from bayesreg.data.groups import Labels, check_spelling, factorize, first_rows, 
 from bayesreg.data.rows import Rows, is_blank
 from bayesreg.distributions.sums import Weights, weight_matrix
 from bayesreg.errors import DataError, suggestion
-from bayesreg.results.labels import positions
+from bayesreg.results.labels import positions, without_last
 from bayesreg_kernels.arrays import Bools, Floats, Ints
 
 #: A name, values by label, or values by position.
@@ -63,7 +63,7 @@ def pairs_within(index: Labels, keys: RowKeys, a: Hashable, b: Hashable) -> tupl
     """
     if keys.units is None or not keys.categories:
         return None
-    category, group = index.get_level_values(-1), cast(pd.MultiIndex, index).droplevel(-1)
+    category, group = index.get_level_values(-1), without_last(index)
     if all(isinstance(one, tuple) and len(one) == index.nlevels for one in (a, b)):
         return None
     known = [one in category.unique().tolist() for one in (a, b)]
@@ -156,7 +156,7 @@ class _LinedUp:
     @property
     def _own(self) -> Labels:
         """Each row's label, without its category."""
-        return cast(pd.MultiIndex, self.index).droplevel(-1) if self.keys.categories else self.index
+        return without_last(self.index) if self.keys.categories else self.index
 
     def _has(self, name: Any) -> bool:
         if name is None or not types.is_hashable(name):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Hashable, Iterable
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,11 @@ def named(names: Iterable[str]) -> Labels:
 @functools.lru_cache(maxsize=64)
 def _index_of(names: tuple[str, ...]) -> Labels:
     return pd.Index(names)
+
+
+def without_last(index: Labels) -> Labels:
+    """Return labels of several levels without the last, which is the category."""
+    return cast(pd.MultiIndex, index).droplevel(-1)
 
 
 def positions(index: Labels, label: Hashable) -> Ints:

@@ -19,6 +19,7 @@ from bayesreg.errors import DataError, DataWarning
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.priors import Univariate
 from bayesreg.report.quantity import Quantity
+from bayesreg.results.covariates import Amount, Category, summarised
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -140,6 +141,15 @@ class Cases:
     effects: Mapping[Hashable, Sequence[str]]
     times: Sequence[Hashable] = ()
     counts: bool = False
+
+    def variable(self, name: Hashable) -> Amount | Category:
+        """Summarise a column, over the trials or exposure of counts and otherwise over the rows."""
+        weights = self.size if self.counts else np.ones(len(self.size))
+        return (Category.of if name in self.factors else summarised)(self.frame[name], weights)
+
+    def typical(self, but: Collection[Hashable]) -> dict[Hashable, Any]:
+        """Return each other covariate's mean, or its commonest level."""
+        return {name: self.variable(name).typical for name in self.covariates if name not in but}
 
 
 @dataclass(frozen=True)

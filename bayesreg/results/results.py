@@ -19,7 +19,7 @@ from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.export import to_datatree
 from bayesreg.results.influence import influence
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
-from bayesreg.results.plotting import plot
+from bayesreg.results.plots.fits import plot
 from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.sensitivity import sensitivity
 from bayesreg.results.summaries import summary

@@ -21,11 +21,12 @@ from bayesreg.inference.joints import Shared
 from bayesreg.report import text
 from bayesreg.report.quantity import CONTRASTS, Quantity
 from bayesreg.report.summary import Section, Summary, estimates_section
-from bayesreg.results import decisions, table_plots
+from bayesreg.results import decisions
 from bayesreg.results.averages import average
 from bayesreg.results.contrasts import contrast
 from bayesreg.results.keys import Column, RowKeys, averaging, pairs_within, rivals
 from bayesreg.results.labels import named, position, positions
+from bayesreg.results.plots.tables import plot
 from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
@@ -474,7 +475,7 @@ class Table:
             ``rows``, ``transform``, ``order``, ``quantity``, ``reference``, ``label`` and ``alpha``, as in
             `Results.plot`.
         """
-        return table_plots.plot(self, kind, ax, options)
+        return plot(self, kind, ax, options)
 
     def section(self, alpha: float, max_rows: int | None, digits: int | None, exact: bool = False) -> Section:
         """Format the estimates. Of a long table, only the first and last rows are computed."""

@@ -1,6 +1,5 @@
 """What a funnel shows: limits from chance alone (Spiegelhalter 2005), and limits that allow for spread."""
 
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,21 +8,17 @@ from scipy import special
 
 from bayesreg.distributions.families import Family, Normal, Student
 from bayesreg.distributions.mixture import Mixture
-from bayesreg.distributions.transformed import Elementwise, apply
+from bayesreg.distributions.transformed import Elementwise
 from bayesreg.report.plots.axes import Drawing
 from bayesreg.report.plots.funnel import LEVELS, Funnel
 from bayesreg.report.plots.funnel import funnel as draw_funnel
+from bayesreg.results.plots.view import View
 from bayesreg.results.protocol import Fit, Sampling
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 _SIZES = 60
 _ERRORS = Sampling("Standard error", lambda se, truth: Normal(truth, se))
-
-
-def _t_errors(df: float) -> Sampling:
-    """Return the sampling of estimates whose standard errors have ``df`` degrees of freedom."""
-    return Sampling(_ERRORS.size, lambda se, truth: Student(truth, np.maximum(se, 1e-100), floats(df)))
 
 
 def raw_estimates(table: Table | None, kind: str) -> pd.DataFrame:
@@ -36,23 +31,22 @@ def raw_estimates(table: Table | None, kind: str) -> pd.DataFrame:
     return frame[np.isfinite(frame["raw"].to_numpy())]
 
 
-def _mixed(
-    given: Callable[[Floats, Floats], Family], sizes: Floats, truths: Floats, weights: Floats
-) -> Mixture:
+def _mixed(sampling: Sampling, sizes: Floats, truths: Floats, weights: Floats) -> Mixture:
     """Return the distribution of the outcome at each size, averaged over the true values."""
 
     def components(rows: Ints) -> Family:
-        return given(*np.broadcast_arrays(sizes[rows, None], truths))
+        return sampling.given(*np.broadcast_arrays(sizes[rows, None], truths))
 
     return Mixture(weights, components, np.arange(len(sizes)))
 
 
-def _limits(outcomes: Mixture, sizes: Floats) -> Floats:
+def _limits(sampling: Sampling, sizes: Floats, truths: Floats, weights: Floats) -> Floats:
     """Return the levels-by-sizes limits of the raw estimate.
 
     For a count they are r + 1/2 - (F(r) - p) / P(r), where r is its p quantile. That is a curve in place of
     a sawtooth, and a count lies outside it just when its mid-P value is below the level.
     """
+    outcomes = _mixed(sampling, sizes := sizes / sampling.unit, truths, weights)
     limits = outcomes.quantile(LEVELS[None]).T
     if not outcomes.discrete:
         return limits
@@ -71,14 +65,8 @@ def _population(new_group: Table, count: int) -> tuple[Floats, Floats]:
     return (edges[1:] + edges[:-1]) / 2, np.diff(levels) / (levels[-1] - levels[0])
 
 
-def funnel(
-    results: Fit,
-    *,
-    reference: float | None = None,
-    transform: Elementwise | None = None,
-    quantity: str | None = None,
-) -> Drawing:
-    """Choose the raw estimates, the target that ``reference`` gives or else the overall value, and limits."""
+def funnel(results: Fit, view: View) -> Drawing:
+    """Prepare the raw estimates, and limits about the ``reference`` or else the overall value."""
     display = results.display()
     try:
         groups: Table | None = results.groups
@@ -89,51 +77,36 @@ def funnel(
         raise ValueError('A funnel plot needs one estimate for each group, not several. Try "caterpillar".')
     sampling, upright = display.sampling or _ERRORS, display.sampling is None
     column = "se" if upright else "n" if "n" in frame else "size"
-    frame, measured = frame[np.isfinite(frame[column].to_numpy())], display.quantity
+    frame, measured = frame[np.isfinite(frame[column].to_numpy())], display.quantity.under(view.transform)
     if estimated := upright and "df" in frame:
-        sampling = _t_errors(frame["df"].median())
+        df = floats(frame["df"].median())
+        sampling = Sampling(sampling.size, lambda se, truth: Student(truth, np.maximum(se, 1e-100), df))
     raw, size = frame["raw"].to_numpy(), frame[column].to_numpy()
     if display.adjustment and (adjustment := display.adjustment()).any():
         raw = raw - adjustment[frame["row"]]
-        quantity = quantity or f"{measured.under(transform).name}, adjusted for covariates"
+        measured = measured.called(f"{measured.name}, adjusted for covariates")
     counts = sampling.given(np.ones(1), np.ones(1)).discrete
-    if reference is not None:
-        target = _target(reference, transform, sampling)
-    elif display.centre is None and display.adjustment is None and measured.null is not None:
-        target = measured.null  # the groups are deviations from it
+    if view.reference is not None:
+        target = _target(view.reference, view.transform, sampling)
+    elif display.centre is None and display.adjustment is None and display.quantity.null is not None:
+        target = display.quantity.null  # the groups are deviations from it
     else:
         target = float(raw @ size / size.sum() if counts else results.new_group.quantile(0.5).iloc[0])
     along = _sizes(size, upright)
     one, units = (floats([target]), np.ones(1)), size / sampling.unit
-    chance, spread = _limits(_mixed(sampling.given, along / sampling.unit, *one), along / sampling.unit), None
+    chance, spread = _limits(sampling, along, *one), None
     if display.groups is not None and display.groups is not results.parameters:
         population = _population(results.new_group, 241 if counts or estimated else 4_001)
-        spread = _limits(_mixed(sampling.given, along / sampling.unit, *population), along / sampling.unit)
+        spread = _limits(sampling, along, *population)
         if upright:  # with no error, they are those of a new group's true value
             spread[:, 0] = results.new_group.marginals.quantile(LEVELS[None])[0]
-    outcomes, at_target = np.rint(raw * units) if counts else raw, _mixed(sampling.given, units, *one)
+    outcomes, at_target = np.rint(raw * units) if counts else raw, _mixed(sampling, units, *one)
     half = at_target.pdf(outcomes) / 2 if counts else 0.0
     surprise = np.minimum(at_target.cdf(outcomes) - half, at_target.sf(outcomes) + half)
-
-    def shown(values: Floats) -> Floats:
-        return values if transform is None else apply(transform, values.ravel()).reshape(values.shape)
-
-    return partial(
-        draw_funnel,
-        shown=Funnel(
-            frame.index,
-            shown(raw),
-            size,
-            surprise,
-            float(shown(one[0])[0]),
-            along,
-            shown(chance),
-            None if spread is None else shown(spread),
-            measured.under(transform).called(quantity),
-            sampling.size,
-            upright,
-        ),
-    )
+    units_shown = frame.index, view.shown(raw), size, surprise, float(view.shown(one[0])[0])
+    limits = along, view.shown(chance), None if spread is None else view.shown(spread)
+    shown = Funnel(*units_shown, *limits, measured.called(view.quantity), sampling.size, upright)
+    return partial(draw_funnel, shown=shown)
 
 
 def _target(reference: float, transform: Elementwise | None, sampling: Sampling) -> float:

@@ -1,28 +1,28 @@
 """The plots of a fit: those of its tables, with what only the model knows, and those of its data."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.distributions.transformed import Elementwise
 from bayesreg.errors import ImproperError, suggestion
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.report.plots import densities, league, residuals
 from bayesreg.report.plots.axes import COLOURS, Drawing
-from bayesreg.results import table_plots
 from bayesreg.results.checks import Expectations, ordered_residuals
-from bayesreg.results.curve_plots import curve
-from bayesreg.results.density_plots import contours, density
-from bayesreg.results.forest_plots import forest, pooled, shown_table
-from bayesreg.results.funnel_plots import funnel, raw_estimates
 from bayesreg.results.labels import position
+from bayesreg.results.plots import tables
+from bayesreg.results.plots.curves import curve
+from bayesreg.results.plots.densities import contours, density
+from bayesreg.results.plots.forest import forest, pooled, shown_table
+from bayesreg.results.plots.funnel import funnel, raw_estimates
+from bayesreg.results.plots.view import ON_A_SCALE, Kind, View, draw, given_options
 from bayesreg.results.protocol import Fit, Outcomes, need_data
 from bayesreg.results.table import Table
-from bayesreg.results.table_plots import Names
 from bayesreg_kernels.arrays import Floats, floats
 
 if TYPE_CHECKING:
@@ -54,22 +54,12 @@ def _prior_density(results: Fit, of_parameter: bool, name: Any, x: Floats) -> Fl
     return None
 
 
-def _posterior(
-    results: Fit,
-    *,
-    rows: Names = None,
-    transform: Elementwise | None = None,
-    quantity: str | None = None,
-    reference: float | None = None,
-    label: str | None = None,
-) -> Drawing:
-    """Choose densities, each with its prior and its normal approximation where those exist."""
-    display = results.display()
-    table, of_parameters = shown_table(results, rows, groups_first=False)
-    if rows is None and not (
-        (display.alike or display.groups is results.parameters) and len(table) <= len(COLOURS)
-    ):
-        rows = table.index[:1].tolist()  # parameters have units of their own
+def _posterior(results: Fit, view: View) -> Drawing:
+    """Prepare densities, each with its prior and its normal approximation where those exist."""
+    display, (table, of_parameters) = results.display(), shown_table(results, view, groups_first=False)
+    alike = display.alike or display.groups is results.parameters
+    if view.rows is None and not (alike and len(table) <= len(COLOURS)):
+        view = replace(view, rows=table.index[:1].tolist())  # parameters have units of their own
     normal = _approximation(results) if of_parameters else None
 
     def beside(name: Hashable, x: Floats, heights: Floats) -> dict[str, Floats]:
@@ -79,74 +69,55 @@ def _posterior(
             found["normal approximation"] = density(normal, position(normal.index, name), x)
         return found
 
-    return table_plots.posterior(
-        table, beside, rows=rows, transform=transform, quantity=quantity, reference=reference, label=label
-    )
+    return tables.posterior(table, view, beside)
 
 
-def _joint(results: Fit, *, rows: Names = None, label: str | None = None) -> Drawing:
-    table, of_parameters = shown_table(results, rows, groups_first=False)
+def _joint(results: Fit, view: View) -> Drawing:
+    table, of_parameters = shown_table(results, view, groups_first=False)
     if not of_parameters:
-        return table_plots.joint(table, rows=rows, label=label)
+        return tables.joint(table, view)
     exact = results.display().log_density if len(table) == 2 else None
-    return table_plots.joint(table, _approximation(results), exact, rows=rows, label=label)
+    return tables.joint(table, view, _approximation(results), exact)
 
 
-def _hyperposterior(results: Fit, *, label: str | None = None) -> Drawing:
-    """Choose the posterior of the population's centre and spread, or the table of a discrete one."""
+def _hyperposterior(results: Fit, view: View) -> Drawing:
+    """Prepare the posterior of the population's centre and spread, or the table of a discrete one."""
     display, parameters = results.display(), results.parameters
     if display.hyperposterior is not None:
         return partial(densities.heat_map, table=display.hyperposterior)
-    if display.spread is None and shown_table(results, None)[1]:
+    if display.spread is None and shown_table(results, view)[1]:
         raise ValueError(
             'This fit learns no population of groups, so it has no hyperparameters. Try "posterior".'
         )
     if len(parameters) == 1:
-        return _posterior(results, label=label)
+        return _posterior(results, view)
     exact = display.log_density if len(parameters) == 2 else None
-    return contours(parameters, np.array([0, display.spread or 1]), None, exact, label)
+    return contours(parameters, np.array([0, display.spread or 1]), None, exact, view.label)
 
 
-def _caterpillar(
-    results: Fit,
-    *,
-    rows: Names = None,
-    transform: Elementwise | None = None,
-    quantity: str | None = None,
-    reference: float | None = None,
-    label: str | None = None,
-    alpha: float = 0.05,
-) -> Drawing:
-    table, of_parameters = shown_table(results, rows)
+def _caterpillar(results: Fit, view: View) -> Drawing:
+    table, of_parameters = shown_table(results, view)
     centre = None if of_parameters else pooled(results)
-    single = centre is not None and len(centre) == 1
-    return table_plots.caterpillar(
-        table,
-        table_plots.intervals(centre, alpha, transform)[0, 1] if centre and single else None,
-        rows=rows,
-        transform=transform,
-        quantity=quantity,
-        reference=reference,
-        label=label,
-        alpha=alpha,
+    return tables.caterpillar(
+        table, view, view.intervals(centre)[0, 1] if centre and len(centre) == 1 else None
     )
 
 
-def _histogram(results: Fit, *, quantity: str | None = None) -> Drawing:
+def _histogram(results: Fit, view: View) -> Drawing:
     raw_estimates(results.display().groups, "histogram")
-    return table_plots.histogram(shown_table(results, None)[0], quantity=quantity)
+    return tables.histogram(shown_table(results, view)[0], view)
 
 
-def _shrinkage(results: Fit, *, quantity: str | None = None) -> Drawing:
+def _shrinkage(results: Fit, view: View) -> Drawing:
     frame, groups = raw_estimates(results.display().groups, "shrinkage"), results.groups
-    names, rows = table_plots.categories(groups), frame["row"].to_numpy()
+    names, rows = tables.categories(groups), frame["row"].to_numpy()
     frame = frame.assign(mean=groups.params.to_numpy()[rows], category=rows % max(len(names), 1))
-    name = results.display().quantity.called(quantity).name
+    name = view.measured(results.display().quantity).name
     return partial(league.shrinkage, frame=frame, quantity=name, categories=names)
 
 
-def _residuals(results: Fit, *, x: Hashable | None = None) -> Drawing:
-    """Choose (observed - expected) / sd, for the rows if they were kept and otherwise for the groups."""
+def _residuals(results: Fit, view: View) -> Drawing:
+    """Prepare (observed - expected) / sd, for the rows if they were kept and otherwise for the groups."""
     need_data(results, "A plot of residuals")
     within, cases = results.rows_within(), results.display().cases
     outcomes = within if isinstance(within, Outcomes) else results.outcomes()
@@ -156,13 +127,11 @@ def _residuals(results: Fit, *, x: Hashable | None = None) -> Drawing:
             outcomes = max(within, results.outcomes(), key=lambda units: len(units.observed))
     expected, labels = Expectations.of(outcomes, np.random.default_rng(SEED)), outcomes.observed.index
     along, name = expected.mean, f"Expected {results.description().outcome}"
-    if x is not None:
-        frame = cases().frame.select_dtypes("number") if cases else pd.DataFrame()
-        if x not in frame.columns:
-            raise ValueError(
-                f"x={x!r} is not a numeric column of the formula. {suggestion(x, frame.columns)}"
-            )
-        along, name = _values_for(frame[x], cases().frame if cases else frame, labels, outcomes.unit), str(x)
+    if (x := view.x) is not None:
+        frame = cases().frame if cases else pd.DataFrame()
+        if x not in (numeric := frame.select_dtypes("number").columns):
+            raise ValueError(f"x={x!r} is not a numeric column of the formula. {suggestion(x, numeric)}")
+        along, name = _values_for(frame[x], frame, labels, outcomes.unit), str(x)
     elif np.ptp(along) <= 1e-9 * np.abs(along).max():
         along, name = expected.sd, "Predictive standard deviation"
     (usable,) = np.nonzero((expected.sd > 0) & np.isfinite(expected.sd))
@@ -179,13 +148,8 @@ def _residuals(results: Fit, *, x: Hashable | None = None) -> Drawing:
     bins = np.unique(np.searchsorted(edges, along), return_inverse=True)[1]
     total, gap, variance = (np.bincount(bins, values) for values in (along, gaps, sd**2))
     names = name, "Standardised residual of a bin of rows"
-    return partial(
-        residuals.residuals,
-        x=total / np.bincount(bins),
-        values=gap / np.sqrt(variance),
-        labels=None,
-        names=names,
-    )
+    along, values = total / np.bincount(bins), gap / np.sqrt(variance)
+    return partial(residuals.residuals, x=along, values=values, labels=None, names=names)
 
 
 def _values_for(column: "pd.Series[Any]", frame: pd.DataFrame, labels: "pd.Index[Any]", unit: str) -> Floats:
@@ -195,50 +159,43 @@ def _values_for(column: "pd.Series[Any]", frame: pd.DataFrame, labels: "pd.Index
     return floats(values if values.index.equals(labels) else values.reindex(labels))
 
 
-def _check(results: Fit) -> Drawing:
+def _check(results: Fit, _: View) -> Drawing:
     need_data(results, "A predictive check")
     observed, replicated = ordered_residuals(results.outcomes())
     return partial(residuals.ordered, observed=observed, replicated=replicated)
 
 
-_KINDS: dict[str, Callable[..., Drawing]] = {
-    "posterior": _posterior,
-    "joint": _joint,
-    "hyperposterior": _hyperposterior,
-    "forest": forest,
-    "caterpillar": _caterpillar,
-    "histogram": _histogram,
-    "shrinkage": _shrinkage,
-    "funnel": funnel,
-    "curve": curve,
-    "dose-response": curve,
-    "residuals": _residuals,
-    "check": _check,
+_CURVE = Kind(curve, ["x", "by", "at", "over", *ON_A_SCALE, "alpha"])
+_KINDS = {
+    "posterior": Kind(_posterior, ON_A_SCALE),
+    "joint": Kind(_joint, ["rows", "label"]),
+    "hyperposterior": Kind(_hyperposterior, ["label"]),
+    "forest": Kind(forest, [*ON_A_SCALE, "alpha", "order", "by"]),
+    "caterpillar": Kind(_caterpillar, [*ON_A_SCALE, "alpha"]),
+    "histogram": Kind(_histogram, ["quantity"]),
+    "shrinkage": Kind(_shrinkage, ["quantity"]),
+    "funnel": Kind(funnel, ["reference", "transform", "quantity"]),
+    "curve": _CURVE,
+    "dose-response": _CURVE,
+    "residuals": Kind(_residuals, ["x"]),
+    "check": Kind(_check),
 }
 
 
-def _default_kind(results: Fit, options: Mapping[str, Any]) -> str:
+def _default_kind(results: Fit, given: Mapping[str, Any]) -> str:
     """Return the plot that the options or the field call for, or else that suits the number of rows."""
-    display, rows = results.display(), options.get("rows")
-    if options.get("x") is not None:
+    display, view = results.display(), View(given.get("rows"))
+    if "x" in given:
         return "curve"
-    given = {name for name, value in options.items() if value is not None}
-    if display.plot and rows is None and given <= set(_KINDS[display.plot].__kwdefaults__ or ()):
+    if display.plot and view.rows is None and given.keys() <= set(_KINDS[display.plot].options):
         return display.plot
-    table, of_parameters = shown_table(results, rows)
-    studies = display.review is not None and not of_parameters and rows is None
-    asked = bool(given & {"by", "order"})
-    return (
-        "forest"
-        if asked or (studies and len(table) <= _MOST_STUDIES)
-        else table_plots.default_kind(table, rows)
-    )
+    table, of_parameters = shown_table(results, view)
+    studies = display.review and not of_parameters and view.rows is None and len(table) <= _MOST_STUDIES
+    return "forest" if studies or given.keys() & {"by", "order"} else tables.default_kind(table, view)
 
 
-def plot(results: Fit, kind: str | None, ax: "Axes | None", options: dict[str, Any]) -> "Axes":
+def plot(results: Fit, kind: str | None, ax: "Axes | None", options: Mapping[str, Any]) -> "Axes":
     """Return the answer of `Results.plot`."""
-    if (dose := options.pop("dose", None)) is not None:
-        options["x"] = dose
-    return table_plots.draw(
-        _KINDS, _default_kind(results, options) if kind is None else kind, results, ax, options
-    )
+    if "dose" in (given := given_options(options)):
+        given["x"] = given.pop("dose")
+    return draw(_KINDS, _default_kind(results, given) if kind is None else kind, results, ax, given)

@@ -3,37 +3,28 @@
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from numbers import Real
-from typing import Protocol
 
 import numpy as np
 from scipy import special
 
-from bayesreg.data.groups import Labels
-from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.report import text
 from bayesreg.report.plots import densities
 from bayesreg.report.plots.axes import Drawing
 from bayesreg.report.plots.densities import CONTOURS, Density
-from bayesreg.report.quantity import Quantity
 from bayesreg.results.labels import position
+from bayesreg.results.plots.view import Plotted
 from bayesreg_kernels.arrays import Floats, Ints, floats
+
+#: Takes a row's name, points and heights, and gives other curves to draw with its own.
+Beside = Callable[[Hashable, Floats, Floats], Mapping[str, Floats]]
 
 _POINTS, _CELLS = 240, 120
 _REACH = 25  # of the smoothing window, in cells
 _LEVELS = np.r_[0, 0.001, np.linspace(0.1, 0.9, 9), 0.999, 1]
 
 
-class Rows(Protocol):
-    """The labelled posteriors of a table."""
-
-    index: Labels
-    marginals: Marginals
-    joint: Joint
-    quantity: Quantity
-
-
-def density(table: Rows, row: int, x: Floats) -> Floats:
+def density(table: Plotted, row: int, x: Floats) -> Floats:
     """Return one row's density, or its probabilities if it is a count."""
     if np.isinf(table.joint.effective_draws):
         return floats(table.marginals.take(np.full(len(x), row)).pdf(x))
@@ -41,17 +32,17 @@ def density(table: Rows, row: int, x: Floats) -> Floats:
     return floats([one.pdf(point)[0] for point in x[:, None]])
 
 
-def _quantiles(table: Rows, row: int) -> Floats:
+def _quantiles(table: Plotted, row: int) -> Floats:
     return floats(table.marginals.take(np.array([row])).quantile(_LEVELS[None])[0])
 
 
-def has_density(table: Rows, row: int) -> bool:
+def has_density(table: Plotted, row: int) -> bool:
     """Tell whether a row can be drawn as a curve: it is a count, or has little mass on any one value."""
     quantiles = _quantiles(table, row)[1:-1]
     return bool(np.isfinite(quantiles).all() and (table.marginals.discrete or (np.diff(quantiles) > 0).all()))
 
 
-def _points(table: Rows, row: int, count: int) -> Floats:
+def _points(table: Plotted, row: int, count: int) -> Floats:
     """Return the centres of cells that show a row's bulk, however heavy its tails, within its support."""
     if not has_density(table, row):
         raise ValueError(f'{table.index[row]!r} has mass on single values, so no density. Try "forest".')
@@ -63,10 +54,8 @@ def _points(table: Rows, row: int, count: int) -> Floats:
     return floats(low + (high - low) * (np.arange(count) + 0.5) / count)
 
 
-def curves(
-    table: Rows, label: str | None, beside: Callable[[Hashable, Floats, Floats], Mapping[str, Floats]] | None
-) -> list[Density]:
-    """Return each row's curve. ``beside`` takes its name, points and heights, and gives others to draw."""
+def curves(table: Plotted, label: str | None, beside: Beside | None) -> list[Density]:
+    """Return each row's curve."""
     found = []
     for row, name in enumerate(table.index):
         heights = density(table, row, x := _points(table, row, _POINTS))
@@ -105,9 +94,9 @@ def _smoothed(shown: Floats, effective_draws: float) -> Floats:
 
 
 def contours(
-    table: Rows,
+    table: Plotted,
     pair: Ints,
-    normal: Rows | None,
+    normal: Plotted | None,
     log_density: Callable[[Floats], Floats] | None,
     label: str | None,
 ) -> Drawing:
@@ -139,7 +128,7 @@ def contours(
     return partial(densities.contours, x=x, y=y, surfaces=surfaces, names=names, label=label)
 
 
-def _pair_covariance(normal: Rows, pair: Ints) -> Floats:
+def _pair_covariance(normal: Plotted, pair: Ints) -> Floats:
     if len(normal.index) <= 1_000 and (covariance := normal.joint.covariance()) is not None:
         return floats(covariance[np.ix_(pair, pair)])
     return floats(np.cov(normal.joint.sample(100_000, np.random.default_rng(SEED), pair).T))

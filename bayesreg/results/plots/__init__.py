@@ -1,0 +1,1 @@
+"""What each kind of plot shows. The drawing itself is in `bayesreg.report.plots`."""
