@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.base import Composite, Pointwise
 from bayesreg.distributions.moments import mixed_moments
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 
 @dataclass(frozen=True)
-class Atoms(Marginals):
+class Atoms(Composite):
     """Points-by-rows ``values``, with probabilities ``weights``."""
 
     values: Floats
@@ -39,15 +39,6 @@ class Atoms(Marginals):
             ]
         return found
 
-    def _at(self, x: Floats) -> Floats:
-        """Return the values, with those that equal ``x`` but for rounding set to it."""
-        return np.where(np.isclose(self.values, x, rtol=1e-13, atol=0), x, self.values)
-
-    def pdf(self, x: Floats) -> Floats:
-        return floats(self.weights @ (self._at(x) == x))
-
-    def cdf(self, x: Floats) -> Floats:
-        return floats(self.weights @ (self._at(x) <= x))
-
-    def sf(self, x: Floats) -> Floats:
-        return floats(self.weights @ (self._at(x) > x))
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        values = np.where(np.isclose(self.values, x, rtol=1e-13, atol=0), x, self.values)  # but for rounding
+        return floats(self.weights @ {"pdf": values == x, "cdf": values <= x, "sf": values > x}[function])

@@ -9,6 +9,8 @@ import numpy as np
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 Contrast = Literal["difference", "ratio"]
+#: The functions of a point that marginals and families both have.
+Pointwise = Literal["pdf", "cdf", "sf"]
 
 # Shares of the excluded probability to try in the lower tail, before refining the best.
 _TAIL_SHARES = np.array([0.0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0])
@@ -58,6 +60,10 @@ class Marginals(ABC):
     @abstractmethod
     def sf(self, x: Floats) -> Floats:
         """Return P(X > x), accurate in the upper tail."""
+
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        """Return `pdf`, `cdf` or `sf`, by name."""
+        return floats(getattr(self, function)(x))
 
     def parts(self) -> "tuple[Floats, Marginals]":
         """Split each row into parts that are smooth or single points; return their weights, and them."""
@@ -117,6 +123,22 @@ class Marginals(ABC):
             kept = hopeful[place < _MOST_BRANCHES]
             rows, start, left, right = rows[kept], start[kept], left[kept], right[kept]
         return best
+
+
+class Composite(Marginals):
+    """Marginals that find their density and both their tails from those of their parts, in one way."""
+
+    @abstractmethod
+    def at(self, function: Pointwise, x: Floats) -> Floats: ...
+
+    def pdf(self, x: Floats) -> Floats:
+        return self.at("pdf", x)
+
+    def cdf(self, x: Floats) -> Floats:
+        return self.at("cdf", x)
+
+    def sf(self, x: Floats) -> Floats:
+        return self.at("sf", x)
 
 
 def _density_gap(marginals: Marginals, interval: Floats) -> Floats:

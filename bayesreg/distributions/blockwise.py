@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.base import Composite, Pointwise
 from bayesreg.distributions.draws import Draws
 from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.threads import blocks, in_threads
@@ -14,7 +14,7 @@ _CELLS_PER_BLOCK = 2**18
 
 
 @dataclass(frozen=True)
-class Blockwise(Marginals):
+class Blockwise(Composite):
     """Marginals from ``values(rows)``, rows by draws, so that the whole of that matrix is never held."""
 
     values: Callable[[Ints], Floats]
@@ -49,11 +49,5 @@ class Blockwise(Marginals):
     def shortest(self, alpha: float) -> Floats:
         return self._by_block(lambda draws, _: draws.shortest(alpha))
 
-    def pdf(self, x: Floats) -> Floats:
-        return self._by_block(lambda draws, at: draws.pdf(x[at]))
-
-    def cdf(self, x: Floats) -> Floats:
-        return self._by_block(lambda draws, at: draws.cdf(x[at]))
-
-    def sf(self, x: Floats) -> Floats:
-        return self._by_block(lambda draws, at: draws.sf(x[at]))
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        return self._by_block(lambda draws, rows: draws.at(function, x[rows]))

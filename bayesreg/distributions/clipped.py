@@ -5,45 +5,28 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesreg.distributions.base import Joint, Marginals
+from bayesreg.distributions.base import Joint, Marginals, Pointwise
 from bayesreg.distributions.gaussian import Gaussian
+from bayesreg.distributions.views import View
 from bayesreg_kernels.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
-class Clipped(Marginals):
-    """The ``free`` marginals, with any mass beyond ``lower`` or ``upper`` put on that bound.
+class Clipped(View):
+    """The ``base``, with any mass beyond ``lower`` or ``upper`` put on that bound.
 
     The mean is still the estimate itself, and the sd its standard error.
     """
 
-    free: Marginals
     lower: Floats
     upper: Floats
 
-    def __len__(self) -> int:
-        return len(self.free)
-
-    def take(self, rows: Ints) -> "Clipped":
-        return Clipped(self.free.take(rows), self.lower[rows], self.upper[rows])
-
-    def moments(self) -> tuple[Floats, Floats]:
-        return self.free.moments()
-
     def quantile(self, q: Floats) -> Floats:
-        return np.clip(self.free.quantile(q), self.lower[:, None], self.upper[:, None])
+        return np.clip(self.base.quantile(q), self.lower[:, None], self.upper[:, None])
 
-    def pdf(self, x: Floats) -> Floats:
-        return np.where((x < self.lower) | (x > self.upper), 0.0, self.free.pdf(x))
-
-    def _unbounded(self, x: Floats) -> Floats:
-        return np.where(x < self.lower, -np.inf, np.where(x >= self.upper, np.inf, x))
-
-    def cdf(self, x: Floats) -> Floats:
-        return self.free.cdf(self._unbounded(x))
-
-    def sf(self, x: Floats) -> Floats:
-        return self.free.sf(self._unbounded(x))
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        above = x > self.upper if function == "pdf" else x >= self.upper
+        return self.base.at(function, np.where(x < self.lower, -np.inf, np.where(above, np.inf, x)))
 
 
 @dataclass(frozen=True)

@@ -9,15 +9,18 @@ from typing import Self
 import numpy as np
 from scipy import special
 
-from bayesreg.distributions.base import Contrast, Marginals
+from bayesreg.distributions.base import Composite, Contrast, Pointwise
 from bayesreg.distributions.families import Beta, Continuous, Gamma
-from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 # The tanh-sinh rule on (0, 1), which is not troubled by singular ends.
 _STEPS = np.arange(-21, 22) / 7
 _LEVELS = special.expit(math.pi * np.sinh(_STEPS))
 _WEIGHTS = math.pi / 7 * np.cosh(_STEPS) * _LEVELS * _LEVELS[::-1]
 _SMOOTH = 8  # a distribution function that leaves its bound at this power has no kink to speak of
+_CLOSE = 1e-7  # in normal scores
+#: Each function of a quantity, as that of its negative.
+OPPOSITE: dict[Pointwise, Pointwise] = {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}
 
 
 def contrast_of(first: Floats, second: Floats, kind: Contrast) -> Floats:
@@ -51,15 +54,9 @@ class _Side:
         """The narrow one's quantiles over its whole range. They are dear, and serve most points."""
         return self.narrow[:, None].quantile(_LEVELS)
 
-    @property
-    def smooth(self) -> Bools:
-        """Where the wide one meets the bounds of its support without a kink."""
-        a, b = self.wide.parameters
-        return (a >= _SMOOTH) & ((b >= _SMOOTH) | isinstance(self.wide, Gamma))
-
 
 @dataclass(frozen=True)
-class Convolution(Marginals):
+class Convolution(Composite):
     """The contrast of ``first`` and ``second``, betas or gammas with an element for each of ``weights``.
 
     A probability is the wider one's distribution function, averaged over the narrower one's quantiles.
@@ -74,11 +71,15 @@ class Convolution(Marginals):
     sd: float
     copies: int = 1
 
+    @property
+    def resolution(self) -> float:
+        return 1e-5
+
     def __len__(self) -> int:
         return self.copies
 
     def take(self, rows: Ints) -> Self:
-        return replace(self, copies=len(rows))
+        return self if len(rows) == self.copies else replace(self, copies=len(rows))
 
     def moments(self) -> tuple[Floats, Floats]:
         return np.full(self.copies, self.mean), np.full(self.copies, self.sd)
@@ -103,7 +104,7 @@ class Convolution(Marginals):
             _Side(self.weights[~direct], self.second[~direct], self.first[~direct]),
         )
 
-    def _averaged(self, side: _Side, x: float, what: str) -> Floats:
+    def _averaged(self, side: _Side, x: float, what: Pointwise) -> Floats:
         """Return the ``cdf``, ``sf`` or ``pdf`` at ``x`` of the wide one's contrast with the narrow one."""
         wide, narrow = side.wide, side.narrow
         if self.kind == "ratio" and isinstance(wide, Gamma) and isinstance(narrow, Gamma):
@@ -111,42 +112,38 @@ class Convolution(Marginals):
         # The integral stops where the wide one's support does, since the integrand has a kink there.
         least, most = contrast_of(floats(wide.support), floats(x), self.kind)
         start, stop = narrow.cdf(least), narrow.cdf(most)
-        cut = stop - start < np.where(side.smooth, 0.5, 1)
+        a, b = wide.parameters
+        cut = (stop - start < 0.5) | (start > 0) & (a < _SMOOTH) | (stop < 1) & (b < _SMOOTH)
         start, stop, values = np.where(cut, start, 0), np.where(cut, stop, 1), side.quantiles.copy()
         values[cut] = narrow[cut, None].quantile(start[cut, None] + (stop - start)[cut, None] * _LEVELS)
         bound = values + x if self.kind == "difference" else values * x
-        if what == "pdf":
-            density = np.exp(wide[:, None].log_pdf(bound)) * (1 if self.kind == "difference" else values)
-            return floats(np.nan_to_num(density, posinf=0.0) @ _WEIGHTS * (stop - start))
-        inside = np.nan_to_num(getattr(wide[:, None], what)(bound)) @ _WEIGHTS * (stop - start)
-        return floats(inside + (start if what == "sf" else narrow.sf(most) * cut))
+        terms = wide[:, None].at(what, bound) * (values if (what, self.kind) == ("pdf", "ratio") else 1)
+        outside = 0 if what == "pdf" else start if what == "sf" else narrow.sf(most) * cut
+        return floats(np.nan_to_num(terms, posinf=0.0) @ _WEIGHTS * (stop - start) + outside)
 
-    def _mixed(self, x: float, what: str) -> float:
+    def _mixed(self, x: float, what: Pointwise) -> float:
         if not self._support[0] < x < self._support[1]:
             return float(what == ("sf" if x <= self._support[0] else "cdf"))
         direct, reverse = self._sides
         mirror, slope = (-x, 1.0) if self.kind == "difference" else (1 / x, 1 / x / x)
-        opposite = {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}[what]
         here = self._averaged(direct, x, what)
-        there = self._averaged(reverse, mirror, opposite)
+        there = self._averaged(reverse, mirror, OPPOSITE[what])
         total = direct.weights @ here + reverse.weights @ there * (slope if what == "pdf" else 1)
         return float(total) if what == "pdf" else min(float(total), 1.0)
 
-    def pdf(self, x: Floats) -> Floats:
-        return floats([self._mixed(value, "pdf") for value in x])
-
-    def cdf(self, x: Floats) -> Floats:
-        return floats([self._mixed(value, "cdf") for value in x])
-
-    def sf(self, x: Floats) -> Floats:
-        return floats([self._mixed(value, "sf") for value in x])
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        return floats([self._mixed(value, function) for value in x])
 
     def quantile(self, q: Floats) -> Floats:
-        found = floats([self._solve(level) for level in q.ravel()]).reshape(q.shape)
+        tried: dict[float, float] = {}
+        found = floats([self._solve(level, tried) for level in q.ravel()]).reshape(q.shape)
         return np.array(np.broadcast_to(found, (self.copies, q.shape[1])))
 
-    def _solve(self, q: float) -> float:
-        """Match normal scores, in which the contrast (or the ratio's logarithm) is nearly linear."""
+    def _solve(self, q: float, tried: dict[float, float]) -> float:
+        """Match normal scores, in which the contrast (or the ratio's logarithm) is nearly linear.
+
+        The search starts from the steps that were ``tried`` for other levels, by their normal scores.
+        """
         if q in (0, 1):
             return self._support[int(q)]
         centre = self.weights @ contrast_of(self.first.moments()[0], self.second.moments()[0], self.kind)
@@ -158,9 +155,13 @@ class Convolution(Marginals):
 
         def excess(score: float) -> float:
             tail = self._mixed(value(score), "cdf" if q < 0.5 else "sf")
-            return float(np.clip(special.ndtri(tail), -40, 40)) * (1 if q < 0.5 else -1) - target
+            found = float(np.clip(special.ndtri(tail), -40, 40)) * (1 if q < 0.5 else -1)
+            tried[found] = score
+            return found - target if abs(found - target) > _CLOSE else 0.0
 
-        return value(_root(excess, target))
+        known = sorted(tried)
+        shift = np.interp(target, known, [tried[at] - at for at in known]) if tried else 0.0
+        return value(_root(excess, target + float(shift)))
 
 
 def _log_variance(family: Continuous) -> Floats:

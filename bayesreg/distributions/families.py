@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import special
 
+from bayesreg.distributions.base import Pointwise
 from bayesreg.distributions.incomplete import beta_quantile, gamma_quantile, gamma_tail
 from bayesreg.distributions.variates import gammas, shares
 from bayesreg_kernels.arrays import Floats, floats
@@ -46,6 +47,10 @@ class Family(ABC):
     @abstractmethod
     def sf(self, x: Floats) -> Floats:
         """Return P(X > x)."""
+
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        """Return the density, `cdf` or `sf`, by name."""
+        return floats(np.exp(self.log_pdf(x)) if function == "pdf" else getattr(self, function)(x))
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Floats:
@@ -220,8 +225,12 @@ class Beta(Continuous):
 
 def _beta_sf(a: Floats, b: Floats, x: Floats) -> Floats:
     a, b, x = np.broadcast_arrays(a, b, x)
-    # The mirror image is several times faster than betaincc, but 1 - x rounds a small x away.
-    tail, small = floats(special.betainc(b, a, 1 - x)), x < 1e-3
+    # The complement and the mirror image are several times faster than betaincc. But the first rounds a
+    # small tail away, and the second a small x.
+    small = x < 1e-3
+    tail = floats(special.betainc(np.where(small, a, b), np.where(small, b, a), np.where(small, x, 1 - x)))
+    tail[small] = 1 - tail[small]
+    small &= tail < 1e-3
     tail[small] = special.betaincc(a[small], b[small], x[small])
     return tail
 

@@ -62,13 +62,14 @@ def beta_quantile(a: Floats, b: Floats, q: Floats) -> Floats:
     a, b, q, score, log_beta = (
         np.broadcast_to(values, shape).ravel() for values in (a, b, q, score, log_beta)
     )
-    x = np.full(len(q), np.nan)
-    (at,) = np.nonzero((np.minimum(a, b) >= 1) & (a + b < 1e7) & (q > 1e-30) & (q < 1 - 1e-4))
-    logit = _rough_logit(a[at], b[at], score[at])
-    for _ in range(3):
+    x, far = np.full(len(q), np.nan), q > 1 - 1e-4  # a far upper tail is the mirror image's lower one
+    first, second, tail, sign = np.where(far, b, a), np.where(far, a, b), np.where(far, 1 - q, q), 1 - 2 * far
+    (at,) = np.nonzero((np.minimum(a, b) >= 1) & (a + b < 1e7) & (tail > 1e-30))
+    logit = sign[at] * _rough_logit(a[at], b[at], score[at])
+    for _ in range(4):
         with np.errstate(all="ignore"):  # a step that goes astray is left to SciPy
-            logit, settled = _refined_logit(a[at], b[at], q[at], log_beta[at], logit)
-        x[at[settled]] = 1 / (1 + np.exp(-logit[settled]))
+            logit, settled = _refined_logit(first[at], second[at], tail[at], log_beta[at], logit)
+        x[at[settled]] = 1 / (1 + np.exp(-(sign[at] * logit)[settled]))
         at, logit = at[~settled], logit[~settled]
     rest = np.isnan(x)
     x[rest] = _checked_beta_quantile(a[rest], b[rest], q[rest])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.base import Composite, Pointwise
 from bayesreg.distributions.counts import Binomial, Count, NegativeBinomial, Poisson
 from bayesreg.distributions.families import Beta, Continuous, Family, Gamma, Normal
 from bayesreg.distributions.moments import mixed_moments
@@ -23,7 +23,7 @@ _CELLS_PER_BLOCK = 2**15
 
 
 @dataclass(frozen=True)
-class Mixture(Marginals):
+class Mixture(Composite):
     """Each of ``rows`` is a mixture of its ``components``, with the same ``weights`` for all.
 
     Components are built a block of rows at a time, so the rows-by-nodes array is never held whole.
@@ -72,14 +72,9 @@ class Mixture(Marginals):
         both = self._by_block(lambda family, _: np.stack(self._moments(family)).T, 2)
         return both[:, 0], both[:, 1]
 
-    def pdf(self, x: Floats) -> Floats:
-        return self._by_block(lambda family, at: np.exp(family.log_pdf(x[at, None])) @ self.weights)
-
-    def cdf(self, x: Floats) -> Floats:
-        return np.minimum(self._by_block(lambda family, at: family.cdf(x[at, None]) @ self.weights), 1)
-
-    def sf(self, x: Floats) -> Floats:
-        return np.minimum(self._by_block(lambda family, at: family.sf(x[at, None]) @ self.weights), 1)
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        values = self._by_block(lambda family, rows: family.at(function, x[rows, None]) @ self.weights)
+        return values if function == "pdf" else np.minimum(values, 1)
 
     def quantile(self, q: Floats) -> Floats:
         return self._by_block(

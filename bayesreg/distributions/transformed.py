@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,9 +10,8 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from bayesreg.distributions.atoms import Atoms
-from bayesreg.distributions.base import Joint, Marginals
-from bayesreg.distributions.gaps import marginals_with_gaps
-from bayesreg.distributions.views import Repeated
+from bayesreg.distributions.base import Joint, Marginals, Pointwise
+from bayesreg.distributions.views import Repeated, View, with_gaps
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
@@ -41,13 +40,12 @@ def _composed(outer: Elementwise, inner: Elementwise, x: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Transformed(Marginals):
+class Transformed(View):
     """The marginals of ``function(base)``, which is ``rising`` or falling over each row's ``span``.
 
     ``effective_draws`` is that of the base, whose Monte Carlo error sets how finely moments are integrated.
     """
 
-    base: Marginals
     function: Elementwise
     rising: Bools
     span: Floats
@@ -61,7 +59,7 @@ class Transformed(Marginals):
         knots = _at_scores(base, _CHECKED, effective_draws)
         if not (present := np.asarray(~np.isnan(knots).all(axis=1))).all():
             rest = base.take(np.flatnonzero(present))
-            return marginals_with_gaps(Transformed.of(rest, function, effective_draws), present)
+            return with_gaps(Transformed.of(rest, function, effective_draws), present)
         between = np.stack([np.interp(np.linspace(0, 3, 49), range(4), unit) for unit in np.eye(4)])
         rising = np.empty(len(base), dtype=bool)
         for rows in blocks(len(base), _ROWS_AT_ONCE):
@@ -82,16 +80,6 @@ class Transformed(Marginals):
         if isinstance(base, Transformed) and base.discrete:
             return Transformed.of(base.base, partial(_composed, function, base.function), effective_draws)
         return Transformed(base, function, rising, knots[:, [0, 3]], effective_draws)
-
-    @property
-    def discrete(self) -> bool:
-        return self.base.discrete
-
-    def __len__(self) -> int:
-        return len(self.base)
-
-    def take(self, rows: Ints) -> "Transformed":
-        return replace(self, base=self.base.take(rows), rising=self.rising[rows], span=self.span[rows])
 
     def quantile(self, q: Floats) -> Floats:
         if not self.rising.all():
@@ -116,21 +104,17 @@ class Transformed(Marginals):
         below, above = _ordinal(low).view(np.float64), _ordinal(high).view(np.float64)
         return np.where(above > ends[:, 1], np.inf, np.where(below < ends[:, 0], -np.inf, below))
 
-    def _tail(self, y: Floats, upper: bool) -> Floats:
-        x, tail = self._crossing(y), np.empty(len(self))
-        for rows, method in ((self.rising == upper, "sf"), (self.rising != upper, "cdf")):
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        if function == "pdf":
+            return self._density(x)
+        source, tail, upper = self._crossing(x), np.empty(len(self)), self.rising == (function == "sf")
+        for rows, method in ((upper, "sf"), (~upper, "cdf")):
             if rows.any():
                 part = self.base if rows.all() else self.base.take(np.flatnonzero(rows))
-                tail[rows] = getattr(part, method)(x[rows])
+                tail[rows] = getattr(part, method)(source[rows])
         return tail
 
-    def cdf(self, x: Floats) -> Floats:
-        return self._tail(x, upper=False)
-
-    def sf(self, x: Floats) -> Floats:
-        return self._tail(x, upper=True)
-
-    def pdf(self, x: Floats) -> Floats:
+    def _density(self, x: Floats) -> Floats:
         source = self._crossing(x)
         if self.discrete:
             count = np.rint(np.clip(source, *self.base.quantile(np.array([[0.0, 1.0]])).T))

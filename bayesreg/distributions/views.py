@@ -1,17 +1,20 @@
 """Marginals assembled from other marginals."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.base import Composite, Marginals, Pointwise
+from bayesreg.distributions.families import Normal
+from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.scales import Scale
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 
 @dataclass(frozen=True)
-class Repeated(Marginals):
+class Repeated(Composite):
     """Rows that repeat a few distinct marginals, each of which is solved once."""
 
     distinct: Marginals
@@ -39,25 +42,13 @@ class Repeated(Marginals):
     def shortest(self, alpha: float) -> Floats:
         return self.distinct.shortest(alpha)[self.codes]
 
-    def _at(self, method: str, x: Floats) -> Floats:
-        values: Floats
+    def at(self, function: Pointwise, x: Floats) -> Floats:
         if len(x) and (x == x[0]).all():
-            values = getattr(self.distinct, method)(np.full(len(self.distinct), x[0]))[self.codes]
-        else:
-            values = getattr(self.distinct.take(self.codes), method)(x)
-        return floats(values)
-
-    def pdf(self, x: Floats) -> Floats:
-        return self._at("pdf", x)
-
-    def cdf(self, x: Floats) -> Floats:
-        return self._at("cdf", x)
-
-    def sf(self, x: Floats) -> Floats:
-        return self._at("sf", x)
+            return self.distinct.at(function, np.full(len(self.distinct), x[0]))[self.codes]
+        return self.distinct.take(self.codes).at(function, x)
 
 
-class Stacked(Marginals):
+class Stacked(Composite):
     """The rows of several marginals, one after another, or each at its own ``positions``."""
 
     def __init__(self, parts: Sequence[Marginals], positions: Sequence[Ints] | None = None) -> None:
@@ -99,115 +90,108 @@ class Stacked(Marginals):
     def shortest(self, alpha: float) -> Floats:
         return self._gather(lambda part, _: part.shortest(alpha), 2)
 
-    def pdf(self, x: Floats) -> Floats:
-        return self._gather(lambda part, at: part.pdf(x[at]))
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        return self._gather(lambda part, rows: part.at(function, x[rows]))
 
-    def cdf(self, x: Floats) -> Floats:
-        return self._gather(lambda part, at: part.cdf(x[at]))
 
-    def sf(self, x: Floats) -> Floats:
-        return self._gather(lambda part, at: part.sf(x[at]))
+def undefined(rows: int) -> Marginals:
+    """Return rows of which every answer is NaN."""
+    return Mixture.exact(Normal(np.full(rows, np.nan), floats(np.nan)))
+
+
+def with_gaps(marginals: Marginals, present: Bools) -> Marginals:
+    """Spread the rows over the places that are ``present``, and leave the others `undefined`."""
+    gaps = np.flatnonzero(~present)
+    return Stacked([marginals, undefined(len(gaps))], [np.flatnonzero(present), gaps])
 
 
 @dataclass(frozen=True)
-class WithMoments(Marginals):
-    """Marginals whose means and sds are better known from elsewhere."""
+class View(Composite):
+    """Marginals that answer as their ``base`` does, row for row, except where a subclass differs.
 
-    shape: Marginals
-    mean: Floats
-    sd: Floats
+    Any array among a subclass's fields has an entry for each row.
+    """
+
+    base: Marginals
 
     @property
     def discrete(self) -> bool:
-        return self.shape.discrete
+        return self.base.discrete
+
+    @property
+    def resolution(self) -> float:
+        return self.base.resolution
 
     def __len__(self) -> int:
-        return len(self.shape)
+        return len(self.base)
 
-    def take(self, rows: Ints) -> Marginals:
-        return WithMoments(self.shape.take(rows), self.mean[rows], self.sd[rows])
+    def take(self, rows: Ints) -> Self:
+        own: Any = {name: field[rows] for name, field in vars(self).items() if isinstance(field, np.ndarray)}
+        return replace(self, base=self.base.take(rows), **own)
+
+    def moments(self) -> tuple[Floats, Floats]:
+        return self.base.moments()
+
+    def quantile(self, q: Floats) -> Floats:
+        return self.base.quantile(q)
+
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        return self.base.at(function, x)
+
+
+@dataclass(frozen=True)
+class WithMoments(View):
+    """Marginals whose means and sds are better known from elsewhere."""
+
+    mean: Floats
+    sd: Floats
 
     def moments(self) -> tuple[Floats, Floats]:
         return self.mean, self.sd
 
-    def quantile(self, q: Floats) -> Floats:
-        return self.shape.quantile(q)
-
     def shortest(self, alpha: float) -> Floats:
-        return self.shape.shortest(alpha)
-
-    def pdf(self, x: Floats) -> Floats:
-        return self.shape.pdf(x)
-
-    def cdf(self, x: Floats) -> Floats:
-        return self.shape.cdf(x)
-
-    def sf(self, x: Floats) -> Floats:
-        return self.shape.sf(x)
+        return self.base.shortest(alpha)
 
 
 @dataclass(frozen=True)
-class Rescaled(Marginals):
+class Rescaled(View):
     """Continuous marginals, each multiplied by its own positive ``factor``."""
 
-    standard: Marginals
     factor: Floats
 
-    def __len__(self) -> int:
-        return len(self.standard)
-
-    def take(self, rows: Ints) -> Marginals:
-        return Rescaled(self.standard.take(rows), self.factor[rows])
-
     def moments(self) -> tuple[Floats, Floats]:
-        mean, sd = self.standard.moments()
+        mean, sd = self.base.moments()
         return mean * self.factor, sd * self.factor
 
     def quantile(self, q: Floats) -> Floats:
-        return self.standard.quantile(q) * self.factor[:, None]
+        return self.base.quantile(q) * self.factor[:, None]
 
     def shortest(self, alpha: float) -> Floats:
-        return self.standard.shortest(alpha) * self.factor[:, None]
+        return self.base.shortest(alpha) * self.factor[:, None]
 
-    def pdf(self, x: Floats) -> Floats:
-        return self.standard.pdf(x / self.factor) / self.factor
-
-    def cdf(self, x: Floats) -> Floats:
-        return self.standard.cdf(x / self.factor)
-
-    def sf(self, x: Floats) -> Floats:
-        return self.standard.sf(x / self.factor)
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        values = self.base.at(function, x / self.factor)
+        return values / self.factor if function == "pdf" else values
 
 
 @dataclass(frozen=True)
-class OnScale(Marginals):
-    """Point estimates whose uncertainty is ``unbounded`` on a ``scale``, as in a Wald interval.
+class OnScale(View):
+    """Point estimates whose uncertainty is that of the ``base`` on a ``scale``, as in a Wald interval.
 
     The mean is the estimate itself, and the sd its delta-method standard error.
     """
 
-    unbounded: Marginals
     scale: Scale
 
-    def __len__(self) -> int:
-        return len(self.unbounded)
-
-    def take(self, rows: Ints) -> Marginals:
-        return OnScale(self.unbounded.take(rows), self.scale)
-
     def moments(self) -> tuple[Floats, Floats]:
-        mean, sd = self.unbounded.moments()
+        mean, sd = self.base.moments()
         return self.scale.value(mean), sd * np.exp(self.scale.log_slope(mean))
 
     def quantile(self, q: Floats) -> Floats:
-        return self.scale.value(self.unbounded.quantile(q))
+        return self.scale.value(self.base.quantile(q))
 
-    def pdf(self, x: Floats) -> Floats:
-        u = self.scale.coordinate(x)
-        return np.where(np.isinf(u), 0.0, self.unbounded.pdf(u) * np.exp(-self.scale.log_slope(u)))
-
-    def cdf(self, x: Floats) -> Floats:
-        return self.unbounded.cdf(self.scale.coordinate(x))
-
-    def sf(self, x: Floats) -> Floats:
-        return self.unbounded.sf(self.scale.coordinate(x))
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        values = self.base.at(function, u := self.scale.coordinate(x))
+        if function == "pdf":
+            return np.where(np.isinf(u), 0.0, values * np.exp(-self.scale.log_slope(u)))
+        return values

@@ -12,6 +12,7 @@ from bayesreg.distributions.families import Family
 from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.sums import Sums, Weights, relabelled, sums_of
 from bayesreg.distributions.variates import draw_in_blocks
+from bayesreg.distributions.views import undefined
 from bayesreg.inference.contrasts import independent_contrast
 from bayesreg.inference.mixing import Conditionals
 from bayesreg.inference.rules import Rule
@@ -62,7 +63,7 @@ class Functions(Joint):
 
 @dataclass(frozen=True)
 class Shared(Joint):
-    """Rows that repeat those of another joint: row i is its row ``codes[i]``, draw for draw."""
+    """Rows that repeat those of another joint: row i is its row ``codes[i]``, or NaN where that is -1."""
 
     distinct: Joint
     codes: Ints
@@ -73,13 +74,20 @@ class Shared(Joint):
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         needed, repeats = np.unique(self.codes[rows], return_inverse=True)
-        return self.distinct.sample(size, rng, needed)[:, repeats]
+        if not len(needed) or needed[0] >= 0:
+            return self.distinct.sample(size, rng, needed)[:, repeats]
+        drawn = [self.distinct.sample(size, rng, needed[1:])] if len(needed) > 1 else []
+        return np.hstack([np.full((size, 1), np.nan), *drawn])[:, repeats]
 
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         first, second = int(self.codes[first]), int(self.codes[second])
+        if min(first, second) < 0:
+            return undefined(1)
         return None if first == second else self.distinct.contrast(first, second, kind)
 
     def sums(self, weights: Weights) -> Sums:
+        if (self.codes[weights.indices] < 0).any():
+            return Sums(self, weights)
         return sums_of(self.distinct, relabelled(weights, self.codes))
 
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.distributions.base import Marginals
+from bayesreg.distributions.base import Composite, Marginals, Pointwise
 from bayesreg.distributions.families import Family
 from bayesreg.distributions.mixture import Components, Mixture
 from bayesreg.errors import warn
@@ -59,7 +59,7 @@ def _distance(compact: Mixture, whole: Mixture, unit: Floats) -> float:
     return float(np.fmax.reduce(np.ravel(gaps), initial=0))
 
 
-class _Compacted(Marginals):
+class _Compacted(Composite):
     """A mixture over the smallest compact rule that agrees with the one before on the hardest rows."""
 
     def __init__(self, rule: Rule, conditionals: Conditionals, whole: Mixture) -> None:
@@ -156,6 +156,10 @@ class _Compacted(Marginals):
     def discrete(self) -> bool:
         return self._whole.discrete
 
+    @property
+    def resolution(self) -> float:
+        return self._whole.resolution
+
     def moments(self) -> tuple[Floats, Floats]:
         return self._mixtures[1].moments()
 
@@ -165,19 +169,10 @@ class _Compacted(Marginals):
     def shortest(self, alpha: float) -> Floats:
         return self._mixtures[0].shortest(alpha)
 
-    def pdf(self, x: Floats) -> Floats:
-        return self._mixtures[0].pdf(x)
-
-    def _tail(self, probability: Callable[[Mixture, Floats], Floats], x: Floats) -> Floats:
+    def at(self, function: Pointwise, x: Floats) -> Floats:
         """Far tails come from hyperparameters that a compact rule leaves out, so use the whole grid there."""
-        values = probability(self._mixtures[0], x)
+        values = self._mixtures[0].at(function, x)
         (far,) = np.nonzero(values < 1e-4)
-        if 0 < len(far) * len(self._rule) <= _AFFORDABLE_CELLS:
-            values[far] = probability(self._whole.take(far), x[far])
+        if function != "pdf" and 0 < len(far) * len(self._rule) <= _AFFORDABLE_CELLS:
+            values[far] = self._whole.take(far).at(function, x[far])
         return values
-
-    def cdf(self, x: Floats) -> Floats:
-        return self._tail(Mixture.cdf, x)
-
-    def sf(self, x: Floats) -> Floats:
-        return self._tail(Mixture.sf, x)

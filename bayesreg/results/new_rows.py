@@ -10,7 +10,8 @@ from bayesreg.data.frames import as_frame
 from bayesreg.data.groups import Labels
 from bayesreg.data.new_rows import read_new
 from bayesreg.data.rows import Missing, Rows
-from bayesreg.distributions.gaps import joint_with_gaps, marginals_with_gaps
+from bayesreg.distributions.views import with_gaps
+from bayesreg.inference.joints import Shared
 from bayesreg.results.keys import RowKeys
 from bayesreg.results.table import Table
 
@@ -37,5 +38,6 @@ def for_each_row(
     for name, values in table.extras.items():
         extras[name] = np.full(len(index), False if values.dtype == bool else np.nan)
         extras[name][present] = values
-    marginals, joint = marginals_with_gaps(table.marginals, present), joint_with_gaps(table.joint, present)
+    marginals = with_gaps(table.marginals, present)
+    joint = Shared(table.joint, np.where(present, np.cumsum(present) - 1, -1))
     return Table(marginals, joint, index, extras, present, keys=replace(keys, answered=complete))
