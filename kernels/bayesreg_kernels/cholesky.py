@@ -8,29 +8,34 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from bayesreg_kernels.arrays import Floats, Ints
-from bayesreg_kernels.jit import kernel, subroutine
+from bayesreg_kernels.arrays import Bools, Floats, Ints
+from bayesreg_kernels.jit import formula, kernel, subroutine
 from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.special import log, where
 
 Indices: TypeAlias = NDArray[np.signedinteger[Any]]
 #: A sparse matrix by rows or by columns: where each starts, and its entries' indices and values.
 Compressed: TypeAlias = tuple[Indices, Indices, Floats]
+#: The rows that are factorised together, so that each entry read from memory serves them all.
+BAND = 4
+_LONGEST_CHAIN = 16  # of columns, whose values in a band then stay in the fastest cache
 
 
 class Pattern(NamedTuple):
     """Where a lower triangle has entries off its diagonal.
 
     A factor holds those by columns, and after them the reciprocals of its diagonal. Column j has the
-    ``rows`` from ``column_starts[j]`` on. Row i has the ``columns`` from ``row_starts[i]`` on, and
-    their ``positions`` in the factor.
+    ``rows`` from ``column_starts[j]`` on. The rows also form bands of `BAND`. Band b has entries, its
+    diagonal too, in the ``columns`` from ``band_starts[b]`` on, and those begin at these ``positions``.
+    A column is ``chained`` to the next if they have the same rows below both, as in a supernode.
     """
 
     column_starts: Indices
     rows: Indices
-    row_starts: Indices
+    band_starts: Indices
     columns: Indices
     positions: Indices
+    chained: Bools
 
 
 @kernel
@@ -73,29 +78,60 @@ def weighted_squares(pattern: Pattern, by_row: Compressed, by_column: Compressed
     return entries
 
 
+@formula
+def _update(starts: Indices, factor: Floats, work: Floats, first: int, stop: int, k: int, at: int) -> None:
+    """Subtract some chained columns' part in one row of a band. Entry k of the last is in that row."""
+    a, b, c, d = get(work, at), get(work, at + 1), get(work, at + 2), get(work, at + 3)
+    from_end = starts[stop] - k
+    for j in range(first, stop):
+        value = get(factor, starts[j + 1] - from_end)
+        a, b = a - value * get(work, BAND * j), b - value * get(work, BAND * j + 1)
+        c, d = c - value * get(work, BAND * j + 2), d - value * get(work, BAND * j + 3)
+    put(work, at, a)
+    put(work, at + 1, b)
+    put(work, at + 2, c)
+    put(work, at + 3, d)
+
+
 @subroutine
 def factorise(pattern: Pattern, factor: Floats, work: Floats) -> Any:
-    """Replace a matrix, laid out as a factor is, by its factor, and return that one's log determinant."""
-    column_starts, rows, row_starts, columns, positions = pattern
-    diagonal, product, total = len(rows), in_every_lane(1.0), in_every_lane(0.0)
-    for i in range(len(row_starts) - 1):
-        pivot = get(factor, diagonal + i)
-        least = 1e-14 * pivot + 1e-100  # where rounding swamps a pivot, any positive one makes a valid map
-        for entry in range(row_starts[i], row_starts[i + 1]):
-            put(work, columns[entry], get(factor, positions[entry]))
-        for entry in range(row_starts[i], row_starts[i + 1]):
-            j, own = columns[entry], positions[entry]
-            value = get(work, j) * get(factor, diagonal + j)
-            for k in range(column_starts[j], own):
-                put(work, rows[k], get(work, rows[k]) - get(factor, k) * value)
-            put(factor, own, value)
-            pivot -= value * value
-        root = np.sqrt(where(pivot > least, pivot, least))
-        put(factor, diagonal + i, 1.0 / root)
-        product *= root
-        if i % 4 == 3:
-            total, product = total + log(product), in_every_lane(1.0)
-    return total + log(product)
+    """Replace a matrix, laid out as a factor is, by its factor, and return that one's log determinant.
+
+    ``work`` has `BAND` rows for each column, in which the band's updates gather. Chained columns make
+    their updates together, since it is writing them that takes the time.
+    """
+    column_starts, rows, band_starts, columns, positions, chained = pattern
+    diagonal, total, depth = len(rows), in_every_lane(0.0), 0
+    for i in range(len(work)):
+        put(work, i, 0.0)
+    for band in range(len(band_starts) - 1):
+        first, product = BAND * band, in_every_lane(1.0)
+        for entry in range(band_starts[band], band_starts[band + 1]):
+            j, stop = columns[entry], positions[entry]
+            at, inverse = BAND * j, get(factor, diagonal + j)
+            if j >= first:
+                # Where rounding swamps a pivot, any positive one makes a valid map.
+                pivot, least = inverse + get(work, at + j - first), 1e-14 * inverse + 1e-100
+                root = np.sqrt(where(pivot > least, pivot, least))
+                inverse, product = 1.0 / root, product * root
+                put(factor, diagonal + j, inverse)
+            while stop < column_starts[j + 1] and rows[stop] < first + BAND:
+                own = at + rows[stop] - first
+                value = (get(factor, stop) + get(work, own)) * inverse
+                put(factor, stop, value)
+                put(work, own, value)
+                stop += 1
+            depth += 1
+            waits = chained[j] and j + 1 < first and depth < _LONGEST_CHAIN
+            start = column_starts[j]
+            for k in range(start, start + (rows[start] == j + 1) if waits else stop):
+                _update(column_starts, factor, work, j + 1 - depth, j + 1, k, BAND * rows[k])
+            if not waits:
+                for i in range(BAND * (j + 1 - depth), BAND * (j + 1)):
+                    put(work, i, 0.0)
+                depth = 0
+        total += log(product)
+    return total
 
 
 @subroutine

@@ -131,6 +131,8 @@ def bit_cast(source: Any, target: Any) -> Any:
 
 
 def _address(context: Any, builder: Any, signature: Any, given: Any) -> Any:
+    # Loops over lanes are vectorised already, and mostly short. To unroll them would only slow the compiler.
+    builder.function.attributes.add("optsize")
     data = context.make_array(signature.args[0])(context, builder, given[0]).data
     first = builder.gep(data, [builder.mul(given[1], given[1].type(LANES))])
     return builder.bitcast(first, context.get_value_type(_REALS).as_pointer())

@@ -9,6 +9,8 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from bayesreg_kernels.jit import formula, named_after
 from bayesreg_kernels.special import HALF_LOG_2PI, exp, log, log1p, mills_ratio, where
 
@@ -73,11 +75,26 @@ def _by_sign(eta: Any, likelier: Terms, rarer: Terms) -> tuple[Terms, Terms]:
     )
 
 
+def _atanh_series() -> tuple[tuple[float, ...], ...]:
+    """Fit 2 atanh(s) / s by a polynomial in s^2, up to s = 1/3. Return pairs of terms, the highest first."""
+    series = np.polynomial.Polynomial(2 / np.arange(1, 40, 2)).convert([0, 1 / 9], np.polynomial.Chebyshev)
+    terms = series.truncate(10).convert(kind=np.polynomial.Polynomial).coef
+    return tuple(map(tuple, terms.reshape(-1, 2)[::-1].tolist()))
+
+
+_ATANH = _atanh_series()
+
+
 @formula
 def logit(eta: Any) -> tuple[Terms, Terms]:
     """P = 1 / (1 + e^-eta)."""
     odds = exp(where(abs(eta) > 200.0, -200.0, -abs(eta)))
-    likelier, log_likelier = 1.0 / (1.0 + odds), -log1p(odds)
+    # log(1 + odds) is 2 atanh(s). With odds of at most 1, that is cheaper than a logarithm.
+    s = odds / (2.0 + odds)
+    square, series = s * s, 0.0 * s
+    for even, odd in _ATANH:
+        series = series * (square * square) + (even + odd * square)
+    likelier, log_likelier = 1.0 / (1.0 + odds), -s * series
     rarer = odds * likelier
     weight = rarer * likelier
     return _by_sign(eta, (log_likelier, rarer, weight), (log_likelier - abs(eta), -likelier, weight))

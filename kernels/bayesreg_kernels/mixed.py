@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayesreg_kernels.arrays import Floats, Ints
-from bayesreg_kernels.cholesky import Compressed, Indices, Pattern, factorise, solve_lower, solve_upper
+from bayesreg_kernels.cholesky import BAND, Compressed, Indices, Pattern, factorise, solve_lower, solve_upper
 from bayesreg_kernels.jit import formula, kernel, named_after, subroutine
 from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.likelihoods import Formula
@@ -32,12 +32,16 @@ HYPER_ACCEPTANCE, ACCEPTANCE, DIVERGENCES = range(3)
 class Model(NamedTuple):
     """The exact density of x.
 
-    ``data`` has each row's offset, outcome, trials or exposure, and width. The effects' prior has this
-    ``precision``, each entry times the setting that ``multipliers`` names. The ``combinations`` of
-    coefficients have Student-t ``priors``: each one's mean, 1 / scale^2 and 1 / df.
+    The last columns of the ``design`` may be given again as ``dense``, which is faster to multiply by; in
+    each row the other columns stop at ``ends``. ``data`` has each row's offset, outcome, trials or
+    exposure, and width. The effects' prior has this ``precision``, each entry times the setting that
+    ``multipliers`` names. The ``combinations`` of coefficients have Student-t ``priors``: each one's mean,
+    1 / scale^2 and 1 / df.
     """
 
     design: Compressed
+    dense: Floats
+    ends: Indices
     data: Floats
     precision: Compressed
     multipliers: Ints
@@ -73,10 +77,10 @@ def _parts(model: Model, approximation: Approximation, state: Floats) -> tuple[F
 
 
 @formula
-def _dot(starts: Indices, columns: Indices, values: Floats, i: int, x: Floats) -> Any:
-    """Return row i of a sparse matrix times x."""
+def _dot(start: int, end: int, columns: Indices, values: Floats, x: Floats) -> Any:
+    """Return a row of a sparse matrix times x."""
     total = in_every_lane(0.0)
-    for k in range(starts[i], starts[i + 1]):
+    for k in range(start, end):
         total += values[k] * get(x, columns[k])
     return total
 
@@ -85,7 +89,24 @@ def _dot(starts: Indices, columns: Indices, values: Floats, i: int, x: Floats) -
 def _multiply(matrix: Compressed, x: Floats, product: Floats) -> None:
     starts, columns, values = matrix
     for i in range(len(product)):
-        put(product, i, _dot(starts, columns, values, i, x))
+        put(product, i, _dot(starts[i], starts[i + 1], columns, values, x))
+
+
+@subroutine
+def _add_product(matrix: Floats, x: Floats, total: Floats) -> None:
+    """Add a dense matrix times x, four rows at a time. The last row stands in for any that are lacking."""
+    last = len(matrix) - 1
+    for i in range(0, len(matrix), 4):
+        j, k, m = min(i + 1, last), min(i + 2, last), min(i + 3, last)
+        a, b, c, d = get(total, i), get(total, j), get(total, k), get(total, m)
+        for column in range(matrix.shape[1]):
+            value = get(x, column)
+            a, b = a + matrix[i, column] * value, b + matrix[j, column] * value
+            c, d = c + matrix[k, column] * value, d + matrix[m, column] * value
+        put(total, i, a)
+        put(total, j, b)
+        put(total, k, c)
+        put(total, m, d)
 
 
 @subroutine
@@ -138,7 +159,9 @@ def _prepare(model: Model, approximation: Approximation, state: Floats) -> None:
     """Make K and K' r from a state's settings, and add K's log determinant to its log base."""
     settings, factor, normals, shift, _ = _parts(model, approximation, state)
     _multiply(approximation.matrix, settings, factor)
-    log_base, size = get(settings, LOG_BASE) - factorise(approximation.pattern, factor, shift), len(shift)
+    size = len(shift)
+    room = state[len(state) - BAND * size :]  # what lies there is written afterwards
+    log_base = get(settings, LOG_BASE) - factorise(approximation.pattern, factor, room)
     for k in range(len(approximation.constraints)):
         normal = normals[k * size : (k + 1) * size]
         for j in range(size):
@@ -167,7 +190,7 @@ def _log_prior(model: Model, settings: Floats, x: Floats, gradient: Floats) -> A
     starts, columns, values = model.combinations
     for i in range(len(model.priors)):
         mean, precision, inverse_df = model.priors[i, 0], model.priors[i, 1], model.priors[i, 2]
-        distance = _dot(starts, columns, values, i, x) - mean
+        distance = _dot(starts[i], starts[i + 1], columns, values, x) - mean
         squares = precision * distance * distance
         slope = -precision * distance * (1.0 + inverse_df) / (1.0 + inverse_df * squares)
         total -= 0.5 * ((1.0 + 1.0 / inverse_df) * log1p(inverse_df * squares) if inverse_df else squares)
@@ -212,11 +235,12 @@ def sampler(row_terms: Formula) -> Sampler:
         for j in range(size):
             put(x, j, get(x, j) + centre[j])
         total, nuisance = _log_prior(model, settings, x, force), get(settings, NUISANCE)
-        starts, columns, values = model.design
-        for first in range(0, len(data), _TILE):  # three short loops overlap better than one long one
+        (starts, columns, values), ends, corner = model.design, model.ends, size - model.dense.shape[1]
+        for first in range(0, len(data), _TILE):  # short loops overlap better than one long one
             last = min(first + _TILE, len(data))
             for i in range(first, last):
-                put(tile, i - first, data[i, 0] + _dot(starts, columns, values, i, x))
+                put(tile, i - first, data[i, 0] + _dot(starts[i], ends[i], columns, values, x))
+            _add_product(model.dense[first:last], x[corner:], tile)
             for i in range(first, first if weigh else last):
                 eta = get(tile, i - first)
                 put(tile, i - first, row_terms(eta, data[i, 1], data[i, 2], data[i, 3], nuisance)[1])
@@ -228,8 +252,9 @@ def sampler(row_terms: Formula) -> Sampler:
                 put(tile, i - first, score)
             for i in range(first, last):
                 score = get(tile, i - first)
-                for k in range(starts[i], starts[i + 1]):
+                for k in range(starts[i], ends[i]):
                     put(force, columns[k], get(force, columns[k]) + values[k] * score)
+            _add_product(model.dense[first:last].T, tile, force[corner:])
         _whiten(approximation, factor, normals, force)
         for j in range(size):
             put(force, j, get(force, j) + get(free, j))
@@ -305,13 +330,16 @@ def sampler(row_terms: Formula) -> Sampler:
         (starts, columns, values), data = model.design, model.data
         first = trace.shape[1] - len(model.precision[0])
         for i in range(start, start + len(moments)):
-            origin = data[i, 0] + _dot(starts, columns, values, i, trace[0, first:])
+            origin = data[i, 0] + _dot(starts[i], starts[i + 1], columns, values, trace[0, first:])
             put(work, 0, origin)
             origin = in_every_lane(work[0, 0])
             scores = weights = shifts = squares = products = in_every_lane(0.0)
             for t in range(len(trace)):
                 draw = trace[t]
-                eta, unit = data[i, 0] + _dot(starts, columns, values, i, draw[first:]), 1.0 / get(draw, DATA)
+                eta, unit = (
+                    data[i, 0] + _dot(starts[i], starts[i + 1], columns, values, draw[first:]),
+                    1.0 / get(draw, DATA),
+                )
                 _, score, weight = row_terms(eta, data[i, 1], data[i, 2], data[i, 3], get(draw, NUISANCE))
                 scores, weights = scores + unit * score, weights + unit * weight
                 shifts, squares = shifts + (eta - origin), squares + (eta - origin) * (eta - origin)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from bayesreg.errors import DataError
 from bayesreg_kernels import cholesky
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 #: The most entries in a Cholesky factor, of which the chains hold 64 copies (2 GB).
 MOST_ENTRIES = 4_000_000
@@ -43,7 +43,7 @@ def factor_pattern(
         starts, columns = cholesky.fill_in(*matrix[:2], min(MOST_ENTRIES, size * size // 2 + 1))
         counts, is_last = np.bincount(columns, minlength=size), len(detached) == len(detachable)
         if len(columns) < MOST_ENTRIES and (counts @ counts / 2 <= budget or is_last):
-            return _by_rows_and_columns(starts, columns), detached
+            return _by_columns_and_bands(starts, columns), detached
         if is_last:
             raise DataError(
                 f"{size - coefficients:,} effects with {coefficients} coefficients need a factor past the "
@@ -66,10 +66,21 @@ def _meetings(design: "sparse.csc_array[Any]", effects: int) -> Ints:
     return np.hstack([rest[np.array((marks.T @ marks).tocoo().coords)], with_full, corner])
 
 
-def _by_rows_and_columns(starts: Ints, columns: Ints) -> cholesky.Pattern:
+def _by_columns_and_bands(starts: Ints, columns: Ints) -> cholesky.Pattern:
     size = len(starts) - 1
-    by_row = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(size, size)).sorted_indices()
-    by_row.data = floats(np.arange(len(columns)))
-    by_column = by_row.tocsc()
-    positions = np.argsort(by_column.data).astype(np.int32)
-    return cholesky.Pattern(*compressed(by_column)[:2], *compressed(by_row)[:2], positions)
+    by_column = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(size, size)).tocsc()
+    (starts, rows, _), every = compressed(by_column), np.arange(size)
+    bands = np.append(every, rows) // cholesky.BAND
+    keys, first = np.unique(bands * size + np.append(every, every.repeat(np.diff(starts))), return_index=True)
+    positions = np.append(starts[:-1], np.arange(len(rows)))[first]
+    banded = np.append(0, np.cumsum(np.bincount(bands[first]))), keys % size, positions
+    return cholesky.Pattern(starts, rows, *(part.astype(np.int32) for part in banded), _chained(starts, rows))
+
+
+def _chained(starts: cholesky.Indices, rows: cholesky.Indices) -> Bools:
+    """Flag each column that has the next one's rows, and no other but the next one's own."""
+    lengths = np.diff(starts)
+    column = np.arange(len(lengths)).repeat(lengths)
+    differing = np.bincount(column, rows != rows[np.arange(len(rows)) - lengths[column]], len(lengths))
+    below = lengths - np.bincount(column, rows == column + 1, len(lengths))
+    return np.append((below[:-1] == lengths[1:]) & (differing[1:] == 0), False) & (lengths > 0)

@@ -69,6 +69,7 @@ class SparseSystem:
         i, j = np.nonzero(combinations)
         self.model = mixed.Model(
             compressed(self.design),
+            *_dense_part(self.design, rows, shift),
             np.ascontiguousarray(rows.data().T),
             precision,
             effects.setting[at],
@@ -297,3 +298,10 @@ def _design(rows: Block, places: Ints, shift: Floats) -> Sparse:
     )
     design.sort_indices()
     return design
+
+
+def _dense_part(design: Sparse, rows: Block, shift: Floats) -> tuple[Floats, cholesky.Indices]:
+    """Return the coefficients' columns unless they are mostly zeros, and where each row's others end."""
+    dense, ends = np.ascontiguousarray(rows.columns.T - shift), compressed(design)[0][1:]
+    counts = np.count_nonzero(dense, axis=1).astype(ends.dtype)
+    return (dense, ends - counts) if 3 * counts.sum() >= dense.size else (np.empty((len(rows), 0)), ends)
