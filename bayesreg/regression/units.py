@@ -45,7 +45,8 @@ def _log_integral(solve: Callable[[Density], Rule], density: Density, rows: Bloc
 def _hard_to_reweight(log_likelihood: Floats, sizes: Ints) -> Bools:
     """Flag the rows, of groups of these ``sizes``, whose weights have a long tail or are very uneven."""
     limits = np.where(sizes > _MIDDLING_GROUP, _LENIENT, [[_LONG_TAIL], [_UNEVEN]])
-    return np.any([left_out(log_likelihood)[1], log_likelihood.std(axis=1)] > limits, axis=0)
+    hard: Bools = (left_out(log_likelihood)[1] > limits[0]) | (log_likelihood.std(axis=1) > limits[1])
+    return hard
 
 
 @dataclass(frozen=True)

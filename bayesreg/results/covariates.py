@@ -85,7 +85,7 @@ class Category:
         """Add up the ``weights`` of each level. Without an ``order``, they keep the column's own."""
         codes, found = cells.factorize()
         size = dict(zip(found.tolist(), np.bincount(codes, weights), strict=True))
-        return Category(size, order or factorize(pd.Index(found.array, tupleize_cols=False))[1].tolist())
+        return Category(size, order or factorize(pd.Index(found, tupleize_cols=False))[1].tolist())
 
     @property
     def levels(self) -> list[Any]:
@@ -102,7 +102,7 @@ class Category:
     def numbers(self, cells: "pd.Series[Any]") -> Floats:
         """Return cells as their positions among the levels."""
         (codes, found), places = cells.factorize(), {level: at for at, level in enumerate(self.levels)}
-        return floats([places[level] for level in found.tolist()])[codes]
+        return floats([places[level] for level in found.tolist()]).take(codes)
 
     def value(self, numbers: Floats) -> list[Any]:
         """Return the levels at these positions."""

@@ -60,7 +60,7 @@ def influence(
 
 def _grouping(results: Fit) -> Key:
     """Return the key of the model's only groups; an empty one if each row is a group."""
-    first, *others = results.display().groupings or [results.model.group_columns]
+    first, *others = results.display().groupings or [tuple(results.model.group_columns)]
     if others:
         raise ValueError(
             "The model has several groupings. Name one to leave out, as in "

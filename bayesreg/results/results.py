@@ -17,9 +17,9 @@ from bayesreg.report.summary import Summary
 from bayesreg.results.checks import Check, check
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.export import to_datatree
+from bayesreg.results.fit_plots.kinds import plot
 from bayesreg.results.influence import influence
 from bayesreg.results.loo import LeaveOneOut, leave_one_out
-from bayesreg.results.plots.fits import plot
 from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.sensitivity import sensitivity
 from bayesreg.results.summaries import summary

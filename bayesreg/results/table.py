@@ -26,8 +26,8 @@ from bayesreg.results.averages import average
 from bayesreg.results.contrasts import contrast
 from bayesreg.results.keys import Column, RowKeys, averaging, pairs_within, rivals
 from bayesreg.results.labels import named, position, positions
-from bayesreg.results.plots.tables import plot
 from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
+from bayesreg.results.table_plots.kinds import plot
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 if TYPE_CHECKING:

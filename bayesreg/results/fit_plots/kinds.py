@@ -1,4 +1,4 @@
-"""The plots of a fit: those of its tables, with what only the model knows, and those of its data."""
+"""The kinds of plot that a fit has."""
 
 import contextlib
 from collections.abc import Hashable, Mapping
@@ -14,15 +14,15 @@ from bayesreg.inference.diagnostics import SEED
 from bayesreg.report.plots import densities, league, residuals
 from bayesreg.report.plots.axes import COLOURS, Drawing
 from bayesreg.results.checks import Expectations, ordered_residuals
+from bayesreg.results.fit_plots.curves import curve
+from bayesreg.results.fit_plots.forest import forest, pooled, shown_table
+from bayesreg.results.fit_plots.funnel import funnel, raw_estimates
 from bayesreg.results.labels import position
-from bayesreg.results.plots import tables
-from bayesreg.results.plots.curves import curve
-from bayesreg.results.plots.densities import contours, density
-from bayesreg.results.plots.forest import forest, pooled, shown_table
-from bayesreg.results.plots.funnel import funnel, raw_estimates
-from bayesreg.results.plots.view import ON_A_SCALE, Kind, View, draw, given_options
 from bayesreg.results.protocol import Fit, Outcomes, need_data
 from bayesreg.results.table import Table
+from bayesreg.results.table_plots import kinds as tables
+from bayesreg.results.table_plots.densities import contours, density
+from bayesreg.results.table_plots.view import ON_A_SCALE, Kind, View, draw, given_options
 from bayesreg_kernels.arrays import Floats, floats
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from bayesreg.distributions.transformed import Elementwise
 from bayesreg.report.plots.axes import Drawing
 from bayesreg.report.plots.funnel import LEVELS, Funnel
 from bayesreg.report.plots.funnel import funnel as draw_funnel
-from bayesreg.results.plots.view import View
 from bayesreg.results.protocol import Fit, Sampling
 from bayesreg.results.table import Table
+from bayesreg.results.table_plots.view import View
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 _SIZES = 60

@@ -13,8 +13,8 @@ from bayesreg.report import text
 from bayesreg.report.plots.axes import COLOURS, Drawing
 from bayesreg.report.plots.curves import Abscissa, Curve, curves
 from bayesreg.results.covariates import Category, along, checked_setting, summarised, with_values
-from bayesreg.results.plots.view import View
 from bayesreg.results.protocol import Cases, Fit
+from bayesreg.results.table_plots.view import View
 from bayesreg_kernels.arrays import Bools, Floats, floats
 
 _POINTS = 101
@@ -64,7 +64,7 @@ def _grid(values: Floats, axis: Abscissa, is_time: bool) -> Floats:
         return distinct[np.unique(np.linspace(0, len(distinct) - 1, _MOST_TIMES).round().astype(np.intp))]
     if axis.log:
         doses = distinct[distinct > 0]
-        spaced = np.geomspace(doses[0], doses[-1], 2 * _POINTS) if len(doses) else []
+        spaced = np.geomspace(doses[0], doses[-1], 2 * _POINTS) if len(doses) else doses
         return floats(np.r_[distinct[distinct == 0], spaced])
     among = np.quantile(distinct, np.linspace(0, 1, 2 * _POINTS))
     return floats(np.union1d(np.linspace(distinct[0], distinct[-1], _POINTS), among))

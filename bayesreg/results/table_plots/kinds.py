@@ -1,4 +1,4 @@
-"""The plots of any table."""
+"""The kinds of plot that any table has."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -17,8 +17,8 @@ from bayesreg.report.plots.forest import Forest, Row
 from bayesreg.report.plots.forest import forest as draw_forest
 from bayesreg.report.quantity import Quantity
 from bayesreg.results.labels import without_last
-from bayesreg.results.plots.densities import Beside, contours, curves, has_density
-from bayesreg.results.plots.view import ON_A_SCALE, Kind, Plotted, View, draw, given_options
+from bayesreg.results.table_plots.densities import Beside, contours, curves, has_density
+from bayesreg.results.table_plots.view import ON_A_SCALE, Kind, Plotted, View, draw, given_options
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 if TYPE_CHECKING:

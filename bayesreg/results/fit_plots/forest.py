@@ -19,10 +19,10 @@ from bayesreg.report.plots.forest import Row
 from bayesreg.report.plots.forest import forest as draw_forest
 from bayesreg.results.covariates import along
 from bayesreg.results.labels import position, without_last
-from bayesreg.results.plots.tables import plain_forest
-from bayesreg.results.plots.view import View
 from bayesreg.results.protocol import Fit, fitted_rows, refitted
 from bayesreg.results.table import Table
+from bayesreg.results.table_plots.kinds import plain_forest
+from bayesreg.results.table_plots.view import View
 from bayesreg_kernels.arrays import Ints, floats
 
 _MOST_SUBGROUPS = 30
@@ -129,7 +129,7 @@ def _in_subgroups(results: Fit, view: View, units: Sequence[Row], groups: Ints) 
         )
     centres = _subgroup_centres(results, values.name, levels, codes)
     for code, (level, centre) in enumerate(zip(levels, centres, strict=True)):
-        members = [units[at] for at in np.flatnonzero(codes[groups] == code)]
+        members = [units[at] for at in np.flatnonzero(codes[groups] == code).tolist()]
         # A bare code, such as 2 or True, does not say what the subgroup is.
         bare = values.name is not None and isinstance(level, Number | np.bool_)
         name = f"{text.label(values.name)} = {text.label(level)}" if bare else text.label(level)

@@ -13,7 +13,7 @@ from bayesreg.report.plots import densities
 from bayesreg.report.plots.axes import Drawing
 from bayesreg.report.plots.densities import CONTOURS, Density
 from bayesreg.results.labels import position
-from bayesreg.results.plots.view import Plotted
+from bayesreg.results.table_plots.view import Plotted
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: Takes a row's name, points and heights, and gives other curves to draw with its own.
