@@ -10,9 +10,12 @@ import pandas as pd
 from bayesreg.conjugate.pair import Cells, Concentration, Pair
 from bayesreg.conjugate.shares import DesignEffects, SurveyShares
 from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.families import Beta
+from bayesreg.distributions.gaussian import Gaussian
 from bayesreg.distributions.moments import mixed_moments
 from bayesreg.distributions.sums import Sums, UninformedError, Weights, compact, owners, weight_matrix
 from bayesreg.distributions.variates import draw_in_blocks, shares
+from bayesreg.inference.condense import condense
 from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
@@ -22,6 +25,10 @@ _MOST_MOMENT_CELLS = 5_000_000
 #: Past this many rows, those that weigh alike are drawn together, if there are at least so many of them.
 _MOST_ONE_BY_ONE, _LEAST_TOGETHER = 1_000, 8
 _LOG_STRENGTH_STEP = 0.4
+#: Past this many shares they are summed in bulk, for up to so many sums.
+_MOST_SHARES_ONE_BY_ONE, _MOST_CORRELATED = 5_000, 500
+#: Terms whose gamma scales are within this many of a sum's sds give it a skew of at most 0.3.
+_MOST_SCALE = 0.15
 
 
 @dataclass(frozen=True)
@@ -133,25 +140,82 @@ class _GroupSums(Sums):
             return None
         return self.base.pair.exact_sums(self.base.concentration(rule.points) + self.base.counts, weights)
 
+    def _in_bulk(self, weights: Weights) -> "_Bins | _Bulk | None":
+        """Return a way to draw these sums without drawing each cell, where that is worth having."""
+        base = self.base
+        if base.pair.width == 1:
+            return _Bins(self._cells, base.rule, weights) if self.weights.nnz > _MOST_ONE_BY_ONE else None
+        category = weights.indices % base.pair.width
+        unmixed = np.array_equal(category, category[weights.indptr[owners(weights)]])
+        many = weights.nnz > _MOST_SHARES_ONE_BY_ONE and weights.shape[0] <= _MOST_CORRELATED
+        return _Bulk(base, weights) if many and unmixed and base.effects is None else None
+
     @cached_property
-    def _bins(self) -> "_Bins | None":
-        if self.base.pair.width > 1 or self.weights.nnz <= _MOST_ONE_BY_ONE:
-            return None
-        return _Bins(self._cells, self.base.rule, self.weights)
+    def _all(self) -> "_Bins | _Bulk | None":
+        return self._in_bulk(self.weights)
 
     @property
     def cost(self) -> int:
-        return super().cost if self._bins is None else self._bins.cost
+        return super().cost if self._all is None else self._all.cost
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        if self._bins is None:
-            return super().sample(size, rng, rows)
-        bins = (
-            self._bins
-            if np.array_equal(rows, np.arange(len(self)))
-            else _Bins(self._cells, self.base.rule, self.weights[rows])
-        )
-        return bins.sample(size, rng)
+        bulk = self._all if np.array_equal(rows, np.arange(len(self))) else self._in_bulk(self.weights[rows])
+        return super().sample(size, rng, rows) if bulk is None else bulk.sample(size, rng)
+
+
+class _Bulk:
+    """Sums of very many shares, each of one category.
+
+    The groups whose scale is small beside the sums' sds add up to a vector that is all but normal. It is
+    drawn with the right means, covariances and skews, given the population; the others, one by one.
+    """
+
+    def __init__(self, joint: GroupsJoint, weights: Weights) -> None:
+        self._joint, rule, width, count = joint, joint.rule, len(joint.counts), weights.shape[0]
+        (group, category), owner, weight = np.divmod(weights.indices, width), owners(weights), weights.data
+        self._category = np.zeros(count, dtype=np.intp)
+        self._category[owner] = category
+        alpha = joint.concentration((rule.weights @ rule.points)[None]) + joint.counts
+        typical = Beta(*(part[category, group] for part in joint.pair.split(alpha)))
+        (mean, variance), scale = typical.moments(), weight / (typical.a + typical.b + 1)
+        sd = np.sqrt(np.bincount(owner, weight**2 * variance))
+        alone = np.isin(group, group[np.abs(scale) > _MOST_SCALE * sd[owner]])
+        self._alone, place = np.unique(group[alone], return_inverse=True)
+        self._weights = weight_matrix(weight[alone], owner[alone], place * width + category[alone], count)
+        self.cost = width * len(self._alone) + 4 * count
+
+        weight, scale = weight * ~alone, scale * ~alone
+        root = np.sqrt(weight * scale * mean) * np.sign(weight)
+        own = weight_matrix(root, owner, weights.indices, count)
+        across = weight_matrix(root * np.sqrt(mean), owner, group, count)
+        covariance = (own @ own.T - across @ across.T).toarray()
+        sd = np.sqrt(np.maximum(covariance.diagonal(), 1e-200))
+        self._scores = Gaussian(np.zeros(count), covariance / np.outer(sd, sd))
+        self._skew = np.bincount(owner, weight**3 * typical.third_moment(), count) / sd**3
+        # Given the population, means and variances are sums over the groups' sizes, which can be condensed.
+        sizes, size = np.unique(np.maximum(joint.counts.sum(axis=0)[group], 1e-12), return_inverse=True)
+        terms = weight, weight * joint.counts[category, group], weight**2 * mean * (1 - mean)
+        by_size = [weight_matrix(term, owner, size, count).toarray() for term in terms]
+        self._sizes, self._terms = condense(sizes, np.vstack(by_size))
+
+    def sample(self, size: int, rng: np.random.Generator) -> Floats:
+        """Return size-by-sums draws."""
+        joint, count = self._joint, len(self._skew)
+        points, scores = joint.rule.sample(size, rng), self._scores.sample(size, rng, np.arange(count))
+        scores += self._skew * (scores**2 - 1) / 6  # Cornish and Fisher
+        weight, events, squares = np.split(self._terms, 3)
+
+        def draw(at: slice, rng: np.random.Generator) -> Floats:
+            alpha = joint.concentration(points[at])
+            total = self._sizes[:, None] + alpha.sum(axis=0)
+            sums = alpha[self._category] * (weight @ (1 / total)) + events @ (1 / total)
+            sums += np.sqrt(np.abs(squares @ (1 / (total + 1)))) * scores[at].T
+            if len(self._alone):
+                alone = shares(alpha[:, None] + joint.counts[:, self._alone, None], rng).swapaxes(0, 1)
+                sums += self._weights @ alone.reshape(-1, sums.shape[1])[: self._weights.shape[1]]
+            return floats(sums.T)
+
+        return draw_in_blocks(size, count, rng, draw, cost=self.cost)
 
 
 class _Bins:

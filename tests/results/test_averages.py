@@ -285,3 +285,24 @@ def test_an_empty_group_does_not_bring_its_vague_prior_into_an_average():
     assert groups.average([1, 1, 0]).params.iloc[0] == pytest.approx(70.5 / 2001, rel=1e-6)
     pooled = br.HierBetaBinomial("y", trials="n", group="g", pooling="partial").fit(table).groups
     assert pooled.average().quantile(0.5).iloc[0] == pytest.approx(0.035, abs=0.005)
+
+
+@pytest.mark.parametrize("alike", [None, False, True])
+def test_averages_of_very_many_shares_match_drawing_each_group(alike):
+    """One category is rare, and a few groups weigh much. The reference averages draws of every cell."""
+    rng, mean = np.random.default_rng(3), np.array([0.55, 0.3, 0.147, 0.003])
+    counts = rng.multinomial(rng.integers(2, 60, 1_300), mean if alike else rng.dirichlet(12 * mean, 1_300))
+    options = {"prior": br.priors.Dirichlet(0.05)} if alike is None else {"pooling": "partial"}
+    groups = (
+        br.DirichletMultinomial(range(4), **{"pooling": "none", **options}).fit(pd.DataFrame(counts)).groups
+    )
+    weights = rng.lognormal(0, 1.5, 1_300)
+    average = groups.average(weights.repeat(4))
+    draws = groups.sample(5_000, rng=0).to_numpy().reshape(-1, 1_300, 4)
+    draws = np.einsum("dgk,g->dk", draws, weights / weights.sum())
+    for table, values in ((average, draws), (average.contrast(0, 1), draws[:, :1] - draws[:, 1:2])):
+        found = table.summary_frame()
+        assert found["sd"].to_numpy() == pytest.approx(values.std(axis=0), rel=0.045)
+        for name, level in (("lower", 0.025), ("median", 0.5), ("upper", 0.975)):
+            below = (values < found[name].to_numpy()).mean(axis=0)
+            assert below == pytest.approx(level, abs=5 * np.sqrt(level * (1 - level) / 5_000))
