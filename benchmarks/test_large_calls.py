@@ -1,5 +1,7 @@
 """Benchmarks of the calls that a user may wait longest for: those after a fit, on large or awkward tables."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -106,9 +108,22 @@ def test_export(after, rng, kind):
         "normal": (br.HierNormal("effect", se="se"), simulated.estimates),
     }[kind]
     data = simulate(10_000, rng)
-    tree, groups = after(model, data, lambda fit: fit.to_datatree(draws=250)), model.fit(data).groups
+    tree, groups = after(model, data, lambda fit: fit.to_datatree()), model.fit(data).groups
     means = tree["posterior"]["groups"].mean(["chain", "draw"]).to_numpy()
-    assert (np.abs(means - groups.params) < 0.2 * groups.bse).all()
+    assert (np.abs(means - groups.params) < 0.1 * groups.bse).all()
+
+
+def test_leads_of_unpooled_groups(after, rng):
+    model, data, truth = _shares(rng, 2_000, 100, 20)
+    leads = after(replace(model, pooling="none"), data, lambda fit: fit.contrast("a", "b").summary_frame())
+    assert _covers(leads, truth[:, 0] - truth[:, 1]) == pytest.approx(0.95, abs=0.02)
+
+
+def test_ranks_of_many_groups(after, rng):
+    data = simulated.estimates(50_000, rng)
+    ranks = after(br.HierNormal("effect", se="se"), data, lambda fit: fit.groups.ranks())
+    assert ranks["mean"].mean() == pytest.approx(25_000.5)
+    assert ranks["mean"].corr(data["effect"], method="spearman") < -0.9
 
 
 def test_five_nested_levels(benchmark, rng):

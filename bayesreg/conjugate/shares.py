@@ -7,11 +7,10 @@ from scipy import special
 
 from bayesreg.conjugate.pair import Cells, Concentration, Pair
 from bayesreg.distributions.base import Contrast, Joint, Marginals
-from bayesreg.distributions.contrasts import Lead
-from bayesreg.distributions.families import Beta, Gamma
+from bayesreg.distributions.families import Beta
+from bayesreg.distributions.leads import Leads, ShareRatios
 from bayesreg.distributions.variates import draw_in_blocks, shares
 from bayesreg.inference.contrasts import independent_contrast
-from bayesreg.inference.joints import Unconditional
 from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
@@ -61,9 +60,8 @@ class Shares(Joint):
         if len(self.rule) > 1:
             return None
         alpha = self.concentration(self.rule.points)[:, 0] + self.counts[:, group[0]]
-        if kind == "ratio":  # shares are independent gammas over their sum, which cancels
-            return Unconditional(Gamma(alpha[category], np.ones(2))).joint().contrast(0, 1, kind)
-        return Lead.of(alpha[category[0]], alpha[category[1]], np.delete(alpha, category).sum())
+        parts = np.append(alpha[category], np.delete(alpha, category).sum())[:, None]
+        return Leads(parts) if kind == "difference" else ShareRatios(parts)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -68,6 +69,10 @@ class Marginals(ABC):
     def parts(self) -> "tuple[Floats, Marginals]":
         """Split each row into parts that are smooth or single points; return their weights, and them."""
         return np.ones((len(self), 1)), self
+
+    def joined(self, others: "Sequence[Marginals]") -> "Marginals | None":
+        """Return these rows and the others' as one, where they are solved faster together."""
+        return None
 
     def at_least(self, x: Floats) -> Floats:
         """Return P(X >= x), which counts any mass on ``x`` itself."""

@@ -15,8 +15,8 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 
 # The tanh-sinh rule on (0, 1), which is not troubled by singular ends.
 _STEPS = np.arange(-21, 22) / 7
-_LEVELS = special.expit(math.pi * np.sinh(_STEPS))
-_WEIGHTS = math.pi / 7 * np.cosh(_STEPS) * _LEVELS * _LEVELS[::-1]
+LEVELS = special.expit(math.pi * np.sinh(_STEPS))
+WEIGHTS = math.pi / 7 * np.cosh(_STEPS) * LEVELS * LEVELS[::-1]
 _SMOOTH = 8  # a distribution function that leaves its bound at this power has no kink to speak of
 _CLOSE = 1e-7  # in normal scores
 #: Each function of a quantity, as that of its negative.
@@ -52,7 +52,7 @@ class _Side:
     @cached_property
     def quantiles(self) -> Floats:
         """The narrow one's quantiles over its whole range. They are dear, and serve most points."""
-        return self.narrow[:, None].quantile(_LEVELS)
+        return self.narrow[:, None].quantile(LEVELS)
 
 
 @dataclass(frozen=True)
@@ -115,11 +115,11 @@ class Convolution(Composite):
         a, b = wide.parameters
         cut = (stop - start < 0.5) | (start > 0) & (a < _SMOOTH) | (stop < 1) & (b < _SMOOTH)
         start, stop, values = np.where(cut, start, 0), np.where(cut, stop, 1), side.quantiles.copy()
-        values[cut] = narrow[cut, None].quantile(start[cut, None] + (stop - start)[cut, None] * _LEVELS)
+        values[cut] = narrow[cut, None].quantile(start[cut, None] + (stop - start)[cut, None] * LEVELS)
         bound = values + x if self.kind == "difference" else values * x
         terms = wide[:, None].at(what, bound) * (values if (what, self.kind) == ("pdf", "ratio") else 1)
         outside = 0 if what == "pdf" else start if what == "sf" else narrow.sf(most) * cut
-        return floats(np.nan_to_num(terms, posinf=0.0) @ _WEIGHTS * (stop - start) + outside)
+        return floats(np.nan_to_num(terms, posinf=0.0) @ WEIGHTS * (stop - start) + outside)
 
     def _mixed(self, x: float, what: Pointwise) -> float:
         if not self._support[0] < x < self._support[1]:
@@ -189,47 +189,3 @@ def _root(increasing: Callable[[float], float], start: float) -> float:
     while function(start) * function(start + step) > 0:
         start, step = start + step, 2 * step
     return float(brentq(function, start, start + step, xtol=1e-7, disp=False))
-
-
-@dataclass(frozen=True)
-class Lead(Convolution):
-    """The difference of two shares of one Dirichlet: S (2B - 1), for independent betas S and B.
-
-    S is the two shares' sum, and B the first one's part of it.
-    """
-
-    rest: float = 0.0
-
-    @staticmethod
-    def of(a: float, b: float, rest: float) -> "Lead":
-        """Return the lead, given the two concentrations and the sum of all the others."""
-        total = a + b + rest
-        mean, variance = (a - b) / total, (4 * a * b + rest * (a + b)) / total**2 / (total + 1)
-        first, second = Beta(floats([a]), floats([b + rest])), Beta(floats([b]), floats([a + rest]))
-        return Lead(np.ones(1), first, second, "difference", mean, math.sqrt(variance), rest=rest)
-
-    def _mixed(self, x: float, what: str) -> float:
-        a, b = self.first.parameters[0], self.second.parameters[0]
-        if x < 0:
-            a, b, x, what = b, a, -x, {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}[what]
-        part, both = Beta(a, b), Beta(a + b, floats([self.rest]))
-
-        def at(family: Beta, bound: Floats, slope: Floats) -> Floats:
-            return (
-                np.exp(family.log_pdf(bound)) * slope
-                if what == "pdf"
-                else floats(getattr(family, what)(bound))
-            )
-
-        if not self.rest or x >= 1:
-            return float(at(part, floats((1 + x) / 2), floats(0.5))[0])
-        (mean, variance), (total, total_variance) = part.moments(), both.moments()
-        over_sum = (2 * mean - 1) ** 2 * total_variance < 4 * total**2 * variance  # the narrower of the two
-        narrow, least = (both, x) if over_sum else (part, (1 + x) / 2)
-        start, reach = narrow.cdf(floats(least)), narrow.sf(floats(least))
-        values = narrow.quantile(start + reach * _LEVELS)
-        if over_sum:
-            inside = at(part, (1 + x / values) / 2, 0.5 / values)
-        else:
-            inside = at(both, x / (2 * values - 1), 1 / (2 * values - 1))
-        return float((np.nan_to_num(inside, posinf=0.0) @ _WEIGHTS * reach + start * (what == "cdf"))[0])

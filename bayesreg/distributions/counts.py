@@ -10,6 +10,7 @@ from scipy import special
 from bayesreg.distributions.families import Beta, Family, Gamma, log_split
 from bayesreg.distributions.incomplete import gamma_tail
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.inversion import beta_binomials
 from bayesreg_kernels.marginal import beta_binomial_tail_ratio, log_multichoose_sums
 from bayesreg_kernels.special import log_poisson
 from bayesreg_kernels.threads import blocks
@@ -17,6 +18,8 @@ from bayesreg_kernels.threads import blocks
 _MOST_TERMS = 20_000
 #: Tables of log multichoose pay from this many points, and lose no more than 1e-9 up to this count.
 _LEAST_POINTS, _MOST_TABULATED = 200, 1e5
+#: So many draws, each of so few trials, are several times as fast by inversion.
+_MANY_DRAWS, _FEW_TRIALS = 2**17, 100
 _SCORES, _SCORE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 
 
@@ -185,6 +188,11 @@ class BetaBinomial(Count):
 
     def sample(self, rng: np.random.Generator) -> Floats:
         trials, a, b = self.parameters
+        by_point = _tabulates(self.trials, self.a) and _tabulates(self.trials, self.b)
+        if by_point and trials.size >= _MANY_DRAWS and self.trials.max() <= _FEW_TRIALS:
+            zero = np.exp(self.log_pmf(np.zeros_like(self.trials)))
+            if zero.min() > 1e-200:
+                return beta_binomials(trials[:, 0], a[0], b[0], zero, rng.random(zero.shape))
         return Binomial(trials, Beta(a, b).sample(rng)).sample(rng)
 
 

@@ -1,21 +1,18 @@
 """Weighted means of a table's rows: exact where the joint posterior knows how, and else simulated."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 
-from bayesreg.distributions.base import Contrast, Joint, Marginals
-from bayesreg.distributions.blockwise import Blockwise
+from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.sums import Sums, Weights, sums_of
 from bayesreg.distributions.views import WithMoments
 from bayesreg.inference.diagnostics import SEED
-from bayesreg.results.simulation import affordable_draws
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg.results.simulation import MOST_KEPT, Seeded, affordable_draws
+from bayesreg_kernels.arrays import Ints
 
-#: The draws of more averages than this are made again when asked for, and not kept.
-_MOST_KEPT = 2_000
 #: Exact averages of up to so many rows are drawn afresh every time.
 _MOST_FRESH = 400
 
@@ -27,8 +24,8 @@ def average(marginals: Marginals, joint: Joint, weights: Weights) -> tuple[Margi
     if exact is None and sums.weights.nnz == len(sums):  # each average is of one quantity
         exact = marginals.take(weights.indices[weights.indptr[:-1]].astype(np.intp))
     if exact is not None:
-        return exact, sums if sums.cost <= _MOST_FRESH or len(sums) > _MOST_KEPT else _Simulated(sums)
-    simulated = _Simulated(sums)
+        return exact, sums if sums.cost <= _MOST_FRESH or len(sums) > MOST_KEPT else _seeded(sums)
+    simulated = _seeded(sums)
     shape = simulated.marginals()
     if (moments := sums.moments(marginals, weights)) is None:
         return shape, simulated
@@ -39,44 +36,17 @@ def average(marginals: Marginals, joint: Joint, weights: Weights) -> tuple[Margi
 
 
 @dataclass(frozen=True)
-class _Simulated(Joint):
-    """Sums whose seeded draws are made once, since each draw may take a pass over a great many rows."""
-
+class _SeededSums(Seeded):
     whole: Sums
-
-    @cached_property
-    def _size(self) -> int:
-        return affordable_draws(self.whole.cost)
-
-    def _draws(self, rows: Ints) -> Draws:
-        return self.whole.draws(self._size, np.random.default_rng(SEED), rows)
-
-    @cached_property
-    def _kept(self) -> Draws | None:
-        return self._draws(np.arange(len(self.whole))) if len(self.whole) <= _MOST_KEPT else None
-
-    def _values(self, rows: Ints) -> Floats:
-        return self._draws(rows).values.T
-
-    @cached_property
-    def effective_draws(self) -> float:
-        return self.whole.worth(self._size)
-
-    def marginals(self) -> Marginals:
-        """Return the distribution of each sum."""
-        if self._kept is not None:
-            return self._kept
-        weights = self._draws(np.arange(1)).weights
-        return Blockwise(self._values, weights, self.effective_draws, np.arange(len(self.whole)))
-
-    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        return (self.whole if self._kept is None else self._kept).sample(size, rng, rows)
-
-    def covariance(self) -> Floats | None:
-        return None if self._kept is None else self._kept.covariance()
-
-    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
-        return self.whole.contrast(first, second, kind)
 
     def sums(self, weights: Weights) -> Sums:
         return self.whole.sums(weights)
+
+
+def _seeded(sums: Sums) -> Seeded:
+    size = affordable_draws(sums.cost)
+    return _SeededSums(sums, len(sums), partial(_draws, sums, size), sums.worth(size))
+
+
+def _draws(sums: Sums, size: int, rows: Ints) -> Draws:
+    return sums.draws(size, np.random.default_rng(SEED), rows)

@@ -3,6 +3,7 @@
 from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from bayesreg.distributions.base import Joint, Marginals
@@ -11,11 +12,13 @@ from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 Side = Literal["above", "below", "either"]
+_Places = NDArray[np.uint16 | np.uint32]
 
 _CELLS_AT_ONCE = 2**21
 _CELLS_PER_THREAD = 2**17
 _MOST_EXACT_ROWS = 20
 _MOST_COMPARED = 12  # so few rows are ranked faster by comparing every pair than by sorting
+_MOST_PACKED = 2**17  # the positions of more would take so many bits that most draws seem tied
 _SCORES = np.linspace(-7, 7, 561)
 
 
@@ -50,25 +53,35 @@ def ranks(marginals: Marginals, joint: Joint, sets: Ints, alpha: float, top: int
     """Return the columns of `Table.ranks`, for a sets-by-rows array of the rows that compete."""
     size, width, rng = sets.size, sets.shape[1], np.random.default_rng(SEED)
     draws = rank_draws(size)
-    places, loss = np.empty((size, draws), dtype=np.uint16 if width < 2**16 else np.uint32), np.zeros(size)
-    for block in blocks(draws, _CELLS_AT_ONCE // size):
-        values = joint.sample(block.stop - block.start, rng, sets.ravel()).reshape(-1, width)
-        parts = blocks(len(values), _CELLS_PER_THREAD // width)
-        jobs = [(values[part], child) for part, child in zip(parts, rng.spawn(len(parts)), strict=True)]
-        found = np.concatenate(in_threads(lambda job: _places(*job), jobs), dtype=places.dtype)
-        places[:, block] = found.reshape(-1, size).T
-        loss += (values.max(axis=1, keepdims=True) - values).reshape(-1, size).sum(axis=0) / draws
-    places.sort(axis=1)
+    places, loss = np.empty((draws, size), dtype=np.uint16 if width < 2**16 else np.uint32), np.zeros(size)
     at = np.ceil(floats([alpha / 2, 0.5, 1 - alpha / 2]) * draws).astype(np.intp) - 1
-    lower, median, upper = places[:, at].astype(np.intp).T
-    mean, prob_top = places.mean(axis=1), np.count_nonzero(places <= top, axis=1) / draws
+
+    def rank(job: tuple[Floats, _Places, np.random.Generator]) -> Floats:
+        """Write some draws' places, and return their total shortfalls from the largest."""
+        values, out, rng = job
+        out[:] = _places(values := values.reshape(-1, width), rng).reshape(out.shape)
+        return floats((values.max(axis=1, keepdims=True) - values).reshape(out.shape).sum(axis=0))
+
+    def summarise(rows: slice) -> Floats:
+        ordered = np.sort(places[:, rows].T.copy(), axis=1)
+        return np.vstack([ordered.mean(axis=1), np.mean(ordered <= top, axis=1), ordered[:, at].T])
+
+    for block in blocks(draws, _CELLS_AT_ONCE // size):
+        values, out = joint.sample(block.stop - block.start, rng, sets.ravel()), places[block]
+        parts = blocks(len(values), _CELLS_PER_THREAD // size)
+        jobs = [
+            (values[part], out[part], own) for part, own in zip(parts, rng.spawn(len(parts)), strict=True)
+        ]
+        loss += sum(in_threads(rank, jobs)) / draws
+    found = np.hstack(in_threads(summarise, blocks(size, 4 * _CELLS_PER_THREAD // draws)))
+    mean, prob_top, (lower, median, upper) = found[0], found[1], found[2:].astype(np.intp)
     if joint.independent and not marginals.discrete and len(marginals) == width <= _MOST_EXACT_ROWS:
         mean, prob_top, loss = _integrated(marginals.take(sets[0]), top) or (mean, prob_top, loss)
     columns = {"mean": mean, "lower": lower, "median": median, "upper": upper}
     return columns | {"prob_top": prob_top, "expected_loss": loss}
 
 
-def _places(values: Floats, rng: np.random.Generator) -> "np.typing.NDArray[np.uint16 | np.uint32]":
+def _places(values: Floats, rng: np.random.Generator) -> _Places:
     """Rank each draw's values from the largest down, breaking ties by lot."""
     if (size := values.shape[1]) > _MOST_COMPARED:
         return _sorted_places(values, rng)
@@ -80,17 +93,32 @@ def _places(values: Floats, rng: np.random.Generator) -> "np.typing.NDArray[np.u
     return places.T
 
 
-def _sorted_places(values: Floats, rng: np.random.Generator) -> "np.typing.NDArray[np.uint16 | np.uint32]":
+def _sorted_places(values: Floats, rng: np.random.Generator) -> _Places:
     size = values.shape[1]
-    order = np.argsort(values, axis=1)
-    ordered = np.take_along_axis(values, order, axis=1)
-    if (tied := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).any():
-        lots = rng.permuted(order[tied], axis=1)
+    order, tied = _order(values)
+    if tied.any():
+        lots = rng.permuted(np.tile(np.arange(size), (np.count_nonzero(tied), 1)), axis=1)
         shuffled = np.take_along_axis(values[tied], lots, axis=1)
         order[tied] = np.take_along_axis(lots, np.argsort(shuffled, axis=1), axis=1)
     places = np.empty(values.shape, dtype=np.uint16 if size < 2**16 else np.uint32)
-    np.put_along_axis(places, order, np.arange(size, 0, -1), axis=1)
+    np.put_along_axis(places, order, np.arange(size, 0, -1, dtype=places.dtype), axis=1)
     return places
+
+
+def _order(values: Floats) -> tuple[Ints, Bools]:
+    """Return the order of each draw's values, and flags for the draws in which it may hide a tie.
+
+    Each value's last bits give way to its position, since to sort is three times as fast as to argsort.
+    """
+    if (size := values.shape[1]) > _MOST_PACKED:
+        order = np.argsort(values, axis=1)
+        ordered = np.take_along_axis(values, order, axis=1)
+        return order, (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
+    mask = (1 << (size - 1).bit_length()) - 1
+    keys = (values + 0.0).view(np.int64) & ~mask | np.arange(size)  # the sum turns -0 into 0
+    keys.view(np.float64).sort(axis=1)
+    alike = (keys[:, 1:] ^ keys[:, :-1]).view(np.uint64) <= mask
+    return keys & mask, alike.any(axis=1) | ~np.isfinite(values).all(axis=1)
 
 
 def _integrated(marginals: Marginals, top: int) -> tuple[Floats, Floats, Floats] | None:

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
@@ -9,15 +11,18 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from bayesreg.data.groups import Labels
-from bayesreg.distributions.base import Joint
+from bayesreg.distributions.base import Contrast, Joint, Marginals
+from bayesreg.distributions.blockwise import Blockwise
 from bayesreg.distributions.draws import Draws
 from bayesreg.errors import suggestion
 from bayesreg.inference.diagnostics import SEED
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
 DrawFunction: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
 
+#: The draws of more rows than this are made again when asked for, and not kept.
+MOST_KEPT = 2_000
 _CELLS_AT_ONCE = 2**23
 _SIMULATED_CELLS = 40_000_000
 
@@ -37,6 +42,46 @@ class Probability(float):
 def affordable_draws(cost: int) -> int:
     """Return how many draws to make, from 4,000 to 100,000, if each takes ``cost`` random values."""
     return min(max(10_000_000 // max(cost, 1), 4_000), 100_000)
+
+
+@dataclass(frozen=True)
+class Seeded(Joint):
+    """The ``count`` rows of a ``whole``, as known from the seeded draws that ``draw`` makes of any of them.
+
+    Those of few rows are made once, since each draw may take a pass over a great many others.
+    """
+
+    whole: Joint
+    count: int
+    draw: Callable[[Ints], Draws]
+    worth: float
+
+    @property
+    def effective_draws(self) -> float:
+        return self.worth
+
+    @cached_property
+    def _kept(self) -> Draws | None:
+        return self.draw(np.arange(self.count)) if self.count <= MOST_KEPT else None
+
+    def values(self, rows: Ints) -> Floats:
+        """Return the rows-by-draws values."""
+        return (self.draw(rows) if self._kept is None else self._kept.take(rows)).values.T
+
+    def marginals(self) -> Marginals:
+        """Return the distribution of each row."""
+        if self._kept is not None:
+            return self._kept
+        return Blockwise(self.values, self.draw(np.arange(1)).weights, self.worth, np.arange(self.count))
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        return (self.whole if self._kept is None else self._kept).sample(size, rng, rows)
+
+    def covariance(self) -> Floats | None:
+        return None if self._kept is None else self._kept.covariance()
+
+    def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
+        return self.whole.contrast(first, second, kind)
 
 
 def simulate(joint: Joint, rows: int) -> Iterator[Floats]:

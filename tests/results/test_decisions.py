@@ -292,3 +292,9 @@ def test_a_group_without_data_is_no_discovery():
     results = br.HierBetaBinomial("events", trials="trials", pooling="none").fit(counts)
     assert results.sf(1e-4)[2] > 0.99  # by the prior alone
     assert results.discoveries(1e-4).tolist() == [True, False, False]
+
+
+def test_rows_that_differ_in_their_last_digits_keep_their_order():
+    effects = np.r_[-1e6 - np.arange(15)[::-1] * 3e-10, 1e6 + np.arange(15) * 3e-10]
+    table = br.HierNormal("y", se="se", tau=1e6).fit({"y": effects, "se": [0.0] * 30}).groups
+    assert table.ranks()["mean"].tolist() == stats.rankdata(-table.params).tolist()

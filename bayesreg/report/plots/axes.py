@@ -174,8 +174,9 @@ def set_range(ax: "Axes", axis: Literal["x", "y"], low: float, high: float, log:
     ends = np.log([low, high]) if log else floats([low, high])
     ends += np.array([-1, 1]) * (np.ptp(ends) / 25 or abs(ends[0]) / 25 or 1)
     low, high = np.exp(ends) if log else ends
-    ax.set(**{f"{axis}scale": "log" if log else "linear"})
-    line = ax.xaxis if axis == "x" else ax.yaxis
+    line, scale = ax.xaxis if axis == "x" else ax.yaxis, "log" if log else "linear"
+    if line.get_scale() != scale:
+        ax.set(**{f"{axis}scale": scale})
     if log:
         line.set_ticks(log_marks(low, high))
         line.set_tick_params(which="minor", label1On=False)

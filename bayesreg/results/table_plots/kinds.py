@@ -42,18 +42,15 @@ def observed(table: Plotted, view: View, limits: Floats | None = None) -> Floats
 def categories(table: Plotted) -> list[Hashable]:
     """Return the categories of shares by group, if they are few and every group has all; else nothing."""
     index = table.index
-    if index.nlevels == 1 or not table.row_keys.categories:
+    if not isinstance(index, pd.MultiIndex) or not table.row_keys.categories:
         return []
-    last = index.get_level_values(-1)
-    found = last.unique()
-    repeats, odd = divmod(len(index), len(found))
-    regular = (
-        1 < len(found) <= len(COLOURS)
-        and not odd
-        and last.equals(found[np.tile(np.arange(len(found)), repeats)])
-    )
-    groups = without_last(index)
-    return found.tolist() if regular and groups.equals(groups[:: len(found)].repeat(len(found))) else []
+    codes = np.array(index.codes)
+    first = pd.unique(codes[-1])
+    if not 1 < len(first) <= len(COLOURS) or len(index) % len(first):
+        return []
+    by_group = codes.reshape(index.nlevels, -1, len(first))
+    regular = (by_group[-1] == first).all() and (by_group[:-1] == by_group[:-1, :, :1]).all()
+    return index.levels[-1][first].tolist() if regular else []
 
 
 def by_category(table: Plotted, view: View) -> tuple[Labels, list[Hashable], Floats]:
