@@ -139,12 +139,12 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
             )
         if self.tau == 0 and self.df is None:
             self._columns.refuse_exact(statistics)
-        condensed = self.tau is None and (prior == "normal" or sloped)
-        tree = statistics.tree(condensed and self.df is None)
+        many_nodes = self.tau is None and (prior == "normal" or sloped)
+        tree = statistics.tree(many_nodes and self.df is None)
         flat = dict.fromkeys(statistics.coefficients, Flat())
         if statistics.df is not None and statistics.ledger.used:
             moderated = moderate(statistics.sums.variance, statistics.df)
-            tree = StudentTree(replace(statistics.sums, variance=moderated.variance), moderated, condensed)
+            tree = StudentTree(replace(statistics.sums, variance=moderated.variance), moderated, many_nodes)
         model = NormalModel(tree, flat, 1.0, {"tau": Flat() if self.tau is None else float(self.tau)})
         estimates = Estimates(model, restricted=prior == "normal" and options.method == "reml")
         if prior == "normal":

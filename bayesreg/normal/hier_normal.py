@@ -141,7 +141,7 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
             _check_prior_only({**coefficients, **given, "sigma": sigma})
         if next(iter(given.values())) == 0:
             columns.refuse_exact(statistics)
-        tree = statistics.tree(condensed=not all(isinstance(sd, Real) for sd in (sigma, *given.values())))
+        tree = statistics.tree(many_nodes=not all(isinstance(sd, Real) for sd in (sigma, *given.values())))
         model = NormalModel(tree, coefficients, sigma, given)
         posterior = integrate_sds(model, options.seed, options.effective_draws)
         scaled = [name for name, tau in given.items() if tau is None]

@@ -140,15 +140,15 @@ class Measurements:
         levels = [Level(level.labels, _parents(codes, labels, level)) for level in self.levels]
         return replace(self, labels=labels, sums=self.sums.pooled(codes, len(labels)), levels=levels, df=df)
 
-    def tree(self, condensed: bool) -> Tree:
-        """Check the labels of the whole table, and return its likelihood. ``condensed`` is as in `Tree`."""
+    def tree(self, many_nodes: bool) -> Tree:
+        """Check the labels of the whole table, and return its likelihood. ``many_nodes`` is as in `Tree`."""
         for labels in self.all_labels[not self.keyed :]:
             check_spelling(labels)
         parents = [level.codes for level in self.levels[:1]] + [
             _parents(below.codes, below.labels, above)
             for below, above in zip(self.levels, self.levels[1:], strict=False)
         ]
-        return Tree(self.sums, parents, list(map(len, self.all_labels)), condensed)
+        return Tree(self.sums, parents, list(map(len, self.all_labels)), many_nodes)
 
 
 def _name(labels: Labels) -> str:

@@ -1,20 +1,15 @@
-"""The pass up the levels of a normal hierarchy, for many values of its sds at once.
+"""One step up the levels of a normal hierarchy, for many values of its sds at once.
 
 A parent takes in its children one by one. Each leaves a row of least squares, its deviation from the mean
 of those before it, which Givens rotations without square roots (Gentleman 1973) add to a triangular factor.
 The nodes run along the last axis of every working array, so that all loops vectorise.
 """
 
-import math
-
 import numpy as np
 
 from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.jit import kernel, subroutine
 from bayesreg_kernels.special import log, where
-
-#: The most nodes to give `climb` at once, for its working arrays to stay in the cache.
-NODES_AT_ONCE = 128
 
 
 @subroutine
@@ -37,78 +32,77 @@ def _rotate(upper: Floats, row: Floats, weight: Floats, cosine: Floats, sine: Fl
                 rest[n] -= lead[n] * old
 
 
+@subroutine
+def _rotate_one(upper: Floats, row: Floats, weight: float) -> None:
+    """Do the same for a single node, where it is the variables that vectorise."""
+    for i in range(len(row)):
+        lead, rest, above = row[i], row[i + 1 :], upper[i, i + 1 :]
+        square = upper[i, i] + weight * lead * lead
+        if square > 1e-305:
+            cosine, sine = upper[i, i] / square, weight * lead / square
+            upper[i, i], weight = square, weight * cosine
+            for k in range(len(rest)):
+                above[k], rest[k] = cosine * above[k] + sine * rest[k], rest[k] - lead * above[k]
+
+
 @kernel
-def climb(
-    means: Floats,
-    variance: Floats,
-    within: Floats,
+def pool(
+    children: Floats,
+    sigma: Floats,
+    tau: Floats,
     order: Ints,
     counts: Ints,
-    parents: Ints,
-    sigma: Floats,
-    taus: Floats,
-    whole: bool,
-) -> tuple[Floats, Floats, Floats]:
-    """Return each node's factor and log determinant, and the means and (last) variance of the last parents.
+    top: bool,
+    upper: Floats,
+    log_determinant: Floats,
+) -> Floats:
+    """Return the parents' means and variances, and add to ``upper`` and ``log_determinant``.
 
-    ``means`` is groups by variables, and ``taus`` is levels by nodes. Level by level, ``parents`` is the
-    number of parents, ``counts`` has each one's number of children, and ``order`` lists the children.
-    For the ``whole`` hierarchy, the last parent's effect is known to be 0, and ``within`` adds its rows.
-    Otherwise only the means are worked out.
+    ``children`` is groups by variables by nodes, or has one node that serves for all. Its last variable
+    is the variance of the means, in units of sigma^2. ``order`` lists the children parent by parent, and
+    ``counts`` has each parent's number. At the ``top``, the one parent's effect is known to be 0.
+    With an empty ``upper``, only the parents are worked out.
     """
-    nodes, width = len(sigma), means.shape[1]
-    upper, log_determinant = np.zeros((width, width, nodes)), np.zeros(nodes)
+    nodes, width = len(tau), children.shape[1] - 1
     row, weight, cosine, sine = np.empty((width, nodes)), np.empty(nodes), np.empty(nodes), np.empty(nodes)
-    below, child, parent = np.empty((0, width + 1, nodes)), 0, 0
-    for level in range(len(parents)):
-        above, tau = np.zeros((parents[level], width + 1, nodes)), taus[level]
-        for at in range(len(above)):
-            pooled, spread = above[at], above[at, width]
-            for sibling in range(counts[parent]):
-                group = order[child]
-                child += 1
-                if level:
-                    for k in range(width):
-                        for n in range(nodes):
-                            row[k, n] = below[group, k, n] - pooled[k, n]
+    parents, child = np.zeros((len(counts), width + 1, nodes)), 0
+    one_upper, one_row = upper.reshape(len(upper), width * nodes), row.ravel()
+    for parent in range(len(counts)):
+        pooled, variance = parents[parent], parents[parent, width]
+        for sibling in range(counts[parent]):
+            own = children[order[child]]
+            child += 1
+            if own.shape[1] == 1:
+                for k in range(width):
+                    mean = own[k, 0]
                     for n in range(nodes):
-                        weight[n] = below[group, width, n] + tau[n] * tau[n]
-                else:
-                    for k in range(width):
-                        mean = means[group, k]
-                        for n in range(nodes):
-                            row[k, n] = mean - pooled[k, n]
-                    own = variance[group]
-                    for n in range(nodes):
-                        weight[n] = own * sigma[n] * sigma[n] + tau[n] * tau[n]
-                if not sibling and not (whole and level == len(parents) - 1):
-                    for n in range(nodes):
-                        spread[n], sine[n] = weight[n], 1.0
-                else:
-                    for n in range(nodes):
-                        cosine[n] = spread[n] + weight[n]
-                        sine[n] = spread[n] / cosine[n]
-                    for n in range(nodes):
-                        spread[n], weight[n] = sine[n] * weight[n], 1 / cosine[n]
+                        row[k, n] = mean - pooled[k, n]
+                noise = own[width, 0]
+                for n in range(nodes):
+                    weight[n] = noise * sigma[n] * sigma[n] + tau[n] * tau[n]
+            else:
                 for k in range(width):
                     for n in range(nodes):
-                        pooled[k, n] += sine[n] * row[k, n]
-                if whole and (sibling or level == len(parents) - 1):
-                    for n in range(nodes):
-                        log_determinant[n] += log(cosine[n])
-                    _rotate(upper, row, weight, cosine, sine)
-            parent += 1
-        below = above
-    for i in range(len(within)):
-        for n in range(nodes):
-            weight[n] = 1 / (sigma[n] * sigma[n])
+                        row[k, n] = own[k, n] - pooled[k, n]
+                for n in range(nodes):
+                    weight[n] = own[width, n] * sigma[n] * sigma[n] + tau[n] * tau[n]
+            if sibling or top:
+                for n in range(nodes):
+                    cosine[n] = variance[n] + weight[n]
+                    sine[n] = variance[n] / cosine[n]
+                for n in range(nodes):
+                    variance[n], weight[n] = sine[n] * weight[n], 1 / cosine[n]
+            else:
+                for n in range(nodes):
+                    variance[n], sine[n] = weight[n], 1.0
             for k in range(width):
-                row[k, n] = within[i, k]
-        _rotate(upper, row, weight, cosine, sine)
-    factor = np.zeros((nodes, width, width))
-    for n in range(nodes):
-        for i in range(width):
-            pivot = factor[n, i, i] = math.sqrt(upper[i, i, n])
-            for k in range(i + 1, width):
-                factor[n, i, k] = pivot * upper[i, k, n]
-    return factor, log_determinant, below
+                for n in range(nodes):
+                    pooled[k, n] += sine[n] * row[k, n]
+            if len(upper) and (sibling or top):
+                for n in range(nodes):
+                    log_determinant[n] += log(cosine[n])
+                if nodes == 1:
+                    _rotate_one(one_upper, one_row, weight[0])
+                else:
+                    _rotate(upper, row, weight, cosine, sine)
+    return parents

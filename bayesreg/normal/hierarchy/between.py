@@ -1,10 +1,11 @@
-"""The cross-products of many groups' means, condensed so that their cost does not grow with the groups."""
+"""The regression between groups that have no parents, which is weighted least squares."""
 
 import numpy as np
 from scipy.linalg import lapack
 
 from bayesreg.inference.condense import condense
-from bayesreg_kernels.arrays import Floats
+from bayesreg.normal.hierarchy.triangles import triangle
+from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**22
@@ -13,7 +14,24 @@ _BLOCKS_TO_A_JOB = 8
 
 
 class Between:
-    """The triangular factor of ``means / sqrt(variance * sigma^2 + tau^2)``, for any sigma and tau.
+    """The triangular factor of ``means / sqrt(variance * sigma^2 + tau^2)``, at ``cells`` values a node."""
+
+    def __init__(self, means: Floats, variance: Floats) -> None:
+        heaviest_first = np.argpartition(variance, np.arange(min(means.shape)))
+        self._means, self._variance = means.take(heaviest_first, axis=1), variance[heaviest_first]
+        self.cells = means.size
+
+    def at(self, sigma: Floats, tau: Floats) -> tuple[Floats, Floats]:
+        """Return the factor at each node, and the sum of the log variances."""
+        total = self._total(sigma, tau)
+        return triangle((self._means / np.sqrt(total[:, None])).mT), np.log(total).sum(axis=1)
+
+    def _total(self, sigma: Floats, tau: Floats) -> Floats:
+        return floats(np.multiply.outer(sigma**2, self._variance) + tau[:, None] ** 2)
+
+
+class Condensed(Between):
+    """The same from condensed cross-products, so that a node's cost does not grow with the groups.
 
     Cross-products would square the condition number, so they are taken of the well-conditioned L
     in means = L U (Peters and Wilkinson 1970). It has exact zeros for the most precise groups.
@@ -40,9 +58,7 @@ class Between:
 
         parts = [part for job in in_threads(condensed, blocks(len(cuts), _BLOCKS_TO_A_JOB)) for part in job]
         self._variance, self._terms = _condensed(*map(np.hstack, zip(*parts, strict=True)))
-
-    def __len__(self) -> int:
-        return len(self._variance)
+        self.cells = len(self._variance)
 
     def _products(self, lower: Floats) -> Floats:
         """Return a row of ones, then the product of each pair of columns."""
@@ -53,9 +69,7 @@ class Between:
         return products
 
     def at(self, sigma: Floats, tau: Floats) -> tuple[Floats, Floats]:
-        """Return the factor at each node, and the sum of the log variances."""
-        total = np.multiply.outer(sigma**2, self._variance) + tau[:, None] ** 2
-        rank = self._pairs[0][-1] + 1
+        total, rank = self._total(sigma, tau), self._pairs[0][-1] + 1
         products = np.zeros((len(total), rank, rank))
         products[:, *self._pairs] = (1 / total) @ self._terms[1:].T
         diagonal = np.einsum("nii->ni", products)

@@ -50,11 +50,10 @@ class RoughSds:
         if not level and all(np.all(tree.sums.means[column] == 1) for column in columns):
             return self.between
         means, variance = tree.means, self._variance
-        for below in range(level):
-            weights = 1 / (variance + self.unexplained(columns, below) ** 2)
-            parents = tree.slots[below + 1][tree.parents[below][tree.informed[below]]]
-            variance = 1 / np.bincount(parents, weights)
-            means = floats([np.bincount(parents, weights * values) for values in means]) * variance
+        if level:
+            taus = floats([[self.unexplained(columns, below) for below in range(level)]])
+            groups = np.arange(len(tree.informed[level]))
+            (means,), (variance,) = tree.group_means(level, groups, floats([self.within]), taus)
 
         def residuals(tau: float) -> Floats:
             factor = tree.factor(floats([self.within or tau]), np.full((1, len(tree.sizes)), tau))[0][0]

@@ -5,26 +5,25 @@ reduce to their precision-weighted mean, which goes up a level, and their deviat
 bear on the coefficients alone. Arrays are nodes by (variables by) groups; level 0 is the lowest.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from bayesreg.normal.hierarchy.between import Between
+from bayesreg.normal.hierarchy.between import Between, Condensed
 from bayesreg.normal.hierarchy.moderation import Moderated
 from bayesreg.normal.hierarchy.sums import Sums
-from bayesreg.normal.hierarchy.triangles import combine, echelon, triangle
+from bayesreg.normal.hierarchy.triangles import combine, echelon
 from bayesreg_kernels.arrays import Floats, Ints
-from bayesreg_kernels.nested import NODES_AT_ONCE, climb
+from bayesreg_kernels.nested import pool
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**17
 _FEW_GROUPS = 32
-#: Up to this many variables, the compiled pass is about so many times as fast as LAPACK's.
-_NARROW, _COMPILED_GAIN = 12, 8
+
+_Pair = tuple[Floats, Floats]
 
 
 class GroupMeans(NamedTuple):
@@ -34,46 +33,18 @@ class GroupMeans(NamedTuple):
     variance: Floats
 
 
-class _Step(NamedTuple):
-    """What one level adds to the likelihood, and the group means that it hands up."""
-
-    factor: Floats
-    log_determinant: Floats
-    means: Floats
-    variance: Floats
-
-
-@dataclass(frozen=True)
-class _Siblings:
+class _Siblings(NamedTuple):
     """The ``order`` that sorts a level's informed groups by parent, the most precise sibling first."""
 
     order: Ints
-    starts: Ints
     counts: Ints
+    top: bool = False
 
     def only(self, parents: Ints) -> "_Siblings":
         """Return the children of these parents."""
         counts = self.counts[parents]
-        starts = np.cumsum(counts) - counts
-        members = np.arange(counts.sum()) + np.repeat(self.starts[parents] - starts, counts)
-        return _Siblings(self.order[members], starts, counts)
-
-    def pooled(self, means: Floats, variance: Floats) -> _Step:
-        """Pool each parent's children into one mean. Their ``means`` and ``variance`` come in `order`."""
-        log_determinant, weights, width = np.log(variance).sum(axis=1), 1 / variance[:, None], means.shape[1]
-        if not len(self.starts):  # the top level's groups have a parent whose effect is zero
-            rows = means * np.sqrt(weights)
-            return _Step(triangle(rows.mT), log_determinant, rows[..., :0], variance[:, :0])
-        first = means[..., self.starts]
-        offsets = means - np.repeat(first, self.counts, axis=2)
-        pooled = 1 / np.add.reduceat(weights, self.starts, axis=2)
-        shift = np.add.reduceat(offsets * weights, self.starts, axis=2) * pooled
-        # Leading rows of zeros keep a constant variable's row of the factor empty.
-        rows = np.zeros((len(variance), width, width + variance.shape[1]))
-        np.subtract(offsets, np.repeat(shift, self.counts, axis=2), out=rows[..., width:])
-        rows[..., width:] *= np.sqrt(weights)
-        log_determinant -= np.log(pooled[:, 0]).sum(axis=1)
-        return _Step(triangle(rows.mT), log_determinant, first + shift, pooled[:, 0])
+        shifts = np.cumsum(self.counts)[parents] - np.cumsum(counts)
+        return _Siblings(self.order[np.arange(counts.sum()) + np.repeat(shifts, counts)], counts)
 
 
 class Tree:
@@ -86,8 +57,8 @@ class Tree:
         For each level but the top, each group's position in the next; -1 for a group with no rows.
     sizes : sequence of int
         The number of groups at each level.
-    condensed : bool
-        Whether to prepare for many nodes.
+    many_nodes : bool
+        Whether the likelihood will be wanted at many values of the sds.
 
     Attributes
     ----------
@@ -102,7 +73,7 @@ class Tree:
     #: The errors' moderated variances and degrees of freedom, if they are not known.
     moderated: Moderated | None = None
 
-    def __init__(self, sums: Sums, parents: Sequence[Ints], sizes: Sequence[int], condensed: bool) -> None:
+    def __init__(self, sums: Sums, parents: Sequence[Ints], sizes: Sequence[int], many_nodes: bool) -> None:
         self.sums, self.parents, self.sizes, self.width = sums, parents, sizes, len(sums.means)
         self.informed = [np.flatnonzero(sums.variance < np.inf)]
         self.within = echelon(sums.deviations.T) if len(sums.owner) else np.zeros((self.width, self.width))
@@ -116,139 +87,113 @@ class Tree:
         if len(self.variance) and (self.means[0] == 1).all() and not self.within[:, 0].any():
             self._origin[1:] = self.means[1:, np.argmin(self.variance)]
             self.means -= self._origin[:, None]
-        many = condensed and not parents and len(self.variance) > _FEW_GROUPS
-        self._between = Between(self.means, self.variance) if many else None
-        self._siblings = [] if many else self._sort()
-        self._compiled = condensed and not many and self.width <= _NARROW and len(self.variance) > 0
+        self._levels = [*self._sort(), _top(len(self.informed[-1]))]
+        self._between: Between | None = None
+        if not parents and (len(self.variance) > _FEW_GROUPS or not many_nodes):
+            self._between = (Condensed if many_nodes else Between)(self.means, self.variance)
 
-    def of(self, sums: Sums, condensed: bool) -> "Tree":
+    def of(self, sums: Sums, many_nodes: bool) -> "Tree":
         """Return the likelihood of other statistics of the same groups."""
-        return Tree(sums, self.parents, self.sizes, condensed)
+        return Tree(sums, self.parents, self.sizes, many_nodes)
 
-    def _sort(self) -> list[_Siblings]:
-        levels, best = [], self.variance
+    def _sort(self) -> Iterator[_Siblings]:
+        best = self.variance
         for parent in self.parents:
             above = parent[self.informed[-1]]
             order = np.lexsort([best, above])
             informed, starts, counts = np.unique(above[order], return_index=True, return_counts=True)
             self.informed.append(informed)
-            levels.append(_Siblings(order, starts, counts))
             best = best[order[starts]]
-        order = np.argpartition(best, range(min(self.width, len(best)))) if len(best) else self.informed[-1]
-        return [*levels, _Siblings(order, order[:0], order[:0])]
-
-    def _first_step(self, levels: Sequence[_Siblings], sigma: Floats, tau: Floats) -> _Step:
-        """Climb the lowest level, which is most of the work."""
-        if (between := self._between) is not None:
-            cells = len(between) + self.width**2
-            factor, log_determinant = _in_blocks(lambda at: between.at(sigma[at], tau[at]), len(tau), cells)
-            return _Step(factor, log_determinant, factor[..., :0], factor[:, 0, :0])
-        siblings = levels[0]
-        means, variance = self.means.take(siblings.order, axis=1)[None], self.variance[siblings.order]
-
-        def pooled(at: slice) -> _Step:
-            return siblings.pooled(means, sigma[at, None] ** 2 * variance + tau[at, None] ** 2)
-
-        return _Step(*_in_blocks(pooled, len(tau), means.size + self.width**2))
-
-    def _steps(self, levels: Sequence[_Siblings], sigma: Floats, taus: Floats) -> list[_Step]:
-        if not self.parents:
-            return [self._first_step(levels, sigma, taus[:, 0])]
-        # On a grid, many nodes differ only in the sds of higher levels.
-        distinct, repeats = np.unique(sigma + 1j * taus[:, 0], return_inverse=True)
-        first = self._first_step(levels, distinct.real, distinct.imag)
-        steps = [_Step(*(values[repeats] for values in first))]
-        for level, siblings in enumerate(levels[1:], start=1):
-            total = steps[-1].variance[:, siblings.order] + taus[:, level, None] ** 2
-            steps.append(siblings.pooled(steps[-1].means[..., siblings.order], total))
-        return steps
-
-    def _climb(
-        self,
-        levels: Sequence[_Siblings],
-        sigma: Floats,
-        taus: Floats,
-        keep: Callable[[list[_Step], Floats], tuple[Floats, ...]],
-    ) -> tuple[Floats, ...]:
-        """Return ``keep(steps, sigma)`` for all nodes, climbing with a block of like nodes at a time."""
-        order = np.argsort(taus[:, 0]) if self.parents else slice(None)
-        sigma, taus = sigma[order], taus[order]
-        cells = self.width * (sum(len(up.starts) for up in levels) + self.width * (len(self.sizes) + 1))
-        kept = _in_blocks(
-            lambda at: keep(self._steps(levels, sigma[at], taus[at]), sigma[at]), len(sigma), cells
-        )
-        return kept if isinstance(order, slice) else tuple(values[np.argsort(order)] for values in kept)
-
-    def _combined(self, steps: list[_Step], sigma: Floats) -> tuple[Floats, Floats]:
-        within = [self.within / sigma[:, None, None]] if self.within_df else []
-        return combine([step.factor for step in steps] + within), np.sum(
-            [s.log_determinant for s in steps], axis=0
-        )
-
-    def _worth_compiled(self, sigma: Floats, taus: Floats) -> bool:
-        """Tell whether the compiled pass is the faster. The other shares the lowest level along a grid."""
-        if not self._compiled or len(self.sizes) == 1:
-            return self._compiled
-        share = len(np.unique(sigma + 1j * taus[:, 0])) / len(sigma) + len(self.informed[1]) / len(
-            self.variance
-        )
-        return share * _COMPILED_GAIN > 1
+            yield _Siblings(order, counts)
 
     @cached_property
     def _scaled(self) -> tuple[Floats, Floats, Floats]:
-        """The size of each variable, and the means and ``within`` in those units, so no square overflows."""
-        unit = np.maximum(np.abs(np.vstack([self.means.T, self.within])).max(axis=0), 1e-300)
-        return unit, np.ascontiguousarray(self.means.T / unit), self.within[self.within.any(axis=1)] / unit
+        """Each variable's size and, in those units so that no square overflows, what `pool` starts from."""
+        unit = np.abs(np.vstack([self.means.T, self.within])).max(axis=0, initial=1e-300)
+        groups, upper = np.empty((len(self.variance), self.width + 1, 1)), self.within / unit
+        groups[:, :-1, 0], groups[:, -1, 0] = self.means.T / unit, self.variance
+        if self.within_df:
+            pivots = upper.diagonal()
+            upper = upper / np.where(pivots, pivots, 1)[:, None]
+            np.fill_diagonal(upper, pivots**2)
+        return unit, groups, upper[..., None]
 
-    @cached_property
-    def _layout(self) -> tuple[Ints, Ints, Ints]:
-        *lower, top = self._siblings
-        return _laid_out([*lower, replace(top, counts=np.array([len(top.order)]))])
+    def _climb(self, levels: Sequence[_Siblings], sigma: Floats, taus: Floats, factored: bool) -> _Pair:
+        """Return the factor and log determinant that ``levels`` give, or else their parents' `GroupMeans`."""
+        (unit, groups, within), width = self._scaled, self.width * factored
+        # The working arrays must stay in the cache, and a thread needs more work than it takes to start.
+        length = max(min(_CELLS_AT_ONCE // self.width**2, 128), 2**14 // (groups.size + 1))
+        if 2 * min(length, len(sigma)) < width:  # too few nodes to vectorise over
+            length = 1
 
-    def _climb_compiled(self, levels: Sequence[_Siblings], sigma: Floats, taus: Floats) -> tuple[Floats, ...]:
-        """Return the factor and log determinant of all the levels, or the `GroupMeans` of lower ones."""
-        (unit, means, within), whole = self._scaled, levels is self._siblings
-        layout = self._layout if whole else _laid_out(levels)
+        def lowest(sigma: Floats, tau: Floats) -> tuple[Floats, ...]:
+            upper, log_determinant = within[:width, :width].repeat(len(tau), axis=2), np.zeros(len(tau))
+            if self.within_df:
+                _pivots(upper)[:] /= sigma**2
+            parents = pool(groups, sigma, tau, *levels[0], upper=upper, log_determinant=log_determinant)
+            return parents, upper, log_determinant
 
-        def work(at: slice) -> tuple[Floats, ...]:
-            factor, log_determinant, top = climb(
-                means, self.variance, within, *layout, sigma[at], taus[at].T, whole
+        def higher(taus: Floats, groups: Floats, upper: Floats, log_determinant: Floats) -> _Pair:
+            for level, siblings in enumerate(levels[1:], start=1):
+                ones, tau = np.ones(len(taus)), taus[:, level]
+                groups = pool(groups, ones, tau, *siblings, upper=upper, log_determinant=log_determinant)
+            if not factored:
+                return groups.T[:, :-1] * unit[:, None], groups.T[:, -1]
+            pivots, _pivots(upper)[:] = np.sqrt(upper.diagonal()), 1
+            return np.multiply(upper.transpose(2, 0, 1), pivots[..., None] * unit, order="C"), log_determinant
+
+        if len(levels) == 1:
+            return _in_blocks(
+                lambda at: higher(taus[at], *lowest(sigma[at], taus[at, 0])), len(sigma), length
             )
-            return (
-                (factor * unit, log_determinant) if whole else (top.T[:, :-1] * unit[:, None], top.T[:, -1])
-            )
+        # On a grid, many nodes differ only in the sds of higher levels, and share the work of the lowest.
+        distinct, repeats = np.unique(sigma + 1j * taus[:, 0], return_inverse=True)
+        order = np.argsort(repeats)
 
-        nodes = max(NODES_AT_ONCE, 2**14 // len(layout[0]))  # a thread needs more work than it takes to start
-        return _in_blocks(work, len(sigma), _CELLS_AT_ONCE // nodes)
+        def sharing(block: slice) -> _Pair:
+            shared = lowest(distinct[block].real, distinct[block].imag)
+            nodes = order[slice(*np.searchsorted(repeats, [block.start, block.stop], sorter=order))]
+
+            def each(at: slice) -> _Pair:
+                own = repeats[nodes[at]] - block.start
+                return higher(taus[nodes[at]], *(values.take(own, axis=-1) for values in shared))
+
+            return _in_blocks(each, len(nodes), length)
+
+        (first, second), back = _in_blocks(sharing, len(distinct), length), np.argsort(order)
+        return first[back], second[back]
 
     def factor(self, sigma: Floats, taus: Floats) -> tuple[Floats, Floats]:
         """Return R and c at each node: the log likelihood of coefficients b is c - |R (-b, 1)|^2 / 2."""
-        if self._worth_compiled(sigma, taus):
-            factor, log_determinant = self._climb_compiled(self._siblings, sigma, taus)
+
+        def one_level(between: Between, at: slice) -> _Pair:
+            factor, log_determinant = between.at(sigma[at], taus[at, 0])
+            within = [self.within / sigma[at, None, None]] if self.within_df else []
+            return combine([factor, *within]), log_determinant
+
+        if (between := self._between) is None:
+            factor, log_determinant = self._climb(self._levels, sigma, taus, factored=True)
         else:
-            factor, log_determinant = self._climb(self._siblings, sigma, taus, self._combined)
+            length = _CELLS_AT_ONCE // (between.cells + self.width**2)
+            factor, log_determinant = _in_blocks(partial(one_level, between), len(sigma), length)
         factor[:, 0] += factor[:, 0, :1] * self._origin
         return factor, self._constant - log_determinant / 2 - self.within_df * np.log(sigma)
 
     def group_means(self, level: int, slots: Ints, sigma: Floats, taus: Floats) -> GroupMeans:
         """Return the means of these `informed` groups of a higher level, from their descendants alone."""
         levels: list[_Siblings] = []
-        for siblings in reversed(self._siblings[:level]):
+        for siblings in reversed(self._levels[:level]):
             levels.insert(0, siblings.only(levels[0].order if levels else slots))
-        levels[1:] = [replace(siblings, order=np.arange(len(siblings.order))) for siblings in levels[1:]]
-        if self._worth_compiled(sigma, taus):
-            means, variance = self._climb_compiled(levels, sigma, taus)
-        else:
-            means, variance = self._climb(levels, sigma, taus, lambda steps, _: steps[-1][2:])
+        levels[1:] = [_Siblings(np.arange(len(order)), counts) for order, counts, _ in levels[1:]]
+        means, variance = self._climb(levels, sigma, taus, factored=False)
         return GroupMeans(np.add(means, self._origin[:, None], order="C"), np.ascontiguousarray(variance))
 
     def degrees_of_freedom(self, level: int, columns: Sequence[int]) -> int:
         """Return a level's informed groups, less those of the ``columns`` that are constant within them."""
-        steps = (
-            self._steps(self._siblings, np.ones(1), np.ones((1, len(self.sizes))))[:level] if level else []
-        )
-        within = np.vstack([self.within, *(step.factor[0] for step in steps)])[:, columns]
-        if not within.any():
+        within = self.within
+        if level:
+            within = self._climb(self._levels[:level], np.ones(1), np.ones((1, level)), factored=True)[0][0]
+        if not (within := within[:, columns]).any():
             return len(self.informed[level]) - len(columns)
         return len(self.informed[level]) - int(np.sum(echelon(within).diagonal() == 0))
 
@@ -269,19 +214,19 @@ class Tree:
         return np.array(paths)
 
 
-def _laid_out(levels: Sequence[_Siblings]) -> tuple[Ints, Ints, Ints]:
-    """Return the levels as `climb` takes them."""
-    counts = [level.counts for level in levels]
-    return (
-        np.concatenate([level.order for level in levels]),
-        np.concatenate(counts),
-        np.array(list(map(len, counts))),
-    )
+def _pivots(upper: Floats) -> Floats:
+    """Return a writable view of the squared pivots, by nodes."""
+    return upper.reshape(-1, upper.shape[2])[:: len(upper) + 1]
 
 
-def _in_blocks(work: Callable[[slice], tuple[Floats, ...]], nodes: int, cells: int) -> tuple[Floats, ...]:
-    """Apply ``work`` to blocks of nodes, of ``cells`` values each, and join the arrays that it returns."""
-    if nodes * cells <= _CELLS_AT_ONCE:
+def _top(count: int) -> _Siblings:
+    """Return so many children of one parent, whose effect is known to be 0."""
+    return _Siblings(np.arange(count), np.array([count]), top=True)
+
+
+def _in_blocks(work: Callable[[slice], _Pair], nodes: int, length: int) -> _Pair:
+    """Apply ``work`` to blocks of up to ``length`` nodes, and join the arrays that it returns."""
+    if nodes <= max(length, 1):
         return work(slice(0, nodes))
-    parts = in_threads(work, blocks(nodes, _CELLS_AT_ONCE // cells))
-    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
+    first, second = zip(*in_threads(work, blocks(nodes, length)), strict=True)
+    return np.concatenate(first), np.concatenate(second)

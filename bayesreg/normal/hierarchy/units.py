@@ -131,11 +131,11 @@ class Units:
     def log_evidence_without(self, unit: int) -> float:
         """Return the log normalising constant of the posterior from all the other units."""
         model = self.posterior.model
-        smaller = self.tree_without(unit, condensed=bool(model.unknown))
+        smaller = self.tree_without(unit, many_nodes=bool(model.unknown))
         return integrate_sds(model.on(smaller)).rule.log_integral
 
-    def tree_without(self, unit: int, condensed: bool) -> Tree:
-        """Return the likelihood of all the other units. ``condensed`` is as in `Tree`."""
+    def tree_without(self, unit: int, many_nodes: bool) -> Tree:
+        """Return the likelihood of all the other units. ``many_nodes`` is as in `Tree`."""
         tree, group = self.posterior.tree, self.groups[unit]
         sums, others = tree.sums, np.arange(len(tree.sums)) != group
         kept = sums.owner != group
@@ -147,7 +147,7 @@ class Units:
             deviations=sums.deviations[:, kept],
             owner=sums.owner[kept],
         )
-        return tree.of(sums, condensed)
+        return tree.of(sums, many_nodes)
 
 
 def _downdate(whitened: Floats, residuals: Floats) -> tuple[Floats, Floats]:

@@ -224,7 +224,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
         groups, normal = self._units.groups, self._estimates.normal
 
         def refit(unit: int) -> float:
-            others = self._estimates.on(self._units.tree_without(unit, condensed=True))
+            others = self._estimates.on(self._units.tree_without(unit, many_nodes=True))
             return float(self._log_likelihood_at(others.normal.mean[None], np.array([unit]))[0, 0])
 
         if len(groups) <= FEW_UNITS:

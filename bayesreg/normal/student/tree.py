@@ -27,14 +27,14 @@ class StudentTree(Tree):
 
     moderated: Moderated
 
-    def __init__(self, sums: Sums, moderated: Moderated, condensed: bool) -> None:
-        super().__init__(sums, [], [len(sums)], condensed=False)
+    def __init__(self, sums: Sums, moderated: Moderated, many_nodes: bool) -> None:
+        super().__init__(sums, [], [len(sums)], many_nodes=False)
         self.moderated, self.df = moderated, moderated.df
         matched = replace(sums, variance=sums.variance * (self.df + 3) / (self.df + 1))
-        self.normal = Tree(matched, [], self.sizes, condensed)
+        self.normal = Tree(matched, [], self.sizes, many_nodes)
 
-    def of(self, sums: Sums, condensed: bool) -> "StudentTree":
-        return StudentTree(sums, self.moderated, condensed)
+    def of(self, sums: Sums, many_nodes: bool) -> "StudentTree":
+        return StudentTree(sums, self.moderated, many_nodes)
 
     def factor(self, sigma: Floats, taus: Floats) -> tuple[Floats, Floats]:
         few = len(self.variance) <= _FEW_GROUPS
