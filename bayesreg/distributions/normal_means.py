@@ -1,35 +1,36 @@
 """Normal means under a prior that is a mixture of normals and point masses."""
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any, Self
+from functools import cached_property, partial
 
 import numpy as np
 
 from bayesreg.distributions.base import Joint, Marginals
-from bayesreg.distributions.families import Continuous, Normal
+from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.roots import normal_quantiles
+from bayesreg.distributions.sums import Sums, Weights, owners, weight_matrix
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg_kernels import normal_means as kernels
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
-_CELLS_PER_BLOCK = 2**17
+_CELLS_PER_BLOCK = 2**16
+_MOST_ONE_BY_ONE, _SMALL = 1_000, 0.05
 _GOLDEN = (5**0.5 - 1) / 2
 _NUDGE = 1e-12  # a probability this far inside a point mass has that point as its quantile
 
 
-class _Posteriors:
-    """Some units' mixtures, split into their point masses and their normals."""
+class Quantiles:
+    """The quantiles of some mixtures, which are split into their point masses and their normals."""
 
     def __init__(self, mixtures: Floats) -> None:
         self.mixtures = mixtures
         self.below = kernels.point_mass_tails(self.mixtures)
 
-    def quantile(self, q: Floats) -> Floats:
+    def at(self, q: Floats) -> Floats:
+        """Return the rows-by-m quantiles."""
         found, levels = kernels.quantiles_on_point_masses(self.mixtures, self.below, q)
         if len(rows := np.flatnonzero(np.isnan(found).any(axis=1))):
             weights, mean, variance = self.mixtures[rows].transpose(1, 2, 0)
@@ -46,9 +47,7 @@ class _Posteriors:
         best = np.tile([-np.inf, np.inf], (len(rows), 1))
 
         def widths(tails: Floats) -> Floats:
-            lower, upper = np.hsplit(
-                self.quantile(np.hstack([tails + _NUDGE, 1 - (alpha - tails) - _NUDGE])), 2
-            )
+            lower, upper = np.hsplit(self.at(np.hstack([tails + _NUDGE, 1 - (alpha - tails) - _NUDGE])), 2)
             least = np.argmin(upper - lower, axis=1)
             ends = np.column_stack([lower[rows, least], upper[rows, least]])
             np.copyto(best, ends, where=np.diff(ends) < np.diff(best))
@@ -72,73 +71,63 @@ class _Posteriors:
         return best
 
 
+@dataclass(frozen=True)
 class Mixtures(Marginals, Joint):
-    """Rows that are each a mixture of normals and point masses, drawn independently.
+    """Independent ``rows`` that are each a mixture of about ``width`` normals and point masses.
 
-    A row's components exist only while it is worked on, so no rows-by-components array is held.
+    ``build`` returns some rows' mixtures, laid out as the kernels have them. They exist only while they are
+    worked on, so no rows-by-components array is held.
     """
+
+    build: Callable[[Ints], Floats]
+    rows: Ints
+    width: int
+
+    @staticmethod
+    def posteriors(prior: Floats, units: Floats) -> "Mixtures":
+        """Return the posteriors of some ``units`` under a ``prior``."""
+        return Mixtures(partial(_posteriors, prior, units), np.arange(units.shape[1]), prior.shape[1])
 
     @property
     def independent(self) -> bool:
         return True
 
-    @property
-    @abstractmethod
-    def width(self) -> int:
-        """About how many components a row has."""
+    def __len__(self) -> int:
+        return len(self.rows)
 
-    @abstractmethod
-    def mixtures(self, rows: Ints | slice) -> Floats:
-        """Return the rows by (weights, means, variances) by components, with point masses in order."""
+    def take(self, rows: Ints) -> "Mixtures":
+        return replace(self, rows=self.rows[rows])
 
-    def _moments(self, rows: slice) -> Floats:
-        weights, means, variances = self.mixtures(rows).transpose(1, 0, 2)
-        mean = means[:, 0] + np.vecdot(weights, means - means[:, :1])
-        return np.column_stack([mean, np.sqrt(np.vecdot(weights, variances + (means - mean[:, None]) ** 2))])
-
-    def _tails(self, rows: slice, x: Floats) -> Floats:
-        """Return the probabilities below, at and above ``x``, and the continuous density there."""
-        weights, means, variances = self.mixtures(rows).transpose(1, 0, 2)
-        parts, x = Normal(means, np.sqrt(variances)), x[:, None]
-        at = (variances == 0) & (means == x)
-        each = parts.cdf(x) - at, at, parts.sf(x), np.where(variances > 0, np.exp(parts.log_pdf(x)), 0.0)
-        return np.column_stack([np.vecdot(weights, values) for values in each])
-
-    def _draws(self, rows: Ints, uniform: Floats, normal: Floats) -> Floats:
-        draws = np.empty(uniform.shape)
-        for row, (weights, means, variances) in enumerate(self.mixtures(rows)):
-            chosen = np.searchsorted(np.cumsum(weights[:-1]), uniform[row], side="right")
-            draws[row] = means[chosen] + np.sqrt(variances)[chosen] * normal[row]
-        return draws
-
-    def _by_block(self, answer: Callable[[slice], Floats], columns: int) -> Floats:
+    def _by_block(self, answer: Callable[[Floats, slice], Floats], columns: int) -> Floats:
         values = np.empty((columns, len(self))).T
 
         def fill(block: slice) -> None:
-            values[block] = answer(block)
+            values[block] = answer(self.build(self.rows[block]), block)
 
         if len(self):
             in_threads(fill, blocks(len(self), _CELLS_PER_BLOCK // self.width))
         return values
 
     def moments(self) -> tuple[Floats, Floats]:
-        mean, sd = self._by_block(self._moments, 2).T
+        mean, sd = self._by_block(lambda mixtures, _: kernels.mixture_moments(mixtures), 2).T
         return mean, sd
 
     def parts(self) -> tuple[Floats, Marginals]:
-        weights, means, variances = self.mixtures(slice(None)).transpose(1, 0, 2)
+        weights, means, variances = self.build(self.rows).transpose(1, 0, 2)
         return weights, Mixture.exact(Normal(means.ravel(), np.sqrt(variances).ravel()))
 
     def quantile(self, q: Floats) -> Floats:
         q = np.broadcast_to(q, (len(self), q.shape[1]))
-        return self._by_block(lambda at: _Posteriors(self.mixtures(at)).quantile(q[at]), q.shape[1])
+        return self._by_block(lambda mixtures, at: Quantiles(mixtures).at(q[at]), q.shape[1])
 
     def shortest(self, alpha: float) -> Floats:
-        return self._by_block(lambda at: _Posteriors(self.mixtures(at)).shortest(alpha), 2)
+        return self._by_block(lambda mixtures, _: Quantiles(mixtures).shortest(alpha), 2)
 
     def _from_tails(self, x: Floats, answer: Callable[[Floats, Floats, Floats, Floats], Floats]) -> Floats:
         """Return a function of the probabilities below, at and above ``x``, and of the density there."""
-        return self._by_block(lambda at: answer(*self._tails(at, x[at]).T)[:, None], 1)[:, 0]
+        return self._by_block(
+            lambda mixtures, at: answer(*kernels.mixture_tails(mixtures, x[at]).T)[:, None], 1
+        )[:, 0]
 
     def pdf(self, x: Floats) -> Floats:
         """Return the density, which is infinite on a point mass."""
@@ -160,7 +149,9 @@ class Mixtures(Marginals, Joint):
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         def draw(block: slice, rng: np.random.Generator) -> Floats:
             shape = block.stop - block.start, size
-            return self._draws(rows[block], rng.random(shape), rng.standard_normal(shape))
+            return kernels.mixture_draws(
+                self.build(self.rows[rows[block]]), rng.random(shape), rng.standard_normal(shape)
+            )
 
         # By row, so that each is worked out once.
         return draw_in_blocks(len(rows), size, rng, draw, cost=self.width).T
@@ -168,82 +159,69 @@ class Mixtures(Marginals, Joint):
     def covariance(self) -> Floats:
         return np.diag(self.moments()[1] ** 2)
 
+    def higher_moments(self) -> Floats:
+        """Return each row's mean, and its second, third and fourth central moments."""
 
-@dataclass(frozen=True)
-class Means(Mixtures):
-    """The posteriors of some ``units`` under a ``prior``, both laid out as the kernels have them."""
+        def of(mixtures: Floats, _: slice) -> Floats:
+            (weights, means, variances), mean = (
+                mixtures.transpose(1, 0, 2),
+                kernels.mixture_moments(mixtures)[:, 0],
+            )
+            gap = means - mean[:, None]
+            square = gap * gap
+            terms = (
+                square + variances,
+                gap * (square + 3 * variances),
+                square * (square + 6 * variances) + 3 * variances**2,
+            )
+            return np.column_stack([mean, *(np.vecdot(weights, term) for term in terms)])
 
-    prior: Floats
-    units: Floats
+        return self._by_block(of, 4)
 
-    def __len__(self) -> int:
-        return int(self.units.shape[1])
+    def sums(self, weights: Weights) -> Sums:
+        """Return weighted sums of the rows."""
+        return _MixtureSums(self, weights) if weights.nnz > _MOST_ONE_BY_ONE else Sums(self, weights)
 
-    def take(self, rows: Ints) -> "Means":
-        return Means(self.prior, self.units[:, rows])
 
-    @property
-    def width(self) -> int:
-        return int(self.prior.shape[1])
-
-    def mixtures(self, rows: Ints | slice) -> Floats:
-        return kernels.posterior_components(self.prior, self.units[:, rows])
-
-    def _moments(self, rows: slice) -> Floats:
-        return kernels.posterior_moments(self.prior, self.units[:, rows])
-
-    def _tails(self, rows: slice, x: Floats) -> Floats:
-        return kernels.posterior_tails(self.prior, self.units[:, rows], x)
-
-    def _draws(self, rows: Ints, uniform: Floats, normal: Floats) -> Floats:
-        return kernels.posterior_draws(self.prior, self.units[:, rows], uniform, normal)
+def _posteriors(prior: Floats, units: Floats, rows: Ints) -> Floats:
+    return kernels.posterior_mixtures(prior, units.take(rows, axis=1))
 
 
 @dataclass(frozen=True)
-class Convolved(Continuous):
-    """The distribution of an estimate: ``centre``, plus a draw from ``prior``, plus Normal(0, ``se``)."""
+class _MixtureSums(Sums):
+    """Sums in which the many small terms are drawn as one, with their mean, variance and skew.
 
-    centre: Floats
-    se: Floats
-    prior: Floats
-    support = (-np.inf, np.inf)
+    Their fourth moments add up to under `_SMALL` of their total variance squared. By Edgeworth's series,
+    that leaves the ends of a 95% interval within about 0.004 sd.
+    """
+
+    base: Mixtures
+
+    @cached_property
+    def _parts(self) -> tuple[Sums, Floats]:
+        """The sums of the terms that are drawn one by one; and the mean, sd and skew of the others."""
+        rows, owner, weights = self.weights.indices.astype(np.intp), owners(self.weights), self.weights.data
+        mean, second, third, fourth = self.base.take(rows).higher_moments().T
+        variance, reach = weights**2 * second, weights**2 * np.where(second > 0, fourth / second, 0.0)
+        # A row that is in several sums must take the same value in each.
+        small = (np.bincount(rows)[rows] == 1) & ((fourth > 0) | (second == 0))
+
+        def total(values: Floats) -> Floats:
+            return floats(np.bincount(owner[small], values[small], len(self)))
+
+        while (large := small & ~(reach <= _SMALL * total(variance)[owner])).any():
+            small &= ~large
+        sd = np.sqrt(total(variance))
+        skew = np.where(sd > 0, total(weights**3 * third) / sd**3, 0.0)
+        others = weight_matrix(weights[~small], owner[~small], rows[~small], len(self))
+        return Sums(self.base, others), floats([total(weights * mean), sd, skew])
 
     @property
-    def parameters(self) -> tuple[Floats, ...]:
-        return np.broadcast_arrays(self.centre, self.se)
+    def cost(self) -> int:
+        return self._parts[0].cost + len(self)
 
-    def __getitem__(self, key: Any) -> Self:
-        centre, se = self.parameters
-        return replace(self, centre=centre[key], se=se[key])
-
-    def components(self, x: Floats) -> Iterator[tuple[Floats, Normal]]:
-        """Yield the weights and normals that make up the distribution, accurately as far out as ``x``."""
-        return (
-            (weight, Normal(self.centre + mean, np.hypot(self.se, sd))) for weight, mean, sd in self.prior.T
-        )
-
-    def moments(self) -> tuple[Floats, Floats]:
-        (centre, se), (weights, means, sds) = self.parameters, self.prior
-        mean = weights @ means
-        return centre + mean, se**2 + weights @ (sds**2 + (means - mean) ** 2)
-
-    def log_pdf(self, x: Floats) -> Floats:
-        return floats(
-            reduce(np.logaddexp, (np.log(w) + normal.log_pdf(x) for w, normal in self.components(x)))
-        )
-
-    def cdf(self, x: Floats) -> Floats:
-        return floats(np.minimum(sum(weight * normal.cdf(x) for weight, normal in self.components(x)), 1))
-
-    def sf(self, x: Floats) -> Floats:
-        return floats(np.minimum(sum(weight * normal.sf(x) for weight, normal in self.components(x)), 1))
-
-    def quantile(self, q: Floats) -> Floats:
-        centre, se, q = np.broadcast_arrays(self.centre, self.se, q)
-        unseen = np.reshape([centre, np.full(q.shape, np.inf), centre, se], (4, q.size))
-        return Means(self.prior, unseen).quantile(q.reshape(-1, 1)).reshape(q.shape)
-
-    def sample(self, rng: np.random.Generator) -> Floats:
-        (centre, se), (weights, means, sds) = self.parameters, self.prior
-        chosen = rng.choice(len(weights), centre.shape, p=weights)
-        return Normal(centre + means[chosen], np.hypot(se, sds[chosen])).sample(rng)
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        (mean, sd, skew), others = self._parts[1][:, rows], self._parts[0]
+        z = rng.standard_normal((size, len(rows)))
+        values = mean + sd * (z + skew / 6 * (z * z - 1)) / np.sqrt(1 + skew**2 / 18)
+        return floats(values + others.sample(size, rng, rows) if others.weights[rows].nnz else values)

@@ -138,7 +138,7 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
                 "subtract a known centre with offset(...)."
             )
         if self.tau == 0 and self.df is None:
-            self._columns.refuse_exact(statistics)
+            statistics.refuse_exact()
         many_nodes = self.tau is None and (prior == "normal" or sloped)
         tree = statistics.tree(many_nodes and self.df is None)
         flat = dict.fromkeys(statistics.coefficients, Flat())
@@ -150,10 +150,10 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
         if prior == "normal":
             adjusted = _averaged(estimates) if self.adjust else None
             kind = NormalPriorResults if self.df is None else StudentResults
-            return kind(self, self._columns, statistics, options, estimates, adjusted)
+            return kind(self, statistics, options, estimates, adjusted)
         if isinstance(prior, Normal):
             prior = NormalMixture(weights=[1], means=[prior.mean], sds=[prior.sd])
-        return MixturePriorResults(self, self._columns, statistics, options, estimates, prior)
+        return MixturePriorResults(self, statistics, options, estimates, prior)
 
 
 def _averaged(estimates: Estimates) -> Posterior:

@@ -140,12 +140,11 @@ class HierNormal(Estimator[Measurements, HierNormalResults]):
         if not statistics.ledger.used:
             _check_prior_only({**coefficients, **given, "sigma": sigma})
         if next(iter(given.values())) == 0:
-            columns.refuse_exact(statistics)
+            statistics.refuse_exact()
         tree = statistics.tree(many_nodes=not all(isinstance(sd, Real) for sd in (sigma, *given.values())))
         model = NormalModel(tree, coefficients, sigma, given)
         posterior = integrate_sds(model, options.seed, options.effective_draws)
-        scaled = [name for name, tau in given.items() if tau is None]
-        return HierNormalResults(self, columns, statistics, options, posterior, scaled)
+        return HierNormalResults(self, statistics, options, posterior)
 
 
 def _check_sd(name: str, sd: object, least: float) -> None:

@@ -50,8 +50,10 @@ class Measurements:
 
     Attributes
     ----------
-    outcome, errors : str
-        The names of what was measured, and of its standard errors or variances.
+    columns : Columns
+        Where they were read from.
+    outcome : str
+        The name of what was measured.
     outcome_columns : list
         The columns that the outcome is computed from.
     labels, sums : Index, Sums
@@ -66,8 +68,8 @@ class Measurements:
         The degrees of freedom of each group's standard error, where that was estimated.
     """
 
+    columns: "Columns"
     outcome: str
-    errors: str
     outcome_columns: Sequence[Hashable]
     labels: Labels
     sums: Sums
@@ -134,11 +136,49 @@ class Measurements:
         exact = np.bincount(codes[self.sums.variance == 0])
         if exact.max(initial=0) > 1:
             raise DataError(
-                f"Column {self.errors!r} is 0 in {exact.max()} rows of group "
+                f"Column {self.columns.error!r} is 0 in {exact.max()} rows of group "
                 f"{labels.tolist()[exact.argmax()]!r}, and each claims to be its exact value. Keep only one."
             )
         levels = [Level(level.labels, _parents(codes, labels, level)) for level in self.levels]
         return replace(self, labels=labels, sums=self.sums.pooled(codes, len(labels)), levels=levels, df=df)
+
+    def refuse_exact(self) -> None:
+        """Refuse groups with no sampling error, as a model must whose tau is 0."""
+        if exact := self.labels[self.sums.variance == 0][:5].tolist():
+            raise DataError(
+                f"Column {self.columns.error!r} is 0 for {exact}, which leaves no variance at all "
+                "when tau is 0 too. Give the true standard errors, or let tau be positive."
+            )
+
+    def warn_of_likely_errors(self) -> None:
+        """Warn of a standard error of 0 among others, and of a few labels that repeat where most do not."""
+        sums, labels = self.sums, self.labels
+        if self.columns.df is None and not sums.variance.all() and sums.variance.any():
+            warn(
+                f"Column {self.columns.error!r} is 0 at the label(s) {listed(labels[sums.variance == 0])}, "
+                "so those effects are taken as exact. If 0 stands for an unknown or a rounded error, give "
+                "the true one, or drop those rows.",
+                DataWarning,
+            )
+        if not (self.columns.known_errors and self.keyed):
+            return
+        if 0 < np.count_nonzero(repeated := sums.size > 1) < np.count_nonzero(sums.size == 1):
+            warn(
+                f"Column {_name(labels)} repeats {listed(labels[repeated])}, whose rows are pooled as "
+                "measurements of one effect. If they are different studies, give them different labels or "
+                "leave out group=.",
+                DataWarning,
+            )
+
+    def row_by_row(self) -> tuple[Sums, Ints]:
+        """Return the statistics of each of the kept rows alone, and its group's position."""
+        assert self.kept is not None
+        assert self.encoder is not None
+        formula = parse(self.columns.formula, frame := self.kept.frame())
+        rows = formula.rows(frame, self.columns.others)
+        design, outcome = self.encoder.design(rows), rows.numbers(formula.outcome)
+        sums = Sums.of_rows(design.matrix, outcome, design.offset, self.columns.variances(rows))
+        return sums, locate(self.labels, rows, self.columns.group)
 
     def tree(self, many_nodes: bool) -> Tree:
         """Check the labels of the whole table, and return its likelihood. ``many_nodes`` is as in `Tree`."""
@@ -192,9 +232,9 @@ class Columns:
         for name in ("formula", "se", "variance", "df"):
             if not isinstance(value := getattr(self, name), Hashable) or isinstance(value, pd.Series):
                 raise TypeError(f"{name} must name a column of the table, and is a {type(value).__name__}.")
-        if isinstance(self._error, Real) and not 1 / MOST_MAGNITUDE <= float(self._error) <= MOST_MAGNITUDE:
+        if isinstance(self.error, Real) and not 1 / MOST_MAGNITUDE <= float(self.error) <= MOST_MAGNITUDE:
             raise ValueError(
-                f"One se or variance for all rows must be positive and finite, not {self._error!r}."
+                f"One se or variance for all rows must be positive and finite, not {self.error!r}."
             )
         if isinstance(self.df, Real) and not 1 <= float(self.df) < np.inf:
             raise ValueError(
@@ -205,18 +245,19 @@ class Columns:
             raise ValueError("group and each level of nested_in must be different columns.")
 
     @property
-    def _error(self) -> Hashable | float | None:
+    def error(self) -> Hashable | float | None:
+        """The column, or the number, that gives the standard errors or the variances."""
         return self.variance if self.se is None else self.se
 
     @property
     def known_errors(self) -> bool:
         """Whether the rows are estimates with standard errors, rather than raw measurements."""
-        return self._error is not None
+        return self.error is not None
 
     @property
     def error_columns(self) -> list[Hashable]:
         """The column of standard errors or variances, if there is one."""
-        return [] if self._error is None or isinstance(self._error, Real) else [self._error]
+        return [] if self.error is None or isinstance(self.error, Real) else [self.error]
 
     @property
     def keys(self) -> list[Key]:
@@ -224,7 +265,8 @@ class Columns:
         return [self.group, *self.nested_in]
 
     @cached_property
-    def _others(self) -> list[Hashable]:
+    def others(self) -> list[Hashable]:
+        """The columns that are read beside the formula's."""
         return [
             *self.error_columns,
             *([] if self.df is None or isinstance(self.df, Real) else [self.df]),
@@ -234,17 +276,17 @@ class Columns:
     def variances(self, rows: Rows, *, infinite: bool = True) -> Floats:
         """Return each row's sampling variance. It may be 0, and ``infinite`` unless that is refused."""
         if self.error_columns:
-            errors = rows.nonnegative(self._error, infinite=infinite)
+            errors = rows.nonnegative(self.error, infinite=infinite)
             if self.se is not None and errors.min(initial=1) < LEAST_MAGNITUDE:
                 tiny = (errors > 0) & (errors < LEAST_MAGNITUDE)
                 rows.refuse(tiny, self.se, f"is below {LEAST_MAGNITUDE:g}", "Change the unit, or give 0.")
-        elif self.known_errors and self._error in rows.frame.columns:
+        elif self.known_errors and self.error in rows.frame.columns:
             option = "variance" if self.se is None else "se"
             raise DataError(
-                f"{option}={self._error!r} could be that number, or the column of that name. Rename it."
+                f"{option}={self.error!r} could be that number, or the column of that name. Rename it."
             )
         else:
-            error = float(self._error) if isinstance(self._error, Real) else 1.0
+            error = float(self.error) if isinstance(self.error, Real) else 1.0
             return np.broadcast_to(error if self.se is None else error * error, len(rows))
         return errors if self.se is None else errors * errors
 
@@ -258,51 +300,13 @@ class Columns:
         rows.refuse((df < 1) & (variance < np.inf), self.df, "must be 1 or more", remedy)
         return np.clip(df, 1, _MOST_DF)
 
-    def refuse_exact(self, statistics: Measurements) -> None:
-        """Refuse groups with no sampling error, as a model must whose tau is 0."""
-        if exact := statistics.labels[statistics.sums.variance == 0][:5].tolist():
-            raise DataError(
-                f"Column {self._error!r} is 0 for {exact}, which leaves no variance at all "
-                "when tau is 0 too. Give the true standard errors, or let tau be positive."
-            )
-
-    def warn_of_likely_errors(self, statistics: Measurements) -> None:
-        """Warn of a standard error of 0 among others, and of a few labels that repeat where most do not."""
-        sums, labels = statistics.sums, statistics.labels
-        if self.df is None and not sums.variance.all() and sums.variance.any():
-            warn(
-                f"Column {self._error!r} is 0 at the label(s) {listed(labels[sums.variance == 0])}, so those "
-                "effects are taken as exact. If 0 stands for an unknown or a rounded error, give the true "
-                "one, or drop those rows.",
-                DataWarning,
-            )
-        if not (self.known_errors and statistics.keyed):
-            return
-        if 0 < np.count_nonzero(repeated := sums.size > 1) < np.count_nonzero(sums.size == 1):
-            warn(
-                f"Column {_name(labels)} repeats {listed(labels[repeated])}, whose rows are pooled as "
-                "measurements of one effect. If they are different studies, give them different labels or "
-                "leave out group=.",
-                DataWarning,
-            )
-
-    def row_by_row(self, statistics: Measurements) -> tuple[Sums, Ints]:
-        """Return the statistics of each of the kept rows alone, and its group's position."""
-        assert statistics.kept is not None
-        assert statistics.encoder is not None
-        formula = parse(self.formula, frame := statistics.kept.frame())
-        rows = formula.rows(frame, self._others)
-        design, outcome = statistics.encoder.design(rows), rows.numbers(formula.outcome)
-        sums = Sums.of_rows(design.matrix, outcome, design.offset, self.variances(rows))
-        return sums, locate(statistics.labels, rows, self.group)
-
     def reduce(self, data: Any, missing: Missing, encoder: Encoder | None = None) -> Measurements:
         """Check any table, and reduce it. The terms are learnt from it, unless ``encoder`` has them."""
         if encoder is None and is_dask(data) and not (formula := parse(self.formula, data)).intercept_only:
-            encoder = formula.settle(data, self._others, missing)
+            encoder = formula.settle(data, self.others, missing)
             self._check_width(encoder)
         summarise = partial(self._summarise, missing, encoder, is_partitioned(data))
-        return reduce_table(data, [*columns_to_read(self.formula, data), *self._others], summarise)
+        return reduce_table(data, [*columns_to_read(self.formula, data), *self.others], summarise)
 
     def _check_width(self, encoder: Encoder) -> None:
         if self.unknown_sds > 1 and len(encoder.names) > MOST_COEFFICIENTS_WITH_MANY_NODES:
@@ -316,7 +320,7 @@ class Columns:
         self, missing: Missing, encoder: Encoder | None, partitioned: bool, frame: pd.DataFrame
     ) -> Measurements:
         formula = parse(self.formula, frame)
-        rows, design = formula.rows(frame, self._others, missing), None
+        rows, design = formula.rows(frame, self.others, missing), None
         if encoder is not None:
             design = encoder.design(rows)
         elif len(rows):
@@ -329,11 +333,11 @@ class Columns:
         levels = [Level(*factorize(row_labels(rows, key))[::-1]) for key in self.nested_in]
         labels, keyed = row_labels(rows, self.group), bool(key_columns(self.group))
         encoder, ledger = None if design is None else design.encoder, rows.ledger(outcome)
-        kept = None if partitioned and keyed else KeptRows.of(rows, [*formula.columns, *self._others], ledger)
+        kept = None if partitioned and keyed else KeptRows.of(rows, [*formula.columns, *self.others], ledger)
         sources = [name for name in formula.columns if name not in formula.covariates] or formula.columns[:1]
         return Measurements(
+            self,
             str(formula.outcome),
-            str(self._error),
             sources,
             labels,
             sums,
@@ -356,8 +360,8 @@ class Columns:
             return Measurements.merge([old, self.reduce(more, missing, old.encoder)])
         frame = as_frame(more)
         formula = parse(self.formula, frame)
-        rows = formula.rows(frame, self._others, missing)
-        kept = KeptRows.merge([old.kept, KeptRows.of(rows, [*formula.columns, *self._others], rows.ledger())])
+        rows = formula.rows(frame, self.others, missing)
+        kept = KeptRows.merge([old.kept, KeptRows.of(rows, [*formula.columns, *self.others], rows.ledger())])
         both = self.reduce(kept.frame(), missing)
         ledger = replace(kept.ledger, fingerprint=both.ledger.fingerprint)
         return replace(both, ledger=ledger, kept=replace(kept, ledger=ledger))
@@ -365,5 +369,5 @@ class Columns:
     def nothing(self) -> Measurements:
         """Return the statistics of no rows."""
         formula = parse(self.formula)
-        frame = pd.DataFrame({name: np.empty(0) for name in [*formula.columns, *self._others]})
+        frame = pd.DataFrame({name: np.empty(0) for name in [*formula.columns, *self.others]})
         return self.reduce(frame, "raise", formula.without_rows().encoder)

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from bayesreg.distributions.normal_means import Convolved
+from bayesreg.distributions.convolved import Convolved
 from bayesreg.priors.base import Prior
 from bayesreg_kernels.arrays import floats
 from bayesreg_kernels.threads import numerical

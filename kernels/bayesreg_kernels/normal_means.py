@@ -3,6 +3,7 @@
 A ``prior`` is an array of three rows: the components' weights, means (ascending) and sds. ``units``
 has four: the estimate, its standard error (0 and infinity included), the point from which the
 prior's means are measured, and the sd of noise to add to the posterior, as a predictive does.
+``mixtures`` are rows by (weights, means, variances) by components, with the point masses in order.
 """
 
 import math
@@ -11,7 +12,7 @@ import numpy as np
 
 from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.jit import kernel, subroutine
-from bayesreg_kernels.special import HALF_LOG_2PI, exp
+from bayesreg_kernels.special import HALF_LOG_2PI, exp, where
 
 _TILE = 128
 _LEAST_EXPONENT = -120.0  # keeps ratios of densities, and their squares, clear of underflow
@@ -47,52 +48,78 @@ def densities(y: Floats, variance: Floats, means: Floats, sds: Floats) -> tuple[
     return values, log_factor
 
 
-@subroutine
-def _posterior(prior: Floats, units: Floats, row: int, out: Floats) -> None:
-    """Fill ``out`` with one unit's posterior, laid out as a prior is, but with variances for sds."""
-    y, variance, centre, noise = units[0, row], units[1, row] ** 2, units[2, row], units[3, row] ** 2
-    count, weight, mean, spread = prior.shape[1], out[0], out[1], out[2]
-    if variance == 0 or variance == np.inf:
+@kernel
+def given_error(gap: Floats, spread: Floats, log_weights: Floats, variances: Floats) -> tuple[Floats, ...]:
+    """Weigh the normals that make up an error, given that it plus a normal of variance ``spread`` is ``gap``.
+
+    Those two are nodes by groups, and the others are normals by groups. Returns the normals' weights and
+    the precisions of their sums with the other, each normals by nodes by groups; and the gap's log density.
+    """
+    (nodes, groups), count = gap.shape, len(variances)
+    weights, precision = np.empty((count, nodes, groups)), np.empty((count, nodes, groups))
+    log_density, peak, total = np.empty(gap.shape), np.empty(groups), np.empty(groups)
+    for n in range(nodes):
+        for i in range(groups):
+            peak[i], total[i] = -1e300, 0.0
         for k in range(count):
-            weight[k] = prior[0, k]
-            mean[k] = centre + prior[1, k] if variance else y
-            spread[k] = noise + (prior[2, k] ** 2 if variance else 0.0)
-        return
-    for k in range(count):
-        precision = 1 / (variance + prior[2, k] ** 2)
-        gap, trust = y - (centre + prior[1, k]), prior[2, k] ** 2 * precision
-        weight[k] = -0.5 * gap * gap * precision
-        mean[k] = (centre + prior[1, k]) + trust * gap
-        spread[k] = trust * variance + noise
-    peak, total = -1e300, 0.0
-    for k in range(count):
-        peak = weight[k] if weight[k] > peak else peak
-    for k in range(count):
-        weight[k] = exp(weight[k] - peak) * prior[0, k] * math.sqrt(variance / (variance + prior[2, k] ** 2))
-        total += weight[k]
-    for k in range(count):
-        weight[k] /= total
+            for i in range(groups):
+                precision[k, n, i] = 1 / (variances[k, i] + spread[n, i])
+            for i in range(groups):
+                weights[k, n, i] = value = log_weights[k, i] - 0.5 * gap[n, i] ** 2 * precision[k, n, i]
+                peak[i] = value if value > peak[i] else peak[i]
+        for k in range(count):
+            for i in range(groups):
+                weights[k, n, i] = value = exp(weights[k, n, i] - peak[i]) * math.sqrt(precision[k, n, i])
+                total[i] += value
+        for i in range(groups):
+            log_density[n, i], total[i] = math.log(total[i]) + peak[i] - HALF_LOG_2PI, 1 / total[i]
+        for k in range(count):
+            for i in range(groups):
+                weights[k, n, i] *= total[i]
+    return weights, precision, log_density
 
 
 @kernel
-def posterior_components(prior: Floats, units: Floats) -> Floats:
-    """Return each unit's posterior, as `_posterior` lays it out."""
-    result = np.empty((units.shape[1], 3, prior.shape[1]))
-    for row in range(len(result)):
-        _posterior(prior, units, row, result[row])
-    return result
+def posterior_mixtures(prior: Floats, units: Floats) -> Floats:
+    """Return the units' posteriors."""
+    count, mixtures = prior.shape[1], np.empty((units.shape[1], 3, prior.shape[1]))
+    for row in range(len(mixtures)):
+        y, variance, centre, noise = units[0, row], units[1, row] ** 2, units[2, row], units[3, row] ** 2
+        weight, mean, spread = mixtures[row, 0], mixtures[row, 1], mixtures[row, 2]
+        if variance == 0 or variance == np.inf:
+            for k in range(count):
+                weight[k] = prior[0, k]
+                mean[k] = centre + prior[1, k] if variance else y
+                spread[k] = noise + (prior[2, k] ** 2 if variance else 0.0)
+            continue
+        for k in range(count):
+            precision = 1 / (variance + prior[2, k] ** 2)
+            gap, trust = y - (centre + prior[1, k]), prior[2, k] ** 2 * precision
+            weight[k] = -0.5 * gap * gap * precision
+            mean[k] = (centre + prior[1, k]) + trust * gap
+            spread[k] = trust * variance + noise
+        peak, total = -1e300, 0.0
+        for k in range(count):
+            peak = weight[k] if weight[k] > peak else peak
+        for k in range(count):
+            share = variance / (variance + prior[2, k] ** 2)
+            weight[k] = exp(weight[k] - peak) * prior[0, k] * math.sqrt(share)
+            total += weight[k]
+        for k in range(count):
+            weight[k] /= total
+    return mixtures
 
 
 @kernel
-def posterior_moments(prior: Floats, units: Floats) -> Floats:
-    """Return each unit's posterior mean and sd."""
-    result, mixture = np.empty((units.shape[1], 2)), np.empty(prior.shape)
+def mixture_moments(mixtures: Floats) -> Floats:
+    """Return each row's mean and sd."""
+    result, count = np.empty((len(mixtures), 2)), mixtures.shape[2]
     for row in range(len(result)):
-        _posterior(prior, units, row, mixture)
-        first, shift, variance = mixture[1, prior.shape[1] // 2], 0.0, 0.0
-        for k in range(prior.shape[1]):
+        mixture = mixtures[row]
+        first, shift, variance = mixture[1, count // 2], 0.0, 0.0
+        for k in range(count):
             shift += mixture[0, k] * (mixture[1, k] - first)
-        for k in range(prior.shape[1]):
+        for k in range(count):
             variance += mixture[0, k] * (mixture[2, k] + (mixture[1, k] - first - shift) ** 2)
         result[row, 0], result[row, 1] = first + shift, math.sqrt(variance)
     return result
@@ -119,12 +146,11 @@ def _around(mixture: Floats, x: float) -> tuple[float, float, float, float]:
 
 
 @kernel
-def posterior_tails(prior: Floats, units: Floats, x: Floats) -> Floats:
-    """Return each unit's probabilities below, at and above its ``x``, and the continuous density there."""
-    result, mixture = np.empty((len(x), 4)), np.empty(prior.shape)
+def mixture_tails(mixtures: Floats, x: Floats) -> Floats:
+    """Return each row's probabilities below, at and above its ``x``, and the continuous density there."""
+    result = np.empty((len(x), 4))
     for row in range(len(x)):
-        _posterior(prior, units, row, mixture)
-        result[row, 0], result[row, 1], result[row, 2], result[row, 3] = _around(mixture, x[row])
+        result[row, 0], result[row, 1], result[row, 2], result[row, 3] = _around(mixtures[row], x[row])
     return result
 
 
@@ -167,28 +193,20 @@ def quantiles_on_point_masses(mixtures: Floats, below: Floats, q: Floats) -> tup
                     break
                 passed += mixture[0, k]
             points[row, j] = point
-            levels[row, j] = (
-                0.0
-                if point == point
-                else 1.0
-                if level == 1
-                else min(max((level - passed) / smooth, 0.0), 1 - 1e-16)
-            )
+            rest = 1.0 if level == 1 else min(max((level - passed) / smooth, 0.0), 1 - 1e-16)
+            levels[row, j] = rest if math.isnan(point) else 0.0
     return points, levels
 
 
 @kernel
-def posterior_draws(prior: Floats, units: Floats, uniform: Floats, normal: Floats) -> Floats:
-    """Turn units-by-draws uniform and normal variates into draws from the posteriors."""
-    result, mixture = np.empty(uniform.shape), np.empty(prior.shape)
+def mixture_draws(mixtures: Floats, uniform: Floats, normal: Floats) -> Floats:
+    """Turn rows-by-draws uniform and normal variates into draws from the mixtures."""
+    result = np.empty(uniform.shape)
     for row in range(len(result)):
-        _posterior(prior, units, row, mixture)
-        for k in range(prior.shape[1]):
-            mixture[0, k] += mixture[0, k - 1] if k else 0.0
-            mixture[2, k] = math.sqrt(mixture[2, k])
-        for j in range(uniform.shape[1]):
-            chosen = 0
-            for k in range(prior.shape[1] - 1):
-                chosen += mixture[0, k] <= uniform[row, j]
-            result[row, j] = mixture[1, chosen] + mixture[2, chosen] * normal[row, j]
+        draws, passed = result[row], 0.0
+        for k in range(mixtures.shape[2]):  # a draw keeps the last component that its uniform reaches
+            mean, sd = mixtures[row, 1, k], math.sqrt(mixtures[row, 2, k])
+            for j in range(len(draws)):
+                draws[j] = where(passed <= uniform[row, j], mean + sd * normal[row, j], draws[j])
+            passed += mixtures[row, 0, k]
     return result

@@ -14,8 +14,8 @@ from scipy.signal import fftconvolve
 
 import bayesreg as br
 from bayesreg import priors
+from bayesreg.distributions.t_errors import student_densities
 from bayesreg.normal.hierarchy.moderation import moderate
-from bayesreg.normal.t_errors import student_densities
 
 FAMILIES = ["normal", "point-normal", "scale-mixture", "npmle"]
 LEVELS = [0.025, 0.5, 0.975]

@@ -8,7 +8,8 @@ from numpy.testing import assert_allclose
 from scipy import integrate, optimize, special, stats
 
 from bayesreg import max_threads, priors
-from bayesreg.distributions.normal_means import Convolved, Means
+from bayesreg.distributions.convolved import Convolved
+from bayesreg.distributions.normal_means import Mixtures
 from bayesreg.normal.mixtures.flexible_priors import FLEXIBLE_PRIORS
 from bayesreg.normal.mixtures.weights import Sample, fit_weights, tolerance
 from bayesreg_kernels.threads import numerical
@@ -115,7 +116,7 @@ def test_threads_do_not_change_the_fit():
 
 
 def posterior(prior, y, se):
-    return Means(prior, np.array([[y], [se], [0.0], [0.0]]))
+    return Mixtures.posteriors(prior, np.array([[y], [se], [0.0], [0.0]]))
 
 
 def integrated(prior, y, se, function, upper=40.0):

@@ -12,26 +12,14 @@ from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.sums import Sums, Weights, compact, owners, weight_matrix
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_PER_BLOCK = 2**18
 _MOST_KEPT = 10_000_000
 
 
-def merging(weights: Weights, paths: Ints) -> tuple[Weights, Ints, Weights]:
-    """Merge the targets that are in one sum and have one path, since all else about them is linear.
-
-    Return each merged target's weights of the old ones, one old one behind it, and the sums' new weights.
-    """
-    rows, owner = weights.indices.astype(np.intp), owners(weights)
-    codes, first = _combinations(owner, *paths[:, rows])
-    total = floats(np.bincount(codes, weights.data))
-    within = weight_matrix(weights.data / total[codes], codes, rows, len(first))
-    return within, rows[first], weight_matrix(total, owner[first], np.arange(len(first)), weights.shape[0])
-
-
-def _combinations(codes: Ints, *others: Ints) -> tuple[Ints, Ints]:
+def combinations(codes: Ints, *others: Ints) -> tuple[Ints, Ints]:
     """Return a code for each distinct combination, and one position that bears each code."""
     first = np.arange(len(codes))
     for values in others:
@@ -59,7 +47,7 @@ class TargetSums(Sums):
         used, weights = compact(self.weights)
         owner, maps = owners(weights), []
         for normals in self.normals:
-            codes, first = _combinations(owner, normals[used][weights.indices])
+            codes, first = combinations(owner, normals[used][weights.indices])
             loadings = weight_matrix(weights.data, codes, weights.indices.astype(np.intp), len(first))
             maps.append(
                 (loadings, weight_matrix(np.ones(len(first)), owner[first], np.arange(len(first)), len(self)))

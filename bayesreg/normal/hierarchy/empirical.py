@@ -88,25 +88,20 @@ class Estimates:
         """The posterior that takes the estimate of tau for the truth."""
         return self.at(self.tau)
 
-    @cached_property
-    def _regression(self) -> tuple[Floats, Floats, float]:
-        given = self.plug_in.at(self.plug_in.rule.points)
-        return given.mean[0], given.root[0], float(given.log_peak[0])
-
     @property
     def coefficients(self) -> Floats:
         """The generalised least-squares coefficients."""
-        return self._regression[0]
+        return floats(self.plug_in.given.mean[0])
 
     @property
     def log_likelihood(self) -> float:
         """The ordinary log marginal likelihood at the estimates."""
-        return self._regression[2]
+        return float(self.plug_in.given.log_peak[0])
 
     @cached_property
     def normal(self) -> Gaussian:
         """The coefficients, then tau if it was estimated, with their errors by the expected information."""
-        mean, root, _ = self._regression
+        mean, root = self.coefficients, self.plug_in.given.root[0]
         if not self.model.unknown:
             return Gaussian(mean, root @ root.T)
         total = self.model.tree.sums.variance + self.tau**2

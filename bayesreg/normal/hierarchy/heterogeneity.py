@@ -176,9 +176,9 @@ class ProfiledEstimates(Joint):
 def pooling_weights(posterior: Posterior) -> Floats:
     """Return each lowest group's share of the precision-weighted mean of all, averaged over the sds."""
     tree, rule = posterior.tree, posterior.rule
-    given, weights = posterior.at(rule.points), np.zeros(tree.sizes[0])
+    given, weights = posterior.given, np.zeros(tree.sizes[0])
     parents = [
-        tree.slots[level + 1][parent[tree.informed[level]]] for level, parent in enumerate(tree.parents)
+        tree.slot(level + 1, parent[tree.informed[level]]) for level, parent in enumerate(tree.parents)
     ]
     parents.append(np.zeros(len(tree.informed[-1]), dtype=np.intp))
     for nodes in blocks(len(rule), 2**18 // max(len(tree.variance), 1)):

@@ -74,6 +74,10 @@ class NormalModel:
         Each coordinate's prior and `Scale`, by name.
     flat : list of int
         The coefficients whose priors are flat.
+    names : list of str
+        The parameters: the coefficients, then the unknown taus and sigma.
+    scaled : list of str
+        The taus that have the default prior, which is scaled by the data.
     reported : list of int
         The coordinates that are parameters, in the order in which they are printed.
     """
@@ -88,6 +92,7 @@ class NormalModel:
         self.tree, self.coefficients, self.sigma = tree, coefficients, sigma
         self.rough = RoughSds(tree, None if isinstance(sigma, Univariate) else sigma)
         self.flat = [at for at, prior in enumerate(coefficients.values()) if not prior.proper]
+        self.scaled = [name for name, tau in taus.items() if tau is None]
         self.taus = taus = {
             name: self._default_tau(name, level) if tau is None else tau
             for level, (name, tau) in enumerate(taus.items())
@@ -108,7 +113,11 @@ class NormalModel:
         self.scales = {
             name: Scale(max(sd.support[0], 0.0), sd.support[1]) for name, sd in self.unknown.items()
         }
-        self.reported = [list(self.unknown).index(name) for name in [*taus, "sigma"] if name in self.unknown]
+        shown = [name for name in [*taus, "sigma"] if name in self.unknown]
+        self.names, self.reported = (
+            [*coefficients, *shown],
+            [list(self.unknown).index(name) for name in shown],
+        )
         self._known = floats([math.nan if isinstance(sd, Univariate) else sd for sd in sds.values()])
         self._free = np.flatnonzero(np.isnan(self._known))
         self._lost = sum(prior.log_positive_mass() for prior in self.unknown.values())

@@ -16,12 +16,12 @@ from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.moments import mixed_moments
-from bayesreg.distributions.sums import Sums, Weights
+from bayesreg.distributions.sums import Sums, Weights, owners, weight_matrix
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
-from bayesreg.normal.hierarchy.averages import TargetSums, merging
+from bayesreg.normal.hierarchy.averages import TargetSums, combinations
 from bayesreg.normal.hierarchy.model import Given, NormalModel
 from bayesreg.normal.hierarchy.tree import GroupMeans
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -52,10 +52,28 @@ class Targets:
     noise: Floats | None = None
     levels: Sequence[bool] | None = None
 
+    def __len__(self) -> int:
+        return int(self.paths.shape[1])
+
     def take(self, rows: Ints) -> "Targets":
         """Return some of the targets."""
         noise = None if self.noise is None else self.noise[rows]
         return Targets(self.covariates.take(rows, axis=1), self.paths.take(rows, axis=1), noise, self.levels)
+
+    def merged(self, weights: Weights) -> tuple["Targets", Weights]:
+        """Merge the targets that are in one sum and have one path, since all else about them is linear.
+
+        Returns the merged targets, and the sums' weights of those.
+        """
+        paths = self.paths if self.levels is None or any(self.levels) else np.full_like(self.paths, -1)
+        rows, owner = weights.indices.astype(np.intp), owners(weights)
+        codes, first = combinations(owner, *paths[:, rows])
+        total = floats(np.bincount(codes, weights.data))
+        within = weight_matrix(weights.data / total[codes], codes, rows, len(first))
+        used = slice(within.shape[1])
+        noise = None if self.noise is None else within.power(2) @ self.noise[used]
+        merged = Targets((within @ self.covariates.T[used]).T, paths[:, rows[first]], noise, self.levels)
+        return merged, weight_matrix(total, owner[first], np.arange(len(first)), weights.shape[0])
 
 
 class Linear(NamedTuple):
@@ -78,14 +96,14 @@ class Linear(NamedTuple):
 
 
 class Posterior(Source):
-    """A `NormalModel` whose unknown sds are distributed as ``rule``."""
+    """A `NormalModel` whose unknown sds are distributed as ``rule``. ``given`` is at its nodes."""
 
     def __init__(self, model: NormalModel, rule: Rule) -> None:
-        self.model, self.rule, self.tree, self._whole = model, rule, model.tree, model.at(rule.points)
+        self.model, self.rule, self.tree, self.given = model, rule, model.tree, model.at(rule.points)
 
     def at(self, points: Floats) -> Given:
         """Return the model given these points; what is computed at the rule's own is kept."""
-        return self._whole if points is self.rule.points else self.model.at(points)
+        return self.given if points is self.rule.points else self.model.at(points)
 
     def mixed(self, normals: Callable[[Given, Ints], Normal], size: int) -> Marginals:
         """Return the marginals of ``size`` rows that are ``normals(given, rows)`` given the sds."""
@@ -112,14 +130,14 @@ class Posterior(Source):
 
     def targets(self, targets: Targets) -> tuple[Marginals, Joint]:
         """Return the distribution of ``targets``."""
-        return self.mixed(partial(self._normals, targets), targets.paths.shape[1]), _Together(self, targets)
+        return self.mixed(partial(self._normals, targets), len(targets)), _Together(self, targets)
 
     def _normals(self, targets: Targets, given: Given, rows: Ints) -> Normal:
         return self.linear(given, targets, rows).marginals()
 
     def _group_means(self, given: Given, level: int, groups: Ints, nodes: Ints | slice) -> GroupMeans | None:
         """Return these groups' means, with infinite variance for a new one; None if all are new."""
-        at = groups if level == 0 else self.tree.slots[level][np.maximum(groups, -1)]
+        at = groups if level == 0 else self.tree.slot(level, groups)
         if at.max(initial=-1) < 0:
             return None
         known = np.maximum(at, 0)
@@ -179,8 +197,8 @@ class Posterior(Source):
 
         All the sds must be known. A new group's error is still that of the coefficients, and more.
         """
-        given, covariates = self._whole, targets.covariates.copy()
-        informed = self.tree.slots[0][np.maximum(targets.paths[0], -1)] >= 0
+        given, covariates = self.given, targets.covariates.copy()
+        informed = self.tree.slot(0, targets.paths[0]) >= 0
         loadings = informed * (
             covariates[:-1] - self.descend(given, targets.paths, targets.levels)[0][0, :-1]
         )
@@ -211,9 +229,9 @@ class Posterior(Source):
         if self.rule.quadrature:
             return self.model.at(points), slice(None)
         if len(self.rule) == 1:
-            return self._whole, slice(None)
+            return self.given, slice(None)
         first, order = self._lookup
-        return self._whole, order[np.searchsorted(first, points[:, 0])]
+        return self.given, order[np.searchsorted(first, points[:, 0])]
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Draw points of the rule, and coefficients to go with them."""
@@ -316,9 +334,7 @@ class _Parameters(Joint):
         return Linear(np.hstack([given.mean, sds])[:, rows], shared[..., rows], [])
 
     def covariance(self) -> Floats | None:
-        model = self.posterior.model
-        size = len(model.coefficients) + len(model.reported)
-        return self.posterior.covariance(partial(self._linear, slice(None)), size)
+        return self.posterior.covariance(partial(self._linear, slice(None)), len(self.posterior.model.names))
 
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         if kind != "difference" or max(first, second) >= len(self.posterior.model.coefficients):
@@ -337,12 +353,8 @@ class _Together(Joint):
         return self.posterior.draw_targets(self.targets.take(rows), *self.posterior.draw(size, rng), rng)
 
     def sums(self, weights: Weights) -> Sums:
-        posterior, old = self.posterior, self.targets
-        paths = old.paths if old.levels is None or any(old.levels) else np.full_like(old.paths, -1)
-        within, first, weights = merging(weights, paths)
-        noise = None if old.noise is None else within.power(2) @ old.noise[: within.shape[1]]
-        new = Targets((within @ old.covariates.T[: within.shape[1]]).T, paths[:, first], noise, old.levels)
-        normals = [*new.paths, *[np.arange(len(first))] * (noise is not None)]
+        posterior, (new, weights) = self.posterior, self.targets.merged(weights)
+        normals = [*new.paths, *[np.arange(len(new))] * (new.noise is not None)]
         (each, joint), linear = posterior.targets(new), _Together(posterior, new)._at
         return TargetSums(joint, weights, each, posterior.rule, linear, normals, posterior.tree.width)
 
@@ -353,12 +365,8 @@ class _Together(Joint):
         return partial(self.posterior.linear, targets=self.targets, rows=rows)
 
     def covariance(self) -> Floats | None:
-        size = self.targets.paths.shape[1]
-        return self.posterior.covariance(self._linear(np.arange(size)), size)
+        return self.posterior.covariance(self._linear(np.arange(len(self.targets))), len(self.targets))
 
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
-        return (
-            self.posterior.difference(self._linear(np.array([first, second])))
-            if kind == "difference"
-            else None
-        )
+        pair = self._linear(np.array([first, second]))
+        return self.posterior.difference(pair) if kind == "difference" else None

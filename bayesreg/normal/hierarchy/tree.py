@@ -198,12 +198,15 @@ class Tree:
         return len(self.informed[level]) - int(np.sum(echelon(within).diagonal() == 0))
 
     @cached_property
-    def slots(self) -> list[Ints]:
-        """For each level, each group's place among the `informed`, or -1. Position -1 also gives -1."""
+    def _slots(self) -> list[Ints]:
         slots = [np.full(size + 1, -1) for size in self.sizes]
         for slot, informed in zip(slots, self.informed, strict=True):
             slot[informed] = np.arange(len(informed))
         return slots
+
+    def slot(self, level: int, groups: Ints) -> Ints:
+        """Return these groups' places among the `informed` of their level; -1 for new and empty ones."""
+        return self._slots[level][np.maximum(groups, -1)]
 
     def paths(self, level: int, groups: Ints) -> Ints:
         """Return these groups' positions at their own level and each above. A new group's are negative."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from bayesreg.normal.t_errors import USUAL_NODES, student_densities
+from bayesreg.distributions.t_errors import USUAL_NODES, student_densities
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.normal_means import densities
 from bayesreg_kernels.threads import blocks, in_threads

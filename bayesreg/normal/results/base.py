@@ -2,6 +2,7 @@
 
 from abc import ABC
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,7 @@ from bayesreg.data.groups import Key, Labels, is_labelled, key_columns
 from bayesreg.data.kept import in_memory
 from bayesreg.data.new_rows import Effects, assign_groups, kept_terms, term_name
 from bayesreg.data.rows import Rows
+from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.families import Normal
 from bayesreg.errors import ImproperError, public, suggestion
 from bayesreg.inference.diagnostics import Diagnostics
@@ -20,7 +22,7 @@ from bayesreg.inference.shrinkage import population_share
 from bayesreg.normal.hierarchy.approximation import at_the_mode, likelihood_of
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
 from bayesreg.normal.hierarchy.units import Units
-from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.measurements import Measurements
 from bayesreg.normal.results.shown import cases
 from bayesreg.report.quantity import Quantity
 from bayesreg.report.text import number
@@ -41,22 +43,26 @@ class NormalResults(Results, ABC):
     def __init__(
         self,
         model: Estimator[Any, Any],
-        columns: Columns,
         statistics: Measurements,
         options: Options,
         posterior: Posterior,
         params: Table | None = None,
         diagnostics: Diagnostics | None = None,
     ) -> None:
-        self._columns, self._posterior, self._tree = columns, posterior, posterior.tree
+        self._columns, self._posterior, self._tree = statistics.columns, posterior, posterior.tree
         if params is None:
-            sds = [list(posterior.model.unknown)[at] for at in posterior.model.reported]
-            params = Table(*posterior.parameters(), named([*posterior.model.coefficients, *sds]))
+            params = Table(*posterior.parameters(), named(posterior.model.names))
         super().__init__(model, statistics, options, params, diagnostics or posterior.rule.diagnostics)
-        columns.warn_of_likely_errors(statistics)
+        statistics.warn_of_likely_errors()
 
     def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
-        return Table(*self._posterior.targets(targets), index, extras).measuring(self._quantity)
+        return Table(*self._distribution(targets), index, extras).measuring(self._quantity)
+
+    def _distribution(self, targets: Targets) -> tuple[Marginals, Joint]:
+        return self._posterior.targets(targets)
+
+    def _model_with(self, **options: Any) -> Estimator[Any, Any]:
+        return replace(self.model, **options)  # type: ignore[type-var]
 
     @cached_property
     def _average(self) -> Floats:
@@ -190,14 +196,13 @@ class NormalResults(Results, ABC):
     @public
     def resid(self) -> Series:
         """Each fitted row's outcome less its `fittedvalues`."""
-        return (-self.fittedvalues + self._columns.row_by_row(self.statistics)[0].outcomes).rename("resid")
+        return (-self.fittedvalues + self.statistics.row_by_row()[0].outcomes).rename("resid")
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
         model = self._posterior.model
         gaussian = at_the_mode(model if use_prior else likelihood_of(model))
-        names = [*model.coefficients, *(list(model.unknown)[at] for at in model.reported)]
-        return Table(gaussian.marginals(), gaussian, pd.Index(names))
+        return Table(gaussian.marginals(), gaussian, pd.Index(model.names))
 
     def display(self) -> Display:
         model, names = self._posterior.model, list(self.index)
@@ -209,7 +214,7 @@ class NormalResults(Results, ABC):
             self.groups,
             0 if centred else None,
             spread,
-            cases=lambda: cases(self._columns, self.statistics, self._quantity),
+            cases=lambda: cases(self.statistics, self._quantity),
             sampling=None if self._columns.known_errors else rows,
             adjustment=self._explained if self.statistics.has_slopes else None,
         )
@@ -220,8 +225,7 @@ class NormalResults(Results, ABC):
 
     @cached_property
     def _sigma(self) -> float:
-        rule = self._posterior.rule
-        return float(rule.weights @ self._posterior.model.at(rule.points).sigma)
+        return float(self._posterior.rule.weights @ self._posterior.given.sigma)
 
     def _explained(self) -> Floats:
         """Return each group's regression line, less the line at the average covariates."""
@@ -231,10 +235,9 @@ class NormalResults(Results, ABC):
     @property
     @public
     def shrinkage(self) -> Series:
-        rule = self._posterior.rule
-        given = self._posterior.model.at(rule.points)
+        weights, given = self._posterior.rule.weights, self._posterior.given
         shares = population_share(
-            rule.weights, (given.sigma / given.taus[:, 0]) ** 2, 1 / self._tree.sums.variance
+            weights, (given.sigma / given.taus[:, 0]) ** 2, 1 / self._tree.sums.variance
         )
         return self.groups.series(shares, "shrinkage")
 
@@ -283,7 +286,7 @@ class NormalResults(Results, ABC):
             return None
         if (kept := self.statistics.kept) is None:
             return IN_BLOCKS
-        rows, groups = self._columns.row_by_row(self.statistics)
+        rows, groups = self.statistics.row_by_row()
         (noisy,) = np.nonzero((rows.variance > 0) & (rows.variance < np.inf))
         width = self._tree.width
 

@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.groups import Labels
+from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.errors import ImproperError, public
 from bayesreg.inference.diagnostics import Diagnostics
@@ -17,7 +18,7 @@ from bayesreg.inference.mode import Mode
 from bayesreg.normal.hierarchy.empirical import Estimates
 from bayesreg.normal.hierarchy.heterogeneity import CochranQ, ProfiledEstimates, QProfile
 from bayesreg.normal.hierarchy.posterior import Posterior, Targets
-from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.measurements import Measurements
 from bayesreg.normal.results.base import NormalResults
 from bayesreg.normal.results.review import ReviewResults, p_in_words
 from bayesreg.priors import Normal, NormalMixture
@@ -61,11 +62,7 @@ class EmpiricalBayesResults(NormalResults):
     @property
     def _subject(self) -> str:
         """What the fitted prior is the distribution of."""
-        return (
-            "each group's deviation from the regression"
-            if self.statistics.has_slopes
-            else "each group's mean"
-        )
+        return f"each group's {'deviation from the regression' if self.statistics.has_slopes else 'mean'}"
 
 
 class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
@@ -74,14 +71,13 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
     def __init__(
         self,
         model: Estimator[Any, Any],
-        columns: Columns,
         statistics: Measurements,
         options: Options,
         estimates: Estimates,
         adjusted: Posterior | None,
     ) -> None:
         self._estimates, self._adjusted = estimates, adjusted is not None
-        index = pd.Index([*estimates.model.coefficients, *estimates.model.unknown])
+        index = pd.Index(estimates.model.names)
         method = options.method.upper() if estimates.model.unknown else "known tau"
         if adjusted:
             posterior, point = adjusted, np.append(estimates.coefficients, estimates.tau)[: len(index)]
@@ -100,7 +96,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
             )
         if adjusted and estimates.model.tree.moderated is not None:  # by Laplace's method
             diagnostics = replace(diagnostics, error=np.nan)
-        super().__init__(model, columns, statistics, options, posterior, params, diagnostics)
+        super().__init__(model, statistics, options, posterior, params, diagnostics)
 
     def _with_confidence_limits(self, index: Labels) -> Table:
         """Return the estimates, with Wald intervals for the coefficients and the Q-profile for tau."""
@@ -111,10 +107,14 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
         tau = QProfile(q, estimates.tau, float(np.sqrt(normal.matrix[-1, -1])))
         return Table(Stacked([coefficients, tau]), ProfiledEstimates(normal, q), index)
 
-    def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
-        if not (self._adjusted or self._estimates.model.unknown):  # with tau known, b is what is plugged in
-            targets = self._posterior.plugged_in(targets)
-        return super()._table(targets, index, extras)
+    @property
+    def _plugs_in_coefficients(self) -> bool:
+        """Whether they are taken for the truth, as they are where tau is known and nothing is adjusted."""
+        return not (self._adjusted or self._estimates.model.unknown)
+
+    def _distribution(self, targets: Targets) -> tuple[Marginals, Joint]:
+        plugged_in = self._plugs_in_coefficients
+        return super()._distribution(self._posterior.plugged_in(targets) if plugged_in else targets)
 
     @property
     @public
@@ -204,9 +204,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
         tau = self._estimates.tau
         if not tau and "tau" in self.index:  # no multiple of 0 is any wider
             tau = float(self.bse["tau"] if not self._adjusted else self.quantile(0.5)["tau"])
-        model: Any = self.model
-        widened: Estimator[Any, Any] = replace(model, tau=factor * tau)
-        return widened
+        return self._model_with(tau=factor * tau)
 
     def _log_likelihood_at(self, points: Floats, units: Ints) -> Floats:
         """Return the units' log likelihood at points that are laid out as the parameters are."""

@@ -1,7 +1,7 @@
 """The results of `EmpiricalBayesNormal` under a mixture prior, which is plugged in."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -9,20 +9,20 @@ import pandas as pd
 from scipy import linalg
 
 from bayesreg.data.groups import Labels
-from bayesreg.distributions.base import Joint
+from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.clipped import BoundedEstimates
+from bayesreg.distributions.convolved import Convolved
 from bayesreg.distributions.gaussian import Gaussian
-from bayesreg.distributions.normal_means import Convolved, Means, Mixtures
 from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.empirical import Estimates
 from bayesreg.normal.hierarchy.posterior import Targets
-from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.measurements import Measurements
 from bayesreg.normal.mixtures import flexible_priors
 from bayesreg.normal.mixtures.errors import optimism, summaries
-from bayesreg.normal.mixtures.posteriors import GeneralConvolved, GeneralMeans
-from bayesreg.normal.mixtures.weights import Sample, tolerance
+from bayesreg.normal.mixtures.posteriors import SameGroups, posteriors
+from bayesreg.normal.mixtures.weights import Sample, evaluate, tolerance
 from bayesreg.normal.results.empirical import FEW_UNITS, PLUG_IN, EmpiricalBayesResults
 from bayesreg.priors import NormalMixture
 from bayesreg.results.estimator import Estimator, Options
@@ -58,7 +58,6 @@ class MixturePriorResults(EmpiricalBayesResults):
     def __init__(
         self,
         model: Estimator[Any, Any],
-        columns: Columns,
         statistics: Measurements,
         options: Options,
         regression: Estimates,
@@ -101,7 +100,7 @@ class MixturePriorResults(EmpiricalBayesResults):
             shortfall=self._shortfall(),
         )
         posterior = regression.plug_in if sloped else regression.at(1.0)
-        super().__init__(model, columns, statistics, options, posterior, params, diagnostics)
+        super().__init__(model, statistics, options, posterior, params, diagnostics)
 
     def _shortfall(self) -> str | None:
         prior, _, gap = self._fitted
@@ -139,12 +138,13 @@ class MixturePriorResults(EmpiricalBayesResults):
         weights, means, sds = self._overall.tolist()
         return NormalMixture(weights=weights, means=means, sds=sds)
 
-    def _table(self, targets: Targets, index: Labels, extras: dict[str, Any] | None = None) -> Table:
-        prior, groups, units = self._prior, targets.paths[0], np.zeros((4, len(index)))
+    def _distribution(self, targets: Targets) -> tuple[Marginals, Joint]:
+        prior, groups, units = self._prior, targets.paths[0], np.zeros((4, len(targets)))
         if targets.levels is not None:  # no effects are wanted
             if self.statistics.has_slopes:
-                return super()._table(targets, index, extras)
-            prior, groups = floats([[1], [prior[0] @ prior[1]], [0]]), np.full(len(index), -1)
+                return super()._distribution(targets)
+            targets = replace(targets, paths=np.full_like(targets.paths, -1))
+            prior, groups = floats([[1], [prior[0] @ prior[1]], [0]]), targets.paths[0]
         estimate, se, centre, noise = units
         centre[:] = self._coefficients @ targets.covariates[:-1] + targets.covariates[-1]
         known = slice(None) if groups.min(initial=0) >= 0 else groups >= 0
@@ -153,27 +153,17 @@ class MixturePriorResults(EmpiricalBayesResults):
         se[known] = np.sqrt(self._tree.sums.variance[groups[known]])
         # The prior's centre was estimated. A new group bears all of that error, and a precise one none.
         if self.statistics.has_slopes:
-            root = self._posterior.at(self._posterior.rule.points).root[0]
+            root = self._posterior.given.root[0]
             noise[:] = (np.linalg.norm(root.T @ targets.covariates[:-1], axis=0) ** -2 + se**-2) ** -0.5
         elif "mu" in self.index:
             noise[se == np.inf] = self.bse["mu"]
-        null, sampling = targets.covariates[-1], 0.0 if targets.noise is None else targets.noise
-
-        def posteriors(units: Floats, sampling: Floats | float) -> Mixtures:
-            if self._df is None and not self._pi0:
-                return Means(prior, units)
-            df = None if self._df is None else self._df[np.maximum(groups, 0)]
-            return GeneralMeans(
-                Means(prior, units), df, self._pi0, floats(np.broadcast_arrays(null, sampling))
-            )
-
-        noisy = units if targets.noise is None else np.vstack([units[:3], np.sqrt(noise**2 + sampling)])
-        means = posteriors(noisy, sampling)
-        joint: Joint = means
-        if not (np.diff(groups) > 0).all():
-            effects = posteriors(units * [[1], [1], [1], [0]], 0.0)
-            joint = _SameGroups(effects, groups, centre, noise, null if self._pi0 else None, targets.noise)
-        return Table(means, joint, index, extras)
+        df = None if self._df is None else self._df[np.maximum(groups, 0)]
+        under_prior = partial(posteriors, prior, df, self._pi0, targets.covariates[-1])
+        means = under_prior(units, targets.noise)
+        if (np.diff(groups) > 0).all() or pd.Index(groups).is_unique:
+            return means, means
+        effects = under_prior(units * [[1], [1], [1], [0]], None)
+        return means, SameGroups(effects, targets, centre, noise, bool(self._pi0), self._distribution)
 
     def _draw_groups(self, size: int, rng: np.random.Generator) -> Floats:
         means = self.groups.joint.sample(size, rng, np.arange(len(self.groups)))
@@ -188,18 +178,13 @@ class MixturePriorResults(EmpiricalBayesResults):
     shrinkage = Results.shrinkage  # a mixture's posterior means are not weighted means
 
     def widened(self, factor: float) -> Estimator[Any, Any]:
-        model: Any = self.model
-        widened: Estimator[Any, Any] = replace(model, prior=self.fitted_prior.widened(factor))
-        return widened
+        return self._model_with(prior=self.fitted_prior.widened(factor))
 
     @cached_property
     def _observed(self) -> Series:
-        sums = self._tree.sums
         if not len(self._noisy):
             raise ImproperError("No group has a positive, finite standard error, so none can be predicted.")
-        return pd.Series(
-            (sums.means[-1] + sums.covariates[-1])[self._noisy], self.statistics.labels[self._noisy]
-        )
+        return pd.Series(self._tree.sums.outcomes[self._noisy], self.statistics.labels[self._noisy])
 
     def _given(self, points: Floats, units: Ints) -> Convolved:
         centre = self._observed.to_numpy()[units] - self._sample.y[units]
@@ -207,9 +192,7 @@ class MixturePriorResults(EmpiricalBayesResults):
         null = (self._tree.sums.covariates[-1, self._noisy[units]])[:, None]
         df = None if self._sample.df is None else self._sample.df[units, None]
         centres = np.broadcast_to(centre[:, None], (len(units), len(points)))
-        if df is None and not self._pi0:
-            return Convolved(centres, se[:, None], self._prior)
-        return GeneralConvolved(centres, se[:, None], self._prior, df, self._pi0, null)
+        return Convolved(centres, se[:, None], self._prior, df, self._pi0, null)
 
     def outcomes(self) -> Outcomes:
         return Outcomes(
@@ -233,16 +216,12 @@ class MixturePriorResults(EmpiricalBayesResults):
             excess = optimism(sample, self._fitted.prior, self._family)
             values -= excess
             worst = np.argsort(-excess)[: min(FEW_UNITS, _REFITTED_ROWS // size + 1)]
-            for unit in (
-                worst
-                if size <= FEW_UNITS
-                else worst[excess[worst] > 0.05][: max(_MOST_REFITS, FEW_UNITS**2 // size)]
-            ):
-                others = flexible_priors.fit(
-                    sample.take(np.delete(np.arange(size), unit)), self._family
-                ).prior
+            if size > FEW_UNITS:
+                worst = worst[excess[worst] > 0.05][: max(_MOST_REFITS, FEW_UNITS**2 // size)]
+            for unit in worst:
+                others = flexible_priors.fit(sample.take(np.delete(np.arange(size), unit)), self._family)
                 values[unit] = (
-                    flexible_priors.fit(sample.take(unit[None]), others).log_likelihood + self._within[unit]
+                    evaluate(sample.take(unit[None]), *others.prior).log_likelihood + self._within[unit]
                 )
         return pd.Series(values, self._observed.index)
 
@@ -302,29 +281,3 @@ def _check_sample(sample: Sample, family: str, labels: Labels, groups: Ints) -> 
             f"The standard errors of {labels[tiny[:5]].tolist()} are over {MOST_STANDARD_ERRORS:g} times "
             f"smaller than the largest effect, {reach:g}. Correct that effect, or give exact rows an se of 0."
         )
-
-
-@dataclass(frozen=True)
-class _SameGroups(Joint):
-    """Rows that share a draw of their group's effect, and add their own ``centre`` and sampling ``noise``.
-
-    ``error`` is the centre's sd. A draw that is its row's ``null`` value makes the group's other rows null.
-    """
-
-    effects: Mixtures
-    groups: Ints
-    centre: Floats
-    error: Floats
-    null: Floats | None
-    noise: Floats | None
-
-    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        _, first, repeats = np.unique(self.groups[rows], return_index=True, return_inverse=True)
-        shared, leaders = self.effects.sample(size, rng, rows[first]), rows[first]
-        draws = (shared - self.centre[leaders])[:, repeats] + self.centre[rows]
-        draws += self.error[rows] * rng.standard_normal(shared.shape)[:, repeats]
-        if self.null is not None:
-            draws = np.where((shared == self.null[leaders])[:, repeats], self.null[rows], draws)
-        if self.noise is not None:
-            draws += np.sqrt(self.noise[rows]) * rng.standard_normal(draws.shape)
-        return floats(draws)

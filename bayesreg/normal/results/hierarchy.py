@@ -1,6 +1,5 @@
 """The results of `HierNormal`: the full posterior, its evidence, and the words of its summary."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +9,10 @@ from bayesreg.data.groups import Key, key_columns
 from bayesreg.errors import ImproperError, public
 from bayesreg.inference.influence import WIDENING, influence_notes
 from bayesreg.normal.hierarchy.model import Sd
-from bayesreg.normal.hierarchy.posterior import Posterior, Targets
-from bayesreg.normal.measurements import Columns, Measurements
+from bayesreg.normal.hierarchy.posterior import Targets
 from bayesreg.normal.results.review import ReviewResults
 from bayesreg.priors import Univariate
-from bayesreg.results.estimator import Estimator, Options
+from bayesreg.results.estimator import Estimator
 from bayesreg.results.protocol import Description, Display
 from bayesreg.results.table import Table
 from bayesreg_kernels.arrays import Floats, floats
@@ -22,18 +20,6 @@ from bayesreg_kernels.arrays import Floats, floats
 
 class HierNormalResults(ReviewResults):
     """A fitted `HierNormal`. It adds `level`, `effects`, `heterogeneity` and `weights`."""
-
-    def __init__(
-        self,
-        model: Estimator[Any, Any],
-        columns: Columns,
-        statistics: Measurements,
-        options: Options,
-        posterior: Posterior,
-        scaled: Sequence[str],
-    ) -> None:
-        super().__init__(model, columns, statistics, options, posterior)
-        self._scaled = scaled
 
     @public
     def effects(self, term: Key) -> Table:
@@ -79,17 +65,14 @@ class HierNormalResults(ReviewResults):
             return sd.widened(factor) if isinstance(sd, Univariate) else sd
 
         fitted, keys = self._posterior.model, self._columns.keys
-        model: Any = self.model
-        widened: Estimator[Any, Any] = replace(
-            model,
+        return self._model_with(
             prior={name: prior.widened(factor) for name, prior in fitted.coefficients.items()},
-            sigma=None if model.sigma is None else wider(model.sigma),
+            sigma=None if self._columns.known_errors else wider(fitted.sigma),
             tau={
                 tuple(key_columns(key)): wider(tau)
                 for key, tau in zip(keys, fitted.taus.values(), strict=True)
             },
         )
-        return widened
 
     def display(self) -> Display:
         unknown = self._posterior.model.unknown
@@ -99,7 +82,7 @@ class HierNormalResults(ReviewResults):
 
     def description(self) -> Description:
         notes = [*self._review_notes("median", "interval"), *self._data_notes(), *self._influence()]
-        if self._scaled and not self._improper:
+        if self._posterior.model.scaled and not self._improper:
             notes.append("The evidence is under a default prior scaled by the data, so it is only a guide.")
         if not np.isfinite(self._moments[1]).all():
             notes.append("More groups, or a prior with a lighter tail, would give every mean and sd.")
@@ -112,15 +95,11 @@ class HierNormalResults(ReviewResults):
             sharing.setdefault(prior, []).append(name)
         for shared, names in sharing.items():
             lines.append(f"{', '.join(names[:6])}{', ...' * (len(names) > 6)} ~ {shared}")
-        for name, sd in {
-            **model.taus,
-            **({} if self._columns.known_errors else {"sigma": model.sigma}),
-        }.items():
+        sds = model.taus if self._columns.known_errors else {**model.taus, "sigma": model.sigma}
+        for name, sd in sds.items():
             if isinstance(sd, Univariate):
-                remarks = [", above 0"] * (sd.support[0] < 0) + [" (default, scaled by the data)"] * (
-                    name in self._scaled
-                )
-                lines.append(f"{name} ~ {sd}{''.join(remarks)}")
+                default = " (default, scaled by the data)" * (name in model.scaled)
+                lines.append(f"{name} ~ {sd}{', above 0' * (sd.support[0] < 0)}{default}")
             else:
                 lines.append(f"{name} = {sd:.6g}, known")
         return lines
@@ -136,12 +115,12 @@ class HierNormalResults(ReviewResults):
         return floats(np.sqrt(known + np.sum(self.marginals.take(rows).quantile(levels[None]) ** 2, axis=0)))
 
     def _influence(self) -> list[str]:
-        if not self._scaled:
-            return []
         model, rule = self._posterior.model, self._posterior.rule
-        values, names = model.values(rule.points), list(model.unknown)
+        if not model.scaled:
+            return []
+        values, names = self._posterior.given.values, list(model.unknown)
         log_ratio = np.zeros(len(rule))
-        for name in self._scaled:
+        for name in model.scaled:
             prior, sds = model.unknown[name], values[:, names.index(name)]
             log_ratio += prior.widened(WIDENING).log_density(sds) - prior.log_density(sds)
         shown = [names[at] for at in model.reported]

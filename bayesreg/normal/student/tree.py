@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesreg.distributions.t_errors import USUAL_NODES, as_normals
 from bayesreg.normal.hierarchy.moderation import Moderated
 from bayesreg.normal.hierarchy.sums import Sums
 from bayesreg.normal.hierarchy.tree import Tree
-from bayesreg.normal.t_errors import USUAL_NODES, as_normals, given_error
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.normal_means import given_error
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**15
@@ -124,9 +125,9 @@ class StudentTree(Tree):
         groups = self.informed[0][at]
         means = self.sums.means[:, groups]
         gap = means[-1] - coefficients @ means[:-1]
-        log_weights, variances = as_normals(np.abs(gap).max(axis=0), self.variance[at], self.df[groups])
+        errors = as_normals(np.abs(gap).max(axis=0), self.variance[at], self.df[groups])
         weights, precision, log_density = given_error(
-            gap, tau[:, None] ** 2, log_weights[:, None], variances[:, None]
+            gap, np.broadcast_to(tau[:, None] ** 2, gap.shape), *errors
         )
         weights *= precision
         mean, design = weights.sum(axis=0), roots.mT @ means[:-1]

@@ -56,19 +56,3 @@ def student_densities(
     peak = logs.max(axis=0)
     logs -= peak
     return np.exp(np.maximum(logs, _LEAST_EXPONENT, out=logs), out=logs), peak
-
-
-def given_error(gap: Floats, spread: Floats, log_weights: Floats, variances: Floats) -> tuple[Floats, ...]:
-    """Weigh the normals of `as_normals`, given that the error plus a Normal(0, ``spread``) was ``gap``.
-
-    Returns their weights, the precisions of their sums with that normal, and the log density of ``gap``.
-    """
-    precision = 1 / (variances + spread)
-    weights = log_weights - 0.5 * gap * gap * precision
-    peak = weights.max(axis=0)
-    weights -= peak
-    np.exp(weights, out=weights)
-    weights *= np.sqrt(precision)
-    total = weights.sum(axis=0)
-    weights /= total
-    return weights, precision, np.log(total) + peak - HALF_LOG_2PI
