@@ -295,6 +295,7 @@ def test_a_group_without_data_is_no_discovery():
 
 
 def test_rows_that_differ_in_their_last_digits_keep_their_order():
-    effects = np.r_[-1e6 - np.arange(15)[::-1] * 3e-10, 1e6 + np.arange(15) * 3e-10]
-    table = br.HierNormal("y", se="se", tau=1e6).fit({"y": effects, "se": [0.0] * 30}).groups
-    assert table.ranks()["mean"].tolist() == stats.rankdata(-table.params).tolist()
+    values = np.random.default_rng(0).permutation(np.outer([-1e6, 1e6], 1 + np.arange(15) * 3e-16).ravel())
+    results = br.PoissonGamma("y").fit({"y": [1]})
+    table = results.derive(**{f"row{at}": lambda d, x=x: np.full(len(d), x) for at, x in enumerate(values)})
+    assert table.ranks()["mean"].tolist() == stats.rankdata(-values).tolist()
