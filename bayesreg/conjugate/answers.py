@@ -96,7 +96,7 @@ class Answers:
     def _counts(self, counts: Floats, log_constant: Floats | None, key: Hashable) -> Counts:
         pair = Multinomial(self.categories, counts.sum(axis=1))
         facts = {"Respondents": f"{self.respondents.sum():,.0f}", "Categories": f"{len(counts):,}"}
-        return Counts(pair, self.labels, counts, log_constant, facts, key=key)
+        return Counts(pair, self.labels, counts, log_constant, facts, key=key, weighted=log_constant is None)
 
     def unweighted(self) -> Counts:
         """Return the counts as they are."""

@@ -61,10 +61,10 @@ class BetaBinomial(Pair):
     def points(self, a: Floats, b: Floats) -> Floats:
         return np.column_stack([np.log(a / b), -np.log(a + b)])
 
-    def default_hyperprior(self, counts: Floats) -> priors.MeanSpread:
+    def default_hyperprior(self, totals: Floats) -> priors.MeanSpread:
         # The mean has the pooled model's prior, so a Bayes factor between the two tests the spread alone.
         # Of several categories the rarest sets the spread, and a light tail would lift its share.
-        spread = (priors.HalfCauchy if len(counts) > 2 else priors.HalfNormal)(scale=1).as_default()
+        spread = (priors.HalfCauchy if len(totals) > 2 else priors.HalfNormal)(scale=1).as_default()
         return priors.MeanSpread(mean=self.default, spread=spread)
 
     def log_hyperprior(self, prior: priors.MeanSpread) -> dirichlet.Hyperprior:

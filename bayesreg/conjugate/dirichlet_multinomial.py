@@ -185,7 +185,7 @@ class DirichletMultinomial(Pooled):
                 f"{self.instead('none', options.method)}."
             )
         if self.pooling == "partial":
-            self._check_replicates(answers.respondents, options)
+            self._check_replicates([answers.respondents], options)
         if self._design_columns:
             return self._survey.effective(answers, statistics, by_category=self.pooling != "partial")
         if self.weights is None and self.design_effect is None:

@@ -78,8 +78,8 @@ class GammaPoisson(Pair):
     def points(self, a: Floats, b: Floats) -> Floats:
         return np.column_stack([np.log(a / b), -0.5 * np.log(a)])
 
-    def default_hyperprior(self, counts: Floats) -> priors.MeanSpread:
-        events, exposure = counts.sum(axis=1)
+    def default_hyperprior(self, totals: Floats) -> priors.MeanSpread:
+        events, exposure = totals
         mean = priors.LogNormal(median=(events + 0.5) / exposure, log_sd=2.5) if exposure else None
         return priors.MeanSpread(mean=mean, spread=priors.StudentT(df=4, scale=1))
 

@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import KW_ONLY, dataclass, replace
 
+import numpy as np
+
 from bayesreg import priors
 from bayesreg.conjugate.beta_binomial import BetaBinomial
 from bayesreg.conjugate.model import Pooling
@@ -96,16 +98,14 @@ class HierBetaBinomial(Pooled):
 
     def summarise(self, rows: Rows) -> GroupSums:
         events, trials = rows.binomial(self.successes, self.trials, self.success)
-        counts = [events, trials - events]
-        sums = GroupSums.of(
-            rows, self.group, [*counts, _PAIR.log_constant(counts)], rows.ledger(events, trials)
-        )
+        ledger, failures = rows.ledger(events, trials), np.subtract(trials, events, out=trials)
+        sums = self._sum_events(rows, _PAIR, [events, failures], ledger)
         return replace(sums, outcome_labels=outcome_labels(rows, self.successes, self.success))
 
     def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
         check_two_labels(self.successes, statistics.outcome_labels, self.success)
         if self.pooling == "partial":
-            self._check_replicates(statistics.sums[0] + statistics.sums[1], options)
+            self._check_replicates(statistics.sums[:2], options)
         facts = {"Trials": "one a row" if self.trials is None else str(self.trials)}
         return Counts.of_events(
             _PAIR, statistics, facts | ({} if self.success is None else {"Success": str(self.success)})

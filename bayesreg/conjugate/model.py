@@ -14,7 +14,7 @@ from bayesreg.conjugate.sums import Counts, GroupSums
 from bayesreg.data.groups import Key, key_columns
 from bayesreg.data.kept import KeptRows
 from bayesreg.data.partitions import is_partitioned, reduce_table
-from bayesreg.data.rows import Missing, Rows
+from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.errors import check_choice
 from bayesreg.priors import MeanSpread, Univariate
 from bayesreg.results.estimator import Estimator, Options
@@ -107,6 +107,12 @@ class CountModel(Estimator[GroupSums, R]):
     def named_cells(self, rows: Rows, pair: Pair) -> Ints | None:
         """Return the category that each new row names, or None if the rows ask for all their cells."""
         return None
+
+    def _sum_events(self, rows: Rows, pair: Pair, counts: list[Floats], ledger: Ledger) -> GroupSums:
+        """Sum two columns of ``counts`` by group, with their log constants if rows share a parameter."""
+        if self.pooling != "complete" and not key_columns(self.group):
+            return GroupSums.of(rows, None, np.stack(counts), ledger)
+        return GroupSums.of(rows, self.group, [*counts, pair.log_constant(counts)], ledger)
 
     def _summarise(self, missing: Missing, in_blocks: bool, frame: pd.DataFrame) -> GroupSums:
         sums = self.summarise(rows := Rows(frame, self.columns, missing))

@@ -172,7 +172,7 @@ class Pair(ABC):
         return np.column_stack([mean.value(unbounded[:, :-1]), spread.value(unbounded[:, -1])])
 
     @abstractmethod
-    def default_hyperprior(self, counts: Floats) -> MeanSpread:
+    def default_hyperprior(self, totals: Floats) -> MeanSpread:
         """Return the prior of the population; its mean is None where there is no default."""
 
     @abstractmethod

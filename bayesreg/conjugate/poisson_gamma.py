@@ -116,7 +116,7 @@ class PoissonGamma(Pooled):
 
     def summarise(self, rows: Rows) -> GroupSums:
         counts = self.read(rows)
-        return GroupSums.of(rows, self.group, [*counts, _PAIR.log_constant(counts)], rows.ledger(counts[0]))
+        return self._sum_events(rows, _PAIR, counts, rows.ledger(counts[0]))
 
     def tabulate(self, statistics: GroupSums, options: Options) -> Counts:
         if self.pooling == "partial" and statistics.ledger.used and not statistics.sums[1].any():

@@ -1,5 +1,9 @@
 """Choose the route from a count model's sums to its results."""
 
+from collections.abc import Sequence
+
+import numpy as np
+
 from bayesreg.conjugate.fixed import FixedPriorResults
 from bayesreg.conjugate.hierarchy import HierarchyResults
 from bayesreg.conjugate.model import CountModel
@@ -12,6 +16,7 @@ from bayesreg.errors import DataError, check_type
 from bayesreg.priors import Discrete, MeanSpread
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats
+from bayesreg_kernels.threads import blocks
 
 
 class Pooled(CountModel[CountResults]):
@@ -38,9 +43,10 @@ class Pooled(CountModel[CountResults]):
         population = kind(data.pair, data.values, given)
         return (PlugInResults if empirical else HierarchyResults)(self, statistics, options, data, population)
 
-    def _check_replicates(self, trials: Floats, options: Options) -> None:
+    def _check_replicates(self, counts: Sequence[Floats] | Floats, options: Options) -> None:
         """Refuse partial pooling of groups whose single trials say nothing of the spread between them."""
-        if len(trials) and trials.max() <= 1:
+        trials = (np.sum([column[at] for column in counts], axis=0) for at in blocks(len(counts[0]), 2**12))
+        if len(counts[0]) and all(some.max() <= 1 for some in trials):
             column = (self.size_columns or self.outcome_columns)[0]
             raise DataError(
                 f"No group has two trials in column {column!r}, so the data say nothing of how groups "

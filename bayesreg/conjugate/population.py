@@ -50,12 +50,17 @@ class Population:
     counts: Floats
     given: Any
 
+    @cached_property
+    def totals(self) -> Floats:
+        """The counts of all groups together."""
+        return floats(self.counts.sum(axis=1))
+
     # The hyperprior
 
     @cached_property
     def hyperprior(self) -> Any:
         """The hyperprior with its defaults filled in."""
-        return self._completed(self.pair.default_hyperprior(self.counts))
+        return self._completed(self.pair.default_hyperprior(self.totals))
 
     def _completed(self, default: MeanSpread) -> MeanSpread:
         if not (mean := self.given.mean or default.mean):
@@ -140,7 +145,7 @@ class Population:
 
     def maximum_likelihood(self) -> Mode | None:
         """Return the likeliest population, or None if that has no spread."""
-        totals = self.counts.sum(axis=1)
+        totals = self.totals
         mean, variance = self.pair.sampling(floats(1.0), totals[0] / self.pair.size(totals)).moments()
         if not variance > 0:  # no events, or nothing else
             return None
@@ -155,11 +160,11 @@ class Population:
 
     @cached_property
     def _funnel(self) -> Funnel:
-        return self.pair.funnel(self.counts.sum(axis=1))
+        return self.pair.funnel(self.totals)
 
     @cached_property
     def _pooled(self) -> Floats:
-        return self.pair.centre(self.counts.sum(axis=1, keepdims=True))
+        return self.pair.centre(self.totals[:, None])
 
     def _at_spreads(self, first: Floats, spread: Floats) -> Floats:
         first, spread = (values.ravel() for values in np.broadcast_arrays(first, spread))

@@ -26,7 +26,7 @@ class Replicates(ABC):
     @cached_property
     def _whole(self) -> Floats:
         """The counts, rounded if they are weighted."""
-        return np.rint(self.data.values) if self.data.log_constant is None else self.data.values
+        return np.rint(self.data.values) if self.data.weighted else self.data.values
 
     @abstractmethod
     def _given(self, points: Floats, size: Floats, units: Ints, category: Ints) -> Family:

@@ -48,7 +48,9 @@ class CountResults(Results):
     def _group_table(self, unit: float) -> Table:
         pair, counts = self._data.pair, self._data.values
         size = pair.size(counts)
-        extras = {"raw": (counts[: pair.width] / size).T.ravel(), "size": (size * unit).repeat(pair.width)}
+        raw = (counts[: pair.width] / size).T.ravel()
+        size = size if unit == 1 else size * unit
+        extras = {"raw": raw, "size": size if pair.width == 1 else size.repeat(pair.width)}
         keys = RowKeys.of_cells(len(size), pair.width)
         return Table(*self._posterior(), pair.index(self._data.labels), extras, keys=keys)
 
@@ -149,7 +151,7 @@ class CountResults(Results):
     # Checks and comparisons
 
     def _refuse_weights(self, what: str) -> None:
-        if self._data.log_constant is None:
+        if self._data.weighted:
             raise ImproperError(
                 f"Weighted counts are not the outcomes of a multinomial, so they have no {what}."
             )
@@ -190,7 +192,7 @@ class CountResults(Results):
         counts = counts[:, repeated]
         distinct, group = np.unique(group[repeated] * (not self._groups.pooled), return_inverse=True)
         draw = partial(self._posterior(distinct)[1].sample, rows=np.arange(len(distinct) * data.pair.width))
-        within = Counts(data.pair, rows.index[repeated], counts, data.pair.log_constant(counts), {})
+        within = Counts(data.pair, rows.index[repeated], counts, None, {})
         remedy = 'To let each row have its own parameter, leave out group= and use pooling="partial".'
         return GivenParameters(within, draw, group).outcomes(self._outcome, "row", {"dispersion": remedy})
 

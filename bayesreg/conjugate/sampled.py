@@ -51,8 +51,8 @@ class SampledPopulation(Population):
 
     def mode(self, prior: bool = True) -> Mode:
         """Start from the pooled shares, at the likeliest of all spreads from none to very much."""
-        pooled, reference = np.log(self.counts.sum(axis=1) + 0.5), self.pair.reference
-        logit_rho = np.arange(-math.log(self.counts.sum() + 1) - 6, 4)
+        pooled, reference = np.log(self.totals + 0.5), self.pair.reference
+        logit_rho = np.arange(-math.log(self.totals.sum() + 1) - 6, 4)
         logits = np.delete(pooled - pooled[reference], reference)
         path = np.column_stack([np.tile(logits, (len(logit_rho), 1)), logit_rho])
         density = partial(self.log_density, prior=prior)
@@ -60,7 +60,7 @@ class SampledPopulation(Population):
         return find_mode(density, start, width, gradient=partial(self.gradient, prior=prior))
 
     def maximum_likelihood(self) -> Mode | None:
-        mode, pooled = self.mode(prior=False), self.counts.sum(axis=1, keepdims=True)
+        mode, pooled = self.mode(prior=False), self.totals[:, None]
         gain = mode.height - self._log_likelihood(pooled * 1e10)[0]
         return mode if gain > least_gain(pooled.sum()) else None
 
@@ -80,7 +80,7 @@ class SampledPopulation(Population):
 
     def smoothed(self, points: Floats) -> Floats:
         """A draw with next to no spread would be a spike in each group's density, and slow to integrate."""
-        least = -math.log(_ALL_BUT_POOLED * (self.counts.sum() + self.mean_counts.sum()))
+        least = -math.log(_ALL_BUT_POOLED * (self.totals.sum() + self.mean_counts.sum()))
         return self.pair.concentration(np.column_stack([points[:, :-1], np.maximum(points[:, -1], least)]))
 
 
@@ -97,7 +97,7 @@ class _NonCentred:
         self._population, size = population, population.counts.sum(axis=0)
         self._size, self._counts = condense(size[size > 0], population.counts[:, size > 0])
         reference = population.pair.reference
-        (self._unchosen,) = np.nonzero(np.delete(population.counts.sum(axis=1), reference) == 0)
+        (self._unchosen,) = np.nonzero(np.delete(population.totals, reference) == 0)
         prior = np.delete(population.mean_counts, reference)[self._unchosen]
         self._tail = np.sqrt(prior + 0.5) / prior
         quantiles = self._rough_quantiles(special.ndtr(_KNOTS))

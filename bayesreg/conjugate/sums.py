@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,7 +36,7 @@ class GroupSums:
     """
 
     labels: Labels
-    sums: Sequence[Floats]
+    sums: Sequence[Floats] | Floats
     keyed: bool
     ledger: Ledger
     collapsed: bool = False
@@ -44,7 +45,7 @@ class GroupSums:
     by_design: "GroupSums | None" = None
 
     @staticmethod
-    def of(rows: Rows, key: Key, columns: Sequence[Floats], ledger: Ledger) -> "GroupSums":
+    def of(rows: Rows, key: Key, columns: Sequence[Floats] | Floats, ledger: Ledger) -> "GroupSums":
         """Sum ``columns`` within the groups of ``rows``."""
         keyed = bool(key_columns(key))
         return GroupSums(*_summed(row_labels(rows, key), columns, keyed), keyed, ledger)
@@ -77,7 +78,7 @@ class GroupSums:
         return replace(self, labels=pd.RangeIndex(1), sums=sums, keyed=False, collapsed=True, kept=None)
 
 
-def _summed(labels: Labels, columns: Sequence[Floats], keyed: bool) -> tuple[Labels, Sequence[Floats]]:
+def _summed(labels: Labels, columns: Any, keyed: bool) -> tuple[Labels, Any]:
     if not keyed:
         return labels, columns
     codes, labels = factorize(labels)
@@ -91,7 +92,8 @@ class Counts:
     Attributes
     ----------
     log_constant : ndarray or None
-        The part of each group's log likelihood that holds no parameter; None for weighted counts.
+        The part of each group's log likelihood that holds no parameter; None where each group is one
+        row, or where the counts are ``weighted``.
     facts, notes
         What the summary says of the data.
     key : hashable
@@ -108,15 +110,16 @@ class Counts:
     notes: Sequence[str] = field(default_factory=list)
     key: Hashable = None
     effects: DesignEffects | None = None
+    weighted: bool = False
 
     @staticmethod
     def of_events(pair: Pair, statistics: GroupSums, facts: Mapping[str, str]) -> "Counts":
-        """Arrange sums of events, of exposure or failures, and of log constants."""
+        """Arrange sums of events, of exposure or failures, and of any log constants."""
         if statistics.keyed:
             check_spelling(statistics.labels)
-        events, rest, constant = statistics.sums
-        facts = {"Total events": f"{events.sum():,.0f}", **facts}
-        return Counts(pair, statistics.labels, [events, rest], constant, facts)
+        counts, constants = statistics.sums[:2], statistics.sums[2:]
+        facts = {"Total events": f"{counts[0].sum():,.0f}", **facts}
+        return Counts(pair, statistics.labels, counts, constants[0] if len(constants) else None, facts)
 
     @cached_property
     def values(self) -> Floats:

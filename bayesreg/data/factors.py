@@ -13,6 +13,7 @@ from pandas.api import types
 
 from bayesreg.data.covariates import Kind, kinds_of, operand
 from bayesreg.data.expressions import Factor
+from bayesreg.data.frames import holds_numbers
 from bayesreg.data.groups import Labels, concatenate, factorize
 from bayesreg.data.rows import MOST_MAGNITUDE, Rows
 from bayesreg.data.transforms import MOST_COEFFICIENTS, Basis, Caller, Marked, Memory, Spread, in_days
@@ -92,6 +93,8 @@ class Learnt:
 
 def learn(factor: Factor, rows: Rows) -> tuple[Learnt, Values]:
     """Return what these rows teach about a factor, and its values on them."""
+    if factor.source is None and (numbers := _as_stored(rows, factor.columns[0])) is not None:
+        return Learnt(factor, {factor.columns[0]: float}), numbers[:, None]
     kinds, memory = kinds_of(factor, rows), Memory()
     value = evaluate(factor, rows, kinds, memory)
     values: Values
@@ -115,15 +118,19 @@ def learn(factor: Factor, rows: Rows) -> tuple[Learnt, Values]:
     return learnt, values
 
 
+def _as_stored(rows: Rows, name: Hashable) -> Values | None:
+    """Return a column of NumPy's numbers. They are not copied here, and are checked in the design."""
+    cells = rows.column(name)
+    return cells.to_numpy() if holds_numbers(cells) else None
+
+
 def evaluate(factor: Factor, rows: Rows, kinds: Mapping[Hashable, Kind], memory: Memory) -> Any:
     """Return the factor as its expression leaves it, adding to ``memory`` what is not yet there."""
     if factor.source is None:
         ((name, kind),) = kinds.items()
         if kind is not float:
             return rows.column(name) if kind is object else operand(rows, name, kind)
-        cells = rows.column(name)  # NumPy's numbers are not copied here, and are checked in the design
-        is_numpy = isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biuf"
-        return cells.to_numpy() if is_numpy else rows.numbers(name)
+        return rows.numbers(name) if (numbers := _as_stored(rows, name)) is None else numbers
     columns = [operand(rows, name, kind) for name, kind in kinds.items()]
     try:
         return factor.evaluate(columns, Caller(memory, len(rows), partial(check_finite, factor, rows)))

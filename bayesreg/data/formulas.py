@@ -182,7 +182,7 @@ def parse(formula: Hashable, table: Any = None) -> Formula:
     ----------
     formula : hashable
         The text of a formula, or the name of a column.
-    table : pandas or Dask DataFrame, optional
+    table : pandas or Dask DataFrame, or KeptRows, optional
         Text with a ``~`` is a column's name if this table has such a column.
     """
     is_text = isinstance(formula, str) and "~" in formula

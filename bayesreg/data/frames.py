@@ -129,6 +129,11 @@ def plain(values: "pd.Series[Any]") -> "pd.Series[Any]":
     return values
 
 
+def holds_numbers(values: Any) -> bool:
+    """Tell whether a column or an index is stored as NumPy's real numbers or booleans."""
+    return isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
+
+
 def keep_rows(frame: pd.DataFrame, kept: Bools) -> pd.DataFrame:
     """Return the rows that are ``kept``, whatever the columns that no model reads may hold."""
     try:
@@ -144,9 +149,9 @@ def has_column(frame: pd.DataFrame, name: Hashable) -> bool:
 
 def column(frame: pd.DataFrame, name: Hashable) -> "pd.Series[Any]":
     """Return the column or index level called ``name``, or say what was probably meant."""
-    if not has_column(frame, name):
-        raise DataError(f"The table has no column {name!r}. {_advice(frame, name)}")
     if name not in frame.columns:
+        if not has_column(frame, name):
+            raise DataError(f"The table has no column {name!r}. {_advice(frame, name)}")
         level = frame.index.get_level_values(frame.index.names.index(name))
         return plain(pd.Series(level, index=frame.index))
     values = frame[name]

@@ -15,6 +15,7 @@ from bayesreg.data.frames import has_optional_column
 from bayesreg.data.rows import Rows, is_blank
 from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+from bayesreg_kernels.threads import blocks
 
 Labels: TypeAlias = "pd.Index[Any]"
 #: A column, a list of columns that key the groups together, or None for one group per row.
@@ -98,9 +99,10 @@ def _factorize_integers(values: Ints) -> tuple[Ints, Ints]:
 
 
 def first_rows(codes: Ints) -> Ints:
-    """Return the position at which each of the codes 0, 1, ... first occurs."""
-    first = np.empty(codes.max(initial=-1) + 1, dtype=np.intp)
-    first[codes[::-1]] = np.arange(len(codes))[::-1]
+    """Return the position at which each of the codes 0, 1, ... first occurs, or -1."""
+    first = np.full(codes.max(initial=-1) + 1, -1)
+    for at in reversed(blocks(len(codes), 2**15)):
+        first[codes[at][::-1]] = np.arange(at.stop - 1, at.start - 1, -1)
     return first
 
 
@@ -323,23 +325,28 @@ def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
         return codes, order[new]
     codes, span = np.zeros(count, dtype=np.intp), 1
     for values in columns:
-        within = values.astype(np.intp)
-        width = int(within.max(initial=0)) + 1
-        # Small whole numbers are their own codes.
-        if within.min(initial=0) < 0 or span * width > 4 * count or (within != values).any():
-            within, distinct = (
-                _factorize_integers(within) if (within == values).all() else pd.factorize(values)
-            )
+        # Small whole numbers are their own codes. Blocks stay in the cache, and need no fresh memory.
+        width, parts = values.max(initial=0) + 1, blocks(count, 2**15)
+        small = values.min(initial=0) >= 0 and span * width <= 4 * count
+        if not (small and all((np.rint(values[at]) == values[at]).all() for at in parts)):
+            whole = values.astype(np.intp)
+            values, distinct = _factorize_integers(whole) if (whole == values).all() else pd.factorize(values)
             if (width := len(distinct)) == count:  # this column alone tells all the rows apart
                 return np.arange(count), np.arange(count)
         if span * width > 4 * count:
             codes, seen = _factorize_integers(codes)
             span = len(seen)
-        codes *= width
-        codes += within
-        span *= width
-    codes, _ = _factorize_integers(codes)
-    return codes, first_rows(codes)
+        for at in parts:
+            codes[at] = codes[at] * int(width) + values[at].astype(np.intp)
+        span *= int(width)
+    if span > 4 * count:
+        codes, _ = _factorize_integers(codes)
+        return codes, first_rows(codes)
+    first = first_rows(codes)
+    number = np.cumsum(first >= 0) - 1
+    for at in blocks(count, 2**15):
+        codes[at] = number.take(codes[at])
+    return codes, first[first >= 0]
 
 
 def listed(labels: Labels) -> str:

@@ -68,12 +68,22 @@ class KeptRows:
         return pd.DataFrame(arrays, index=self.index, copy=False)
 
     def rows(self) -> Rows:
-        """Return the rows to be read again, without taking each column out of the table anew."""
-        rows = Rows(self.frame(), ())
-        if len(self.blocks) == 1:  # joined columns have lost their labels
-            for name, values in self.columns.items():
-                rows.add_column(name, values)
-        return rows
+        """Return the rows to be read again."""
+        return _Again(self) if len(self.blocks) == 1 else Rows(self.frame(), ())  # joined columns lose labels
+
+
+class _Again(Rows):
+    """Rows that were checked before. Their table is put together only if it is asked for."""
+
+    def __init__(self, kept: KeptRows) -> None:
+        self._kept, self._columns, self.index = kept, dict(kept.columns), kept.index.copy()
+
+    @cached_property
+    def frame(self) -> pd.DataFrame:  # type: ignore[override]
+        return self._kept.frame()
+
+    def __len__(self) -> int:
+        return len(self.index)
 
 
 def in_memory(kept: KeptRows | None, job: str) -> KeptRows:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.frames import as_frame, column, has_column, has_optional_column
+from bayesreg.data.frames import as_frame, column, has_column, has_optional_column, holds_numbers
 from bayesreg.data.groups import Key, Labels, factorize, is_labelled, key_columns, locate, row_labels
 from bayesreg.data.kept import KeptRows
 from bayesreg.data.rows import Missing, Rows, is_blank
@@ -115,13 +115,9 @@ def _matches(rows: Rows, fitted: KeptRows, names: Sequence[Hashable]) -> Ints:
         return np.arange(size)
     codes = np.zeros(size + len(rows), dtype=np.intp)
     for old, new in pairs:
-        within, values = pd.factorize(np.concatenate([_cells(old), _cells(new)]))
+        cells = [part.to_numpy(dtype=None if holds_numbers(part) else object) for part in (old, new)]
+        within, values = pd.factorize(np.concatenate(cells))
         codes = pd.factorize(codes * (len(values) + 1) + within + 1)[0]
     position = np.full(len(codes), -1)
     position[codes[:size]] = np.arange(size)
     return position[codes[size:]]
-
-
-def _cells(values: Any) -> Any:
-    plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf"
-    return values.to_numpy() if plain else values.to_numpy(dtype=object)

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
-from bayesreg.data.frames import column, keep_rows, plain
+from bayesreg.data.frames import column, holds_numbers, keep_rows, plain
 from bayesreg.data.totals import refuse_total
 from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, floats
@@ -63,9 +63,11 @@ class Rows:
     or drops the row under ``missing="drop"``. Rows are selected by position, never by label.
     """
 
+    _empty = _dropped = 0
+
     def __init__(self, frame: pd.DataFrame, needed: Iterable[Hashable], missing: Missing = "raise") -> None:
         self._columns = {name: column(frame, name) for name in needed}
-        self.frame, self._empty, self._dropped = frame, 0, 0
+        self.frame = frame
         gaps = {name: gap for name, values in self._columns.items() if (gap := is_blank(values)).any()}
         if not gaps:
             return
@@ -230,7 +232,7 @@ def _digest(columns: Sequence[Floats]) -> int:
 def is_blank(values: "pd.Series[Any]") -> Bools:
     """Flag missing cells, and text that is only spaces."""
     dtype = values.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+    if holds_numbers(values):
         return np.isnan(values.to_numpy()) if dtype.kind == "f" else np.zeros(len(values), dtype=bool)
     if dtype.kind == "f":  # nullable and Arrow floats can hold NaN beside their own NA
         return np.isnan(values.to_numpy(dtype=np.float64, na_value=np.nan))

@@ -11,6 +11,7 @@ from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.scales import Scale
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
+from bayesreg_kernels.threads import blocks, in_threads
 
 
 @dataclass(frozen=True)
@@ -30,14 +31,25 @@ class Repeated(Composite):
     def take(self, rows: Ints) -> Marginals:
         return self.distinct.take(self.codes[rows])
 
+    def _repeated(self, answers: Sequence[Floats] | Floats) -> Floats:
+        """Spread each of the distinct rows' ``answers`` over all the rows."""
+        values = np.empty((len(answers), len(self)))
+
+        def fill(at: slice) -> None:
+            for answer, out in zip(answers, values, strict=True):
+                answer.take(self.codes[at], out=out[at], mode="clip")  # the default mode would copy
+
+        in_threads(fill, blocks(len(self), 2**18))
+        return values
+
     def moments(self) -> tuple[Floats, Floats]:
-        mean, sd = self.distinct.moments()
-        return mean[self.codes], sd[self.codes]
+        mean, sd = self._repeated(self.distinct.moments())
+        return mean, sd
 
     def quantile(self, q: Floats) -> Floats:
         if len(q) > 1:
             return self.distinct.take(self.codes).quantile(q)
-        return self.distinct.quantile(q).T.take(self.codes, axis=1).T
+        return self._repeated(self.distinct.quantile(q).T).T
 
     def shortest(self, alpha: float) -> Floats:
         return self.distinct.shortest(alpha)[self.codes]

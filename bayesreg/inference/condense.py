@@ -44,12 +44,23 @@ def on_panels(position: Floats, weights: Floats, panels: int) -> tuple[Floats, F
 
 def tally(counts: Floats) -> tuple[Floats, Floats]:
     """Return the positive counts that occur and how often, condensed if they are many."""
-    whole = counts.astype(np.intp)
-    if counts.max(initial=0) <= max(4 * len(counts), 1024) and (whole == counts).all():
-        times = np.bincount(whole)
+    if (times := _times(counts)) is not None:
         (values,) = np.nonzero(times[1:])
         distinct, times = values + 1.0, times[values + 1]
     else:
         distinct, times = np.unique(counts[counts > 0], return_counts=True)
     points, weights = condense(floats(distinct), floats(times[None]))
     return points, weights[0]
+
+
+def _times(counts: Floats) -> Floats | None:
+    """Return how often 0, 1, 2 and so on occur; None unless the counts are all small and whole."""
+    if (most := counts.max(initial=0)) > max(4 * len(counts), 1024):
+        return None
+    times = np.zeros(int(most) + 1)
+    for at in blocks(len(counts), max(2**15, len(times))):  # blocks that stay in the cache
+        whole = counts[at].astype(np.intp)
+        if (whole != counts[at]).any():
+            return None
+        times += np.bincount(whole, minlength=len(times))
+    return times

@@ -124,7 +124,7 @@ class Reader:
     def kept_rows(self, kept: KeptRows) -> tuple[Formula, Rows]:
         """Return the same for rows that were kept, which have no gaps to look for."""
         rows = kept.rows()
-        formula = parse(self.fixed, rows.frame)
+        formula = parse(self.fixed, kept)
         return formula, rows if formula.outcome in kept.columns else formula.rows(rows.frame)
 
 
