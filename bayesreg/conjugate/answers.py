@@ -65,7 +65,7 @@ class Answers:
         if sums.keyed:
             check_spelling(sums.labels)
         categories = pd.Index(list(columns), tupleize_cols=False)
-        return Answers(sums.labels, categories, np.stack(sums.sums[:-3]), *sums.sums[-3:])
+        return Answers(sums.labels, categories, floats(sums.sums[:-3]), *sums.sums[-3:])
 
     @staticmethod
     def from_answers(sums: GroupSums, counted: bool, declared: Sequence[Hashable]) -> "Answers":

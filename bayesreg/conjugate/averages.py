@@ -186,7 +186,7 @@ class _Bulk:
 
         weight, scale = weight * ~alone, scale * ~alone
         root = np.sqrt(weight * scale * mean) * np.sign(weight)
-        own = weight_matrix(root, owner, weights.indices, count)
+        own = weight_matrix(root, owner, group * width + category, count)
         across = weight_matrix(root * np.sqrt(mean), owner, group, count)
         covariance = (own @ own.T - across @ across.T).toarray()
         sd = np.sqrt(np.maximum(covariance.diagonal(), 1e-200))

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from bayesreg.conjugate.averages import GroupsJoint
-from bayesreg.conjugate.pair import Concentration
+from bayesreg.conjugate.pair import Concentration, Pair
 from bayesreg.conjugate.sums import Counts
 from bayesreg.distributions.base import Joint, Marginals
+from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.inference.joints import Shared
 from bayesreg.inference.rules import Rule
 from bayesreg_kernels.arrays import Floats, Ints
@@ -67,10 +68,33 @@ class Groups:
         chosen = joint.cells(self.smoothed).take(at)
         if new_size is not None:
             marginals = pair.marginals(self.rule, replace(chosen, new_size=new_size[sample]))
-            return marginals, Shared(pair.new_counts(joint, group, new_size), cells)
+            return marginals, _NewCounts(pair, joint, group, new_size, cells)
         in_order = np.array_equal(at, np.arange(joint.counts.shape[1] * width))
         return pair.marginals(self.rule, chosen), joint if in_order else Shared(joint, at)
 
     def new_group(self) -> tuple[Marginals, Joint]:
         """Return the posterior of a group without data, which under complete pooling is everyone's."""
         return self.posterior(np.array([len(self.data.labels)]))
+
+
+@dataclass(frozen=True)
+class _NewCounts(Joint):
+    """Some ``cells`` of new samples, which have these ``sizes`` and are from these ``groups`` of a joint."""
+
+    pair: Pair
+    joint: Joint
+    groups: Ints
+    sizes: Floats
+    cells: Ints
+
+    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
+        width, (sample, category) = self.pair.width, np.divmod(self.cells[rows], self.pair.width)
+        samples, sample = np.unique(sample, return_inverse=True)
+        groups, group = np.unique(self.groups[samples], return_inverse=True)
+        drawn = self.joint.sample(size, rng, (groups[:, None] * width + np.arange(width)).ravel())
+        drawn = drawn.reshape(size, len(groups), width)
+
+        def draw(at: slice, rng: np.random.Generator) -> Floats:
+            return self.pair.draw_counts(self.sizes[samples], drawn[at, group], rng)[:, sample, category]
+
+        return draw_in_blocks(size, len(rows), rng, draw, cost=len(samples) * width)

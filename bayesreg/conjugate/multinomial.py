@@ -12,14 +12,14 @@ from bayesreg import priors
 from bayesreg.conjugate.beta_binomial import BetaBinomial
 from bayesreg.conjugate.dirichlet import Hyperprior
 from bayesreg.conjugate.pair import Concentration
-from bayesreg.conjugate.shares import Multinomials, Shares
+from bayesreg.conjugate.shares import Shares
 from bayesreg.data.groups import Labels, listed
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.gaussian import Gaussian
 from bayesreg.errors import ImproperError
 from bayesreg.inference.rules import Rule
 from bayesreg.results.table import check_cells
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Floats, floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +50,9 @@ class Multinomial(BetaBinomial):
     def log_likelihood(self, counts: Floats, parameter: Floats) -> Floats:
         kernel = np.einsum("k...,k...->...", counts, np.log(np.maximum(parameter, 1e-300)))
         return floats(kernel + self.log_constant(counts.reshape(self.width, -1)).reshape(counts.shape[1:]))
+
+    def draw_counts(self, size: Floats, cells: Floats, rng: np.random.Generator) -> Floats:
+        return floats(rng.multinomial(size.astype(np.int64), cells))
 
     def normal_approximation(self, counts: Floats, alpha: Floats | None) -> tuple[Marginals, Joint]:
         check_cells(counts.size, counts.size, "covariances", "Fit fewer groups.")
@@ -84,9 +87,6 @@ class Multinomial(BetaBinomial):
 
     def joint(self, rule: Rule, concentration: Concentration, counts: Floats) -> Joint:
         return Shares(self, rule, concentration, counts)
-
-    def new_counts(self, joint: Joint, groups: Ints, sizes: Floats) -> Joint:
-        return Multinomials(joint, self.width, groups, sizes)
 
     @property
     def hyperparameters(self) -> Labels:

@@ -18,7 +18,7 @@ from bayesreg.distributions.scales import Scale
 from bayesreg.distributions.sums import Weights
 from bayesreg.distributions.views import Repeated
 from bayesreg.inference.compact import Funnel
-from bayesreg.inference.joints import Independent, NewCounts, Shared, Unconditional
+from bayesreg.inference.joints import Independent
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
 from bayesreg.priors import MeanSpread, Prior
@@ -95,11 +95,15 @@ class Pair(ABC):
         """Return the log probability of a group's counts, given its cells along the first axis."""
         return self.sampling(self.size(counts), parameter[0]).log_pmf(counts[0])
 
+    def draw_counts(self, size: Floats, cells: Floats, rng: np.random.Generator) -> Floats:
+        """Draw the counts of samples of some ``size``, given their ``cells`` along the last axis."""
+        return self.sampling(size[..., None], cells).sample(rng)
+
     def normal_approximation(self, counts: Floats, alpha: Floats | None) -> tuple[Marginals, Joint]:
         """Return the normal at each group's mode: the likelihood's without ``alpha``, and NaN on a bound."""
         mode, variance = self.mode(*(counts + floats(self.flat if alpha is None else alpha)[:, None]))
         normal = Normal(np.where(variance > 0, mode, np.nan), np.sqrt(variance))
-        return Mixture.exact(normal), Unconditional(normal).joint()
+        return Mixture.exact(normal), Independent(Rule.at(np.zeros(0)), partial(_at_any, normal), len(mode))
 
     def confidence_limits(self, counts: Floats, alpha: float) -> Floats:
         """Return each group's exact limits from its own counts: Garwood's, or Clopper and Pearson's."""
@@ -142,10 +146,6 @@ class Pair(ABC):
     def exact_sums(self, alpha: Floats, weights: Weights) -> Marginals | None:
         """Return weighted sums of cells with the posteriors ``alpha``, if they have a closed form."""
         return None
-
-    def new_counts(self, joint: Joint, groups: Ints, sizes: Floats) -> Joint:
-        """Return the joint distribution of new samples of these ``sizes`` from the `joint`'s ``groups``."""
-        return NewCounts(Shared(joint, groups), self.sampling, sizes)
 
     # The population
 
@@ -230,6 +230,11 @@ class Cells:
         if self.new_size is None:
             return self.pair.family(a, b)
         return self.pair.predictive(self.new_size[rows, None], a, b)
+
+
+def _at_any(family: Family, points: Floats) -> Components:
+    """Return a family with an element for each row, as the components at points that play no part."""
+    return lambda rows: family[np.broadcast_to(rows[:, None], (len(rows), len(points)))]
 
 
 def without_cancellation(

@@ -13,7 +13,7 @@ from bayesreg.conjugate.sums import Counts
 from bayesreg.distributions.families import Family
 from bayesreg.distributions.variates import shares
 from bayesreg.results.protocol import Outcomes
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Floats, Ints
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Replicates(ABC):
         unit, category = np.divmod(cells, self.data.pair.width)
         units, at = np.unique(unit, return_inverse=True)
         chances = np.moveaxis(self._shares(points, units, rng), 0, -1)
-        return floats(rng.multinomial(self._size[units, None].astype(np.int64), chances)[at, :, category])
+        return self.data.pair.draw_counts(self._size[units, None], chances, rng)[at, :, category]
 
     def log_probability(self, points: Floats, units: Ints) -> Floats:
         """Return the units-by-points log probability of their rows."""

@@ -136,7 +136,7 @@ class CountResults(Results):
         """
         frame, model, pair = as_frame(new), self.model, self._data.pair
         if isinstance(trials, int | np.integer) and not has_column(frame, trials):
-            frame, trials = frame.assign(trials=trials), "trials"
+            frame, trials = frame.assign(**{"trials=": trials}), "trials="  # no column of the model's
         columns = model.size_columns if trials is None else [trials]
         if (each := model.named_cells(Rows(frame, []), pair) is None) and not model.counts_in_rows:
             frame = frame.drop(columns=model.outcome_columns, errors="ignore")  # some did not answer

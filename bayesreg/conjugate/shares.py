@@ -1,4 +1,4 @@
-"""The joint distributions of groups' shares, and of new counts."""
+"""The joint distributions of groups' shares."""
 
 from dataclasses import dataclass, replace
 
@@ -146,20 +146,3 @@ class SurveyShares(Joint):
         if (plain := ~self.effects.known[rows // width]).any():
             draws[:, plain] = self.plain.sample(size, rng, rows[plain])
         return draws
-
-
-@dataclass(frozen=True)
-class Multinomials(Joint):
-    """New counts: sample b has ``sizes[b]`` answers from group ``groups[b]``. Rows are as in `Shares`."""
-
-    shares: Joint
-    width: int
-    groups: Ints
-    sizes: Floats
-
-    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        width = self.width
-        batches, batch = np.unique(rows // width, return_inverse=True)
-        drawn = self.shares.sample(size, rng, (self.groups[batches, None] * width + np.arange(width)).ravel())
-        new = rng.multinomial(self.sizes[batches].astype(np.int64), drawn.reshape(size, len(batches), width))
-        return floats(new[:, batch, rows % width])

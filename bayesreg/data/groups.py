@@ -324,6 +324,7 @@ def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
         codes[order] = np.cumsum(new) - 1
         return codes, order[new]
     codes, span = np.zeros(count, dtype=np.intp), 1
+    values: Any
     for values in columns:
         # Small whole numbers are their own codes. Blocks stay in the cache, and need no fresh memory.
         width, parts = values.max(initial=0) + 1, blocks(count, 2**15)

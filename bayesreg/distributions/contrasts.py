@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.distributions.base import Composite, Contrast, Pointwise
-from bayesreg.distributions.families import Beta, Continuous, Gamma
+from bayesreg.distributions.families import Beta, Gamma, Positive
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 # The tanh-sinh rule on (0, 1), which is not troubled by singular ends.
@@ -28,17 +28,14 @@ def contrast_of(first: Floats, second: Floats, kind: Contrast) -> Floats:
     return first - second if kind == "difference" else first / second
 
 
-def contrast_moments(first: Continuous, second: Continuous, kind: Contrast) -> tuple[Floats, Floats]:
+def contrast_moments(first: Positive, second: Positive, kind: Contrast) -> tuple[Floats, Floats]:
     """Return the mean and variance of a contrast of independent betas or gammas; ``inf`` if there is none."""
     (mean, variance), (other_mean, other_variance) = first.moments(), second.moments()
     if kind == "difference":
         return mean - other_mean, variance + other_variance
-    # The mean of 1 / second, and its variance over that mean squared.
-    a, b = second.parameters
-    inverse, relative = (b, 1.0) if isinstance(second, Gamma) else (a + b - 1, b / (a + b - 1))
-    inverse, relative = np.where(a > 1, inverse / (a - 1), np.inf), relative / (a - 2)
+    (inverse, relative), a = second.inverse_moments(), second.parameters[0]
     spread = inverse**2 * (variance + (variance + mean**2) * relative)
-    return mean * inverse, np.where(a > 2, spread, np.inf)
+    return np.where(a > 1, mean * inverse, np.inf), np.where(a > 2, spread, np.inf)
 
 
 @dataclass(frozen=True)
@@ -46,8 +43,8 @@ class _Side:
     """The nodes of a contrast at which the same one of the two is ``wide``."""
 
     weights: Floats
-    wide: Continuous
-    narrow: Continuous
+    wide: Positive
+    narrow: Positive
 
     @cached_property
     def quantiles(self) -> Floats:
@@ -64,8 +61,8 @@ class Convolution(Composite):
     """
 
     weights: Floats
-    first: Continuous
-    second: Continuous
+    first: Positive
+    second: Positive
     kind: Contrast
     mean: float
     sd: float
@@ -89,7 +86,7 @@ class Convolution(Composite):
         """The two variances at each node; for a ratio, those of the logarithms."""
         if self.kind == "difference":
             return self.first.moments()[1], self.second.moments()[1]
-        return _log_variance(self.first), _log_variance(self.second)
+        return self.first.log_variance(), self.second.log_variance()
 
     @property
     def _support(self) -> tuple[float, float]:
@@ -162,11 +159,6 @@ class Convolution(Composite):
         known = sorted(tried)
         shift = np.interp(target, known, [tried[at] - at for at in known]) if tried else 0.0
         return value(_root(excess, target + float(shift)))
-
-
-def _log_variance(family: Continuous) -> Floats:
-    a, b = family.parameters
-    return floats(special.polygamma(1, a) - (special.polygamma(1, a + b) if isinstance(family, Beta) else 0))
 
 
 def _beta_prime(top: Gamma, bottom: Gamma, x: float, what: str) -> Floats:

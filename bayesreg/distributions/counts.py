@@ -3,19 +3,22 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
 
 from bayesreg.distributions.families import Beta, Family, Gamma, log_split
-from bayesreg.distributions.incomplete import gamma_tail
+from bayesreg.distributions.incomplete import gamma_tail, piecewise
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.count_mixtures import summed_quantiles
 from bayesreg_kernels.inversion import beta_binomials
 from bayesreg_kernels.marginal import beta_binomial_tail_ratio, log_multichoose_sums
 from bayesreg_kernels.special import log_poisson
 from bayesreg_kernels.threads import blocks
 
 _MOST_TERMS = 20_000
+_SECANT_STEPS = 10  # after these, a search for a count only bisects
 #: Tables of log multichoose pay from this many points, and lose no more than 1e-9 up to this count.
 _LEAST_POINTS, _MOST_TABULATED = 200, 1e5
 #: So many draws, each of so few trials, are several times as fast by inversion.
@@ -27,6 +30,8 @@ class Count(Family):
     """A family on 0, 1, ..., ``most``. Subclasses see only whole numbers inside that range."""
 
     discrete = True
+    #: Whether the probabilities follow Panjer's recursion, so that a mixture's are quickly summed.
+    recursive: ClassVar[bool] = True
 
     @property
     @abstractmethod
@@ -46,19 +51,59 @@ class Count(Family):
         return np.where(possible, self.log_pmf(np.where(possible, x, 0.0)), -np.inf)
 
     def _probability(self, x: Floats, upper: bool) -> Floats:
-        k, most, *parameters = np.broadcast_arrays(np.floor(x), self.most, *self.parameters)
-        inside = (k >= 0) & (k < most)
-        probability = np.where(np.isnan(k), np.nan, (k < 0) == upper)
-        probability[inside] = type(self)(*(values[inside] for values in parameters)).inner_tail(
-            k[inside], upper
+        k = np.floor(x)
+        return piecewise(
+            (k >= 0) & (k < self.most),
+            lambda k, *parameters: type(self)(*parameters).inner_tail(k, upper),
+            lambda k, *_: np.where(np.isnan(k), np.nan, (k < 0) == upper),
+            *np.broadcast_arrays(k, *self.parameters),
         )
-        return probability
 
     def cdf(self, x: Floats) -> Floats:
         return self._probability(x, upper=False)
 
     def sf(self, x: Floats) -> Floats:
         return self._probability(x, upper=True)
+
+    def mixed_quantile(self, weights: Floats, q: Floats, tolerance: float) -> Floats:
+        q = np.broadcast_to(q, (len(self.parameters[0]), q.shape[1]))
+        found = np.full(q.shape, np.nan)
+        if len(weights) > 1 and self.recursive:
+            means, variances = np.broadcast_arrays(*self.moments())
+            found = summed_quantiles(weights, means, variances, q)
+        if (rest := np.isnan(found).any(axis=1)).any():
+            some = self if rest.all() else self[rest]
+            found[rest] = floats([_searched(weights, some, level) for level in q[rest].T]).T
+        return found
+
+
+def _searched(weights: Floats, components: Count, q: Floats) -> Floats:
+    """Return each row's least count with P(Y <= count) >= q, by secants, or else strides and halves."""
+    most = np.broadcast_to(components.most, components.parameters[0].shape)[:, 0]
+    low, high = np.where(q < 1, -1.0, most), np.where(q > 0, most, 0.0)
+    mean, variance = components[:, np.argmax(weights)].moments()
+    guess = mean + np.sqrt(variance) * np.clip(special.ndtri(q), -9, 9)
+    x, stride = np.clip(np.rint(guess), 0, most), np.ceil(np.maximum(np.sqrt(variance) / 16, 1))
+    (rows,) = np.nonzero(high - low > 1)
+    last, last_excess, steps = x.copy(), np.full(len(x), np.nan), 0
+    while len(rows):
+        here, probability = x[rows], components[rows].cdf(x[rows, None]) @ weights
+        reached = probability >= q[rows] * (1 - 1e-13)
+        high[rows[reached]], low[rows[~reached]] = x[rows[reached]], x[rows[~reached]]
+        middle = np.floor((low[rows] + high[rows]) / 2)
+        x[rows] = np.where(
+            reached, np.maximum(x[rows] - stride[rows], middle), np.minimum(x[rows] + stride[rows], middle)
+        )
+        # Normal scores are nearly linear in the count. The secant is rounded so as to cross the root.
+        excess = special.ndtri(probability) - special.ndtri(q[rows])
+        secant = np.ceil(here - excess * (here - last[rows]) / (excess - last_excess[rows])) - reached
+        trusted = (low[rows] < secant) & (secant < high[rows]) & (np.abs(secant - here) < 16 * stride[rows])
+        trusted &= np.isfinite(last_excess[rows]) & (steps < _SECANT_STEPS)
+        x[rows[trusted]] = secant[trusted]
+        last[rows], last_excess[rows], steps = here, excess, steps + 1
+        stride[rows] *= 2
+        rows = rows[(low[rows] < x[rows]) & (x[rows] < high[rows])]
+    return high
 
 
 def _beta_tail(a: Floats, b: Floats, x: Floats, below: bool) -> Floats:
@@ -160,6 +205,7 @@ class BetaBinomial(Count):
     trials: Floats
     a: Floats
     b: Floats
+    recursive = False
 
     @property
     def most(self) -> Floats:
@@ -180,10 +226,7 @@ class BetaBinomial(Count):
         k, a, b = np.where(mirrored, n - k - 1, k), np.where(mirrored, b, a), np.where(mirrored, a, b)
         terms = np.minimum(k, 10 * np.sqrt(variance) + 40 * variance / np.minimum(mean, n - mean))
         short = (terms < _MOST_TERMS) | (n - k < 30)
-        tail = np.empty(len(k))
-        for rows, method in ((short, _summed_lower_tail), (~short, _integrated_lower_tail)):
-            if rows.any():
-                tail[rows] = method(k[rows], n[rows], a[rows], b[rows])
+        tail = piecewise(short, _summed_lower_tail, _integrated_lower_tail, k, n, a, b)
         return np.where(mirrored == upper, tail, 1 - tail)
 
     def sample(self, rng: np.random.Generator) -> Floats:

@@ -9,20 +9,26 @@ import numpy as np
 from scipy import special
 
 from bayesreg.distributions.base import Pointwise
-from bayesreg.distributions.incomplete import beta_quantile, gamma_quantile, gamma_tail
+from bayesreg.distributions.incomplete import beta_quantile, gamma_quantile, gamma_tail, piecewise
+from bayesreg.distributions.scales import Scale
 from bayesreg.distributions.variates import gammas, shares
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.mixtures import mixture_quantiles
+from bayesreg_kernels.normal_mixtures import normal_mixture_quantiles
 from bayesreg_kernels.special import HALF_LOG_2PI, log_poisson
 
 # Past this size of both parameters SciPy's incomplete beta grows slow, and from 1e13 wrong, while a
 # normal with the beta's skew is within 1e-9.
 _SHARP = 1e9
+_TINY = 1e-300
 
 
 class Family(ABC):
     """A dataclass of parameter arrays that broadcast against each other, and against ``x``."""
 
     discrete: ClassVar[bool] = False
+    #: Whether ever wider members would take a mixture's mean to infinity in both directions.
+    two_sided: ClassVar[bool] = False
 
     @property
     def parameters(self) -> tuple[Floats, ...]:
@@ -53,6 +59,10 @@ class Family(ABC):
         return floats(np.exp(self.log_pdf(x)) if function == "pdf" else getattr(self, function)(x))
 
     @abstractmethod
+    def mixed_quantile(self, weights: Floats, q: Floats, tolerance: float) -> Floats:
+        """Return the quantiles of each row's mixture over its columns, to within ``tolerance`` sds."""
+
+    @abstractmethod
     def sample(self, rng: np.random.Generator) -> Floats:
         """Draw one value for each element."""
 
@@ -66,6 +76,38 @@ class Continuous(Family):
     def quantile(self, q: Floats) -> Floats:
         """Invert the distribution function."""
 
+    def mixed_quantile(self, weights: Floats, q: Floats, tolerance: float) -> Floats:
+        return self.quantile(q) if len(weights) == 1 else self._solve(weights, q, tolerance)
+
+    def _solve(self, weights: Floats, q: Floats, tolerance: float) -> Floats:
+        return np.stack([_solve_mixtures(weights, self, level) for level in q.T]).T
+
+
+class Positive(Continuous):
+    """A gamma or a beta: the posterior of a rate or of a proportion."""
+
+    @abstractmethod
+    def third_moment(self) -> Floats:
+        """Return the third central moment."""
+
+    @abstractmethod
+    def log_variance(self) -> Floats:
+        """Return the variance of the logarithm."""
+
+    @abstractmethod
+    def inverse_moments(self) -> tuple[Floats, Floats]:
+        """Return the mean of 1 / X, and its variance over that mean squared, where they exist."""
+
+    def _solve(self, weights: Floats, q: Floats, tolerance: float) -> Floats:
+        (a, b), scale = self.parameters, Scale(*self.support)
+        q = np.broadcast_to(q, (len(a), q.shape[1]))
+        found = scale.value(mixture_quantiles(weights, a, b, scale.upper == 1, q, tolerance))
+        found = np.where(q % 1 > 0, found, np.where(q > 0, scale.upper, 0.0))
+        rows, columns = np.nonzero(np.isnan(found))  # too far in a tail for the kernel
+        if len(rows):
+            found[rows, columns] = _solve_mixtures(weights, self[rows], q[rows, columns])
+        return found
+
 
 @dataclass(frozen=True)
 class Normal(Continuous):
@@ -73,7 +115,7 @@ class Normal(Continuous):
 
     mean: Floats
     sd: Floats
-    support = (-np.inf, np.inf)
+    support, two_sided = (-np.inf, np.inf), True
 
     def moments(self) -> tuple[Floats, Floats]:
         mean, sd = self.parameters
@@ -100,6 +142,10 @@ class Normal(Continuous):
     def quantile(self, q: Floats) -> Floats:
         offset = self.sd * special.ndtri(q)
         return self.mean + (offset if np.all(self.sd) else np.where(self.sd > 0, offset, 0.0))
+
+    def _solve(self, weights: Floats, q: Floats, tolerance: float) -> Floats:
+        mean, sd = self.parameters
+        return normal_quantiles(weights[:, None], mean.T, sd.T, q, tolerance)
 
     def sample(self, rng: np.random.Generator) -> Floats:
         mean, sd = self.parameters
@@ -139,7 +185,7 @@ class Student(Continuous):
 
 
 @dataclass(frozen=True)
-class Gamma(Continuous):
+class Gamma(Positive):
     """Gamma(shape, rate)."""
 
     shape: Floats
@@ -151,8 +197,13 @@ class Gamma(Continuous):
         return mean, mean / self.rate
 
     def third_moment(self) -> Floats:
-        """Return the third central moment."""
         return 2 * self.shape / (self.rate * self.rate * self.rate)
+
+    def log_variance(self) -> Floats:
+        return floats(special.polygamma(1, self.parameters[0]))
+
+    def inverse_moments(self) -> tuple[Floats, Floats]:
+        return self.rate / (self.shape - 1), 1 / (self.shape - 2)
 
     def log_pdf(self, x: Floats) -> Floats:
         value = log_poisson(self.shape, self.rate * x) + np.log(self.shape) - np.log(x)
@@ -174,7 +225,7 @@ class Gamma(Continuous):
 
 
 @dataclass(frozen=True)
-class Beta(Continuous):
+class Beta(Positive):
     """Beta(a, b)."""
 
     a: Floats
@@ -187,9 +238,15 @@ class Beta(Continuous):
         return mean, mean * (self.b / total) / (total + 1)
 
     def third_moment(self) -> Floats:
-        """Return the third central moment."""
         total = self.a + self.b
         return 2 * self.moments()[1] * (self.b - self.a) / (total * (total + 2))
+
+    def log_variance(self) -> Floats:
+        return floats(special.polygamma(1, self.a) - special.polygamma(1, self.a + self.b))
+
+    def inverse_moments(self) -> tuple[Floats, Floats]:
+        total = self.a + self.b - 1
+        return total / (self.a - 1), self.b / total / (self.a - 2)
 
     def log_pdf(self, x: Floats) -> Floats:
         a, b = self.a, self.b
@@ -200,15 +257,12 @@ class Beta(Continuous):
 
     def _where_sharp(self, x: Floats, exact: Callable[..., Any], limit: Callable[..., Floats]) -> Floats:
         """Return ``exact(a, b, x)``, but ``limit(mean, sd, skew, x)`` where both parameters are huge."""
-        if not np.any(self.a >= _SHARP):
-            return floats(exact(self.a, self.b, x))
-        a, b, x = np.broadcast_arrays(self.a, self.b, x)
-        sharp, values = np.minimum(a, b) >= _SHARP, np.empty(x.shape)
-        values[~sharp] = exact(a[~sharp], b[~sharp], x[~sharp])
-        mean, variance = Beta(a[sharp], b[sharp]).moments()
-        sd = np.sqrt(variance)
-        values[sharp] = limit(mean, sd, 2 * sd * (1 / mean - 1 / (1 - mean)), x[sharp])
-        return values
+
+        def nearly_normal(a: Floats, b: Floats, x: Floats) -> Floats:
+            mean, variance = Beta(a, b).moments()
+            return limit(mean, sd := np.sqrt(variance), 2 * sd * (1 / mean - 1 / (1 - mean)), x)
+
+        return piecewise(np.minimum(self.a, self.b) >= _SHARP, nearly_normal, exact, self.a, self.b, x)
 
     def cdf(self, x: Floats) -> Floats:
         return self._where_sharp(np.clip(x, 0, 1), special.betainc, lambda *at: special.ndtr(_unskewed(*at)))
@@ -253,3 +307,56 @@ def log_split(first: Floats, second: Floats, p: Floats, rest: Floats) -> Floats:
     return floats(
         log_poisson(first, total * p) + log_poisson(second, total * rest) - log_poisson(total, total)
     )
+
+
+def normal_quantiles(weights: Floats, mean: Floats, sd: Floats, q: Floats, tolerance: float) -> Floats:
+    """Return the rows-by-m quantiles of normal mixtures, whose components run along the first axis."""
+    q, scores = (np.broadcast_to(values.T, (q.shape[1], mean.shape[1])) for values in (q, special.ndtri(q)))
+    return normal_mixture_quantiles(np.broadcast_to(weights, mean.shape), mean, sd, q, scores, tolerance).T
+
+
+def _solve_mixtures(weights: Floats, components: Continuous, q: Floats) -> Floats:
+    """Solve each row's mixture of any family for its own ``q``, by bracketed Newton steps."""
+    # A mixture's quantile lies among those of its components.
+    each = components.quantile(q[:, None])
+    low, high = each.min(axis=1), each.max(axis=1)
+    precision = 1 / np.maximum(np.sqrt(components.moments()[1]), 1e-150)
+    width = 1 / (precision @ weights)
+    start = np.clip((each * precision) @ weights * width, low, high)
+    result = np.where(low < high, start, low)
+    (rows,) = np.nonzero(low < high)
+    state = np.stack([start, low, high, start, width, np.broadcast_to(q, low.shape)])
+    floor, ceiling = components.support
+    if len(rows) < len(low):
+        components, state = components[rows], state[:, rows]
+    for step in range(200):
+        if not len(rows):
+            break
+        x, low, high, start, width, q = state
+        excess, far = np.empty(len(x)), q > 1 - 1e-4  # near 1, a cdf has too few digits left
+        excess[~far] = components[~far].cdf(x[~far, None]) @ weights - q[~far]
+        excess[far] = 1 - q[far] - components[far].sf(x[far, None]) @ weights
+        density = np.exp(components.log_pdf(x[:, None])) @ weights
+        np.copyto(low, x, where=excess < 0)
+        np.copyto(high, x, where=excess >= 0)
+        newton = x - excess / density
+        # Newton's error is the square of its last step, on the scale over which the density changes.
+        near = np.minimum(
+            np.minimum(width, np.minimum(x - floor, ceiling - x)), np.minimum(q, 1 - q) / density
+        )
+        done = np.abs(newton - x) <= 1e-4 * near
+        result[rows] = np.where(done, newton, high)
+        done |= high - low <= 4e-16 * np.abs(x) + _TINY
+        if done.all():
+            break
+        if floor == 0:
+            middle = np.sqrt(np.maximum(low, _TINY)) * np.sqrt(high)
+        else:
+            middle = start + width * np.sinh(
+                (np.arcsinh((low - start) / width) + np.arcsinh((high - start) / width)) / 2
+            )
+        trusted = (low < newton) & (newton < high) & (step < 6 or step % 2 == 0)
+        state[0] = np.where(trusted, newton, middle)
+        if done.any():
+            rows, components, state = rows[~done], components[~done], state[:, ~done]
+    return result

@@ -1,5 +1,8 @@
 """The incomplete gamma and beta functions and their inverses, mended where SciPy's are wrong."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.polynomial.polynomial import polyval
 from scipy import special
@@ -16,6 +19,20 @@ _FIRST_TERM = [-1 / 3, 1 / 12, -2 / 135, 1 / 864, 1 / 2835, -139 / 777600, 1 / 2
 _SECOND_TERM = [-1 / 540, -1 / 288, 1 / 378]
 
 
+def piecewise(
+    where: Bools, there: Callable[..., Any], elsewhere: Callable[..., Any], *arrays: Floats
+) -> Floats:
+    """Apply one of two elementwise functions to each element of the ``arrays``, and spare the other."""
+    if not np.any(where):
+        return floats(elsewhere(*arrays))
+    where, *whole = np.broadcast_arrays(where, *arrays)
+    values = np.empty(where.shape)
+    for chosen, function in ((where, there), (~where, elsewhere)):
+        if chosen.any():
+            values[chosen] = function(*(array[chosen] for array in whole))
+    return values
+
+
 def _temme(shape: Floats, x: Floats, sign: Floats | float) -> tuple[Floats, Floats]:
     """Return the lower tail, or the upper where ``sign`` is -1, and nearly the density."""
     excess = np.clip((x - shape) / shape, -0.15, 0.15)  # beyond, the tails underflow
@@ -29,28 +46,22 @@ def _temme(shape: Floats, x: Floats, sign: Floats | float) -> tuple[Floats, Floa
 
 def gamma_tail(shape: Floats, x: Floats, upper: bool) -> Floats:
     """Return the probability that a gamma of rate 1 is above ``x``, or else below it."""
-    exact = special.gammaincc if upper else special.gammainc
-    if not np.any(shape >= _LARGE_SHAPE):
-        return floats(exact(shape, x))
-    shape, x = np.broadcast_arrays(shape, x)
-    large, tail = shape >= _LARGE_SHAPE, np.empty(x.shape)
-    tail[~large] = exact(shape[~large], x[~large])
-    tail[large] = _temme(shape[large], x[large], -1.0 if upper else 1.0)[0]
-    return tail
+    exact, sign = (special.gammaincc, -1.0) if upper else (special.gammainc, 1.0)
+    return piecewise(shape >= _LARGE_SHAPE, lambda *at: _temme(at[0], at[1], sign)[0], exact, shape, x)
 
 
 def gamma_quantile(shape: Floats, q: Floats) -> Floats:
     """Invert the lower `gamma_tail`."""
-    x = special.gammaincinv(shape, q)
-    if not np.any(doubtful := (shape >= _LARGE_SHAPE) & (q > 0) & (q < 1e-4)):
-        return floats(x)
-    x, shape, q = np.array(x), *(np.broadcast_to(values, doubtful.shape)[doubtful] for values in (shape, q))
+    doubtful = (shape >= _LARGE_SHAPE) & (q > 0) & (q < 1e-4)
+    return piecewise(doubtful, _far_gamma_quantile, special.gammaincinv, shape, q)
+
+
+def _far_gamma_quantile(shape: Floats, q: Floats) -> Floats:
     found = shape * (1 - 1 / (9 * shape) + special.ndtri(q) / np.sqrt(9 * shape)) ** 3  # Wilson and Hilferty
     for _ in range(3):  # Newton's method on the log tail
         tail, density = _temme(shape, found, 1.0)
         found -= np.log(tail / q) * tail / density
-    x[doubtful] = found
-    return floats(x)
+    return floats(found)
 
 
 def beta_quantile(a: Floats, b: Floats, q: Floats) -> Floats:

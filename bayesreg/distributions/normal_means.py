@@ -7,9 +7,8 @@ from functools import cached_property, partial
 import numpy as np
 
 from bayesreg.distributions.base import Joint, Marginals
-from bayesreg.distributions.families import Normal
+from bayesreg.distributions.families import Normal, normal_quantiles
 from bayesreg.distributions.mixture import Mixture
-from bayesreg.distributions.roots import normal_quantiles
 from bayesreg.distributions.sums import Sums, Weights, owners, weight_matrix
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg_kernels import normal_means as kernels

@@ -1,7 +1,7 @@
 """Weighted sums of the rows of a joint distribution."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeAlias, runtime_checkable
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from scipy import sparse
@@ -65,10 +65,6 @@ class Sums(Joint):
     def __len__(self) -> int:
         return int(self.weights.shape[0])
 
-    def with_weights(self, weights: Weights) -> Self:
-        """Return other sums of the same rows."""
-        return replace(self, weights=weights)
-
     @property
     def cost(self) -> int:
         """About how many random values one draw of all the sums takes."""
@@ -111,4 +107,4 @@ class Sums(Joint):
         if one.nnz == other.nnz == 1 and np.allclose(floats([one.data, other.data]), 1, rtol=1e-12):
             rows = int(one.indices[0]), int(other.indices[0])
             return None if rows[0] == rows[1] else self.base.contrast(*rows, kind)
-        return self.with_weights(one - other).marginals() if kind == "difference" else None
+        return replace(self, weights=one - other).marginals() if kind == "difference" else None

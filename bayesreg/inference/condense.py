@@ -44,12 +44,12 @@ def on_panels(position: Floats, weights: Floats, panels: int) -> tuple[Floats, F
 
 def tally(counts: Floats) -> tuple[Floats, Floats]:
     """Return the positive counts that occur and how often, condensed if they are many."""
-    if (times := _times(counts)) is not None:
-        (values,) = np.nonzero(times[1:])
-        distinct, times = values + 1.0, times[values + 1]
+    if (table := _times(counts)) is None:
+        distinct, occurs = np.unique(counts[counts > 0], return_counts=True)
+        points, weights = condense(floats(distinct), floats(occurs[None]))
     else:
-        distinct, times = np.unique(counts[counts > 0], return_counts=True)
-    points, weights = condense(floats(distinct), floats(times[None]))
+        values = np.flatnonzero(table[1:]) + 1
+        points, weights = condense(floats(values), table[None, values])
     return points, weights[0]
 
 

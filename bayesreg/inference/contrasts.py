@@ -6,7 +6,7 @@ import numpy as np
 
 from bayesreg.distributions.base import Contrast, Marginals
 from bayesreg.distributions.contrasts import Convolution, contrast_moments, contrast_of
-from bayesreg.distributions.families import Beta, Gamma, Normal
+from bayesreg.distributions.families import Normal, Positive
 from bayesreg.distributions.mixture import Mixture
 from bayesreg.distributions.moments import mixed_moments
 from bayesreg.inference.diagnostics import TOLERANCE
@@ -29,7 +29,7 @@ def independent_contrast(
         means, sds = both.parameters
         difference = Normal(means[:1] - means[1:], np.hypot(sds[:1], sds[1:]))
         return Mixture(rule.weights, difference.__getitem__, np.arange(1), rule.edge)
-    if not isinstance(both, Beta | Gamma):
+    if not isinstance(both, Positive):
         return None
     means, variances = contrast_moments(both[0], both[1], kind)
     mean, sd = (float(x[0]) for x in mixed_moments(rule.weights, means[None], variances[None], rule.edge))
@@ -39,7 +39,7 @@ def independent_contrast(
     def over(nodes: Rule) -> Convolution:
         kept = nodes.weights > _NEGLIGIBLE
         family = conditionals(nodes.points[kept])(pair)
-        assert isinstance(family, Beta | Gamma)
+        assert isinstance(family, Positive)
         return Convolution(nodes.weights[kept], family[0], family[1], kind, mean, sd)
 
     before = None

@@ -31,6 +31,8 @@ _FEW_DIMENSIONS = 12
 class Sampled(Rule):
     """Weighted draws from a posterior."""
 
+    reducible = True
+
     def __init__(
         self, points: Floats, weights: Floats, diagnostics: Diagnostics, log_integral: float = math.nan
     ) -> None:

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from bayesreg.distributions.base import Contrast, Joint, Marginals
 from bayesreg.distributions.draws import Draws
-from bayesreg.distributions.families import Family
-from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.sums import Sums, Weights, relabelled, sums_of
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.distributions.views import undefined
@@ -89,35 +86,3 @@ class Shared(Joint):
         if (self.codes[weights.indices] < 0).any():
             return Sums(self, weights)
         return sums_of(self.distinct, relabelled(weights, self.codes))
-
-
-@dataclass(frozen=True)
-class Unconditional:
-    """The conditionals of rows that have no hyperparameters: one element of ``family`` each."""
-
-    family: Family
-
-    def joint(self) -> Independent:
-        """Return the rows' joint distribution."""
-        return Independent(Rule.at(np.zeros(0)), self, len(self.family.parameters[0]))
-
-    def __call__(self, points: Floats) -> Components:
-        return partial(self._components, len(points))
-
-    def _components(self, nodes: int, rows: Ints) -> Family:
-        return self.family[np.broadcast_to(rows[:, None], (len(rows), nodes))]
-
-
-@dataclass(frozen=True)
-class NewCounts(Joint):
-    """New counts, drawn from ``sampling(size, parameter)`` at each joint draw of their parameters."""
-
-    parameters: Joint
-    sampling: Callable[[Floats, Floats], Family]
-    sizes: Floats
-
-    def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        drawn, sizes = self.parameters.sample(size, rng, rows), self.sizes[rows]
-        return draw_in_blocks(
-            size, len(rows), rng, lambda at, rng: self.sampling(sizes, drawn[at]).sample(rng)
-        )

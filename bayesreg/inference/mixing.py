@@ -30,7 +30,7 @@ def mix(rule: Rule, conditionals: Conditionals, size: int) -> Marginals:
     whole = Mixture(rule.weights, _Deferred(conditionals, rule.points), np.arange(size), rule.edge)
     if math.isfinite(rule.diagnostics.effective_draws):  # no use solving far below the Monte Carlo error
         whole = replace(whole, tolerance=3e-3)
-    if type(rule) is Rule or not size or (rule.resolves_groups and size * len(rule) <= _CHEAP_CELLS):
+    if not rule.reducible or not size or (rule.resolves_groups and size * len(rule) <= _CHEAP_CELLS):
         return whole
     return _Compacted(rule, conditionals, whole)
 

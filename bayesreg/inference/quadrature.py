@@ -41,7 +41,7 @@ class Grid(Rule):
         The log posterior probability at every node, with one dimension for each axis.
     """
 
-    quadrature = True
+    quadrature = reducible = True
 
     def __init__(
         self,

@@ -21,6 +21,8 @@ class Rule(Source):
     integral: the log evidence, if no constant was left out.
     """
 
+    #: Whether fewer nodes may do for mixing groups: a `compact` rule, or some of a sampler's draws.
+    reducible = False
     #: Whether each node may stand for its whole cell when groups are mixed over the rule.
     resolves_groups = True
     #: Whether the density is smooth, so that two compact rules which agree are both right.

@@ -247,3 +247,9 @@ def test_every_remedy_works_at_the_first_try(attempt, remedies):
         with pytest.raises(ValueError, match=re.escape(words)):
             attempt()
         followed()
+
+
+def test_a_number_of_trials_leaves_a_column_of_that_name_alone():
+    table = pd.DataFrame({"trials": [1, 2], "y": [1, 17], "n": [20, 20]})
+    results = br.HierBetaBinomial("y", trials="n", group="trials", pooling="none").fit(table)
+    assert results.predictive(table, trials=42).params.tolist() == pytest.approx([3, 35])
