@@ -49,10 +49,8 @@ def assemble(
     columns, offset = design.matrix.T, np.empty(0) if design.offset is None else design.offset
     if treated is not None:
         columns, offset = np.zeros((len(columns), len(treated))), np.full(len(treated), CONTROL)
-        columns[:, treated], offset[treated] = (
-            design.matrix.T,
-            0.0 if design.offset is None else design.offset,
-        )
+        columns[:, treated] = design.matrix.T
+        offset[treated] = 0.0 if design.offset is None else design.offset
         if effects is not None:
             effects = picking(np.where(treated, np.cumsum(treated) - 1, -1), effects.shape[0]) @ effects
     return Block(family, columns, offset, *observed, effects)
@@ -161,11 +159,8 @@ class PartitionedCases:
 
     def map(self, work: Callable[[Cases], T]) -> list[T]:
         """Return ``work`` of each partition that has cases, in order."""
-        return [
-            answer
-            for found in over_partitions(self.frame, partial(_on_cases, self.encoding, work))
-            for answer in found
-        ]
+        found = over_partitions(self.frame, partial(_on_cases, self.encoding, work))
+        return [answer for answers in found for answer in answers]
 
 
 def _on_block(encoding: Encoding, work: Callable[[Block], T], frame: pd.DataFrame) -> T:

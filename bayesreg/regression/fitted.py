@@ -52,9 +52,9 @@ class FittedRows:
         having = [at for at, term in enumerate(terms) if term.intercepts is not None]
         return self._levels(max(having, key=lambda at: len(terms[at].labels))) if having else None
 
-    def _by_row(self, observed: Series) -> Outcomes:
+    def _by_row(self, observed: "Series | None" = None) -> Outcomes:
         return Outcomes(
-            observed,
+            pd.Series(self.units.observed, self.rows.index) if observed is None else observed,
             self._posterior.rule.sample,
             self.units.given,
             log_probability=self._finest.row_log_likelihood if self._finest else self.units.log_likelihood,
@@ -74,14 +74,12 @@ class FittedRows:
         )
 
     def outcomes(self) -> Outcomes:
-        if self._finest is None:
-            return self._by_row(pd.Series(self.units.observed, self.rows.index))
-        return self._by_group(self._finest)
+        return self._by_row() if self._finest is None else self._by_group(self._finest)
 
     def rows_within(self) -> Outcomes | None:
         if self._finest is None or np.bincount(self._finest.codes + 1)[1:].max(initial=0) <= 1:
             return None
-        return self._by_row(pd.Series(self.units.observed, self.rows.index))
+        return self._by_row()
 
     def left_out(self, by: Key) -> Outcomes | None:
         if by is None:

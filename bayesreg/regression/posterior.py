@@ -192,6 +192,11 @@ class MixedPosterior(Posterior):
     def mixed(self) -> "MixedPosterior":
         return self
 
+    @property
+    def fitted_variables(self) -> int:
+        """The number of the terms' variables, which unseen ones follow."""
+        return sum(term.size for term in self.density.terms)
+
     @cached_property
     def _joint(self) -> JointDraws:
         return self._simulate()
@@ -215,8 +220,7 @@ class MixedPosterior(Posterior):
 
     def variables(self, columns: Ints) -> NDArray[np.floating[Any]]:
         """Return variables at all the draws. Unseen ones follow the fitted, the terms taking turns."""
-        terms = self.density.terms
-        unseen = columns - sum(term.size for term in terms)
+        terms, unseen = self.density.terms, columns - self.fitted_variables
         if unseen.max(initial=-1) < 0:
             return self._joint.effects[columns]
         values = np.empty((len(columns), len(self.rule)))
@@ -228,8 +232,7 @@ class MixedPosterior(Posterior):
 
     def exchangeable(self, loadings: Sparse) -> Sparse:
         """Return the loadings with each unseen variable replaced by the first of the same distribution."""
-        terms, columns = self.density.terms, loadings.indices.astype(np.intp)
-        total = sum(term.size for term in terms)
+        terms, total, columns = self.density.terms, self.fitted_variables, loadings.indices.astype(np.intp)
         for at, term in enumerate(terms):
             own = (columns >= total) & ((columns - total) % len(terms) == at)
             columns[own] = total + at + len(terms) * term.exchangeable((columns[own] - total) // len(terms))

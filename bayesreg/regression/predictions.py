@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from scipy import special
@@ -27,6 +27,7 @@ from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_PER_BLOCK = 2**20
 _CELLS_IN_CACHE = 2**18
+_CELLS_HELD = 2**25
 _MOST_INTEGRATED = 5_000
 
 
@@ -40,6 +41,11 @@ class _Simulated(Joint):
     def effective_draws(self) -> float:
         return self.posterior.draws.effective_draws
 
+    @property
+    @abstractmethod
+    def count(self) -> int:
+        """The number of rows."""
+
     @abstractmethod
     def values(self, rows: Ints, points: Floats | None = None) -> Floats:
         """Return the rows-by-points values; by default at the posterior's own draws."""
@@ -52,6 +58,13 @@ class _Simulated(Joint):
 
     def sums(self, weights: Weights) -> Sums:
         return _DrawnSums(self, weights)
+
+    def covariance(self) -> Floats | None:
+        """Return that of a sampler's own draws, which further draws would only repeat."""
+        rule = self.posterior.rule
+        if math.isinf(rule.effective_draws) or self.count * len(rule) > _CELLS_HELD:
+            return None
+        return Draws(self.values(np.arange(self.count), rule.points).T, rule.weights).covariance()
 
     def _drawn(self, rows: Ints) -> Marginals:
         draws = self.posterior.draws
@@ -119,14 +132,17 @@ class Deviations(_Simulated):
     posterior: MixedPosterior
     loadings: Sparse
 
+    @property
+    def count(self) -> int:
+        return int(self.loadings.shape[0])
+
     def values(self, rows: Ints, points: Floats | None = None) -> Floats:
-        return self.posterior.effects(
-            self.loadings[rows], self.posterior.draws.points if points is None else points
-        )
+        points = self.posterior.draws.points if points is None else points
+        return self.posterior.effects(self.loadings[rows], points)
 
     def marginals(self) -> Marginals:
         """Return each sum's distribution."""
-        return self._drawn(np.arange(self.loadings.shape[0]))
+        return self._drawn(np.arange(self.count))
 
 
 @dataclass(frozen=True)
@@ -134,6 +150,10 @@ class Means(_Simulated):
     """The mean, rate or probability in each of the ``rows``."""
 
     rows: Block
+
+    @property
+    def count(self) -> int:
+        return len(self.rows)
 
     @property
     def exact(self) -> bool:
@@ -148,13 +168,6 @@ class Means(_Simulated):
         predictor = self.posterior.predictor(points)
         return predictor.mean(predictor(self.rows.take(rows)))
 
-    @cached_property
-    def distinct(self) -> tuple[Ints, Ints]:
-        """`Block.alike`, where new levels count as alike, since they have one distribution."""
-        if (rows := self.rows).effects is None:
-            return rows.alike()
-        return replace(rows, effects=self.posterior.mixed.exchangeable(rows.effects)).alike()
-
     def sums(self, weights: Weights) -> Sums:
         codes, first = self.rows.alike()
         return _MeanSums(self, relabelled(weights, first[codes]))
@@ -165,26 +178,26 @@ class Means(_Simulated):
         effects, scale = self.rows.effects, self.rows.family.scale
         if effects is None or scale.linear or scale.upper < np.inf:
             return False
-        return bool(
-            effects.indices.max(initial=-1) >= sum(term.size for term in self.posterior.density.terms)
-        )
+        return bool(effects.indices.max(initial=-1) >= self.posterior.mixed.fitted_variables)
 
     def directions(self, rows: Ints) -> tuple[Floats, Floats | float]:
         """Return some rows' linear predictors as combinations of the coefficients, and their offsets."""
         some = self.rows.take(rows)
-        return some.columns.T - self.posterior.density.covariates.centre, some.offset if len(
-            some.offset
-        ) else 0.0
+        offset = some.offset if len(some.offset) else 0.0
+        return some.columns.T - self.posterior.density.covariates.centre, offset
 
     def marginals(self) -> Marginals:
-        """Return each row's distribution."""
-        (codes, first), scale = self.distinct, self.rows.family.scale
+        """Return each row's distribution. New levels have one distribution, so one stands for them all."""
+        rows, scale = self.rows, self.rows.family.scale
+        if rows.effects is not None:
+            rows = replace(rows, effects=self.posterior.mixed.exchangeable(rows.effects))
+        codes, first = rows.alike()
         if not self.exact:
-            return Repeated(self._with_heavy_tails(first), codes)
+            return Repeated(replace(self, rows=rows)._with_heavy_tails(first), codes)
         linear = self.posterior.combinations(*self.directions(first))
-        return Repeated(
-            linear if scale.linear else WithMoments(OnScale(linear, scale), *self._moments(linear)), codes
-        )
+        if scale.linear:
+            return Repeated(linear, codes)
+        return Repeated(WithMoments(OnScale(linear, scale), *self._moments(linear)), codes)
 
     def _moments(self, linear: Marginals) -> tuple[Floats, Floats]:
         """Average over each row's quantiles, which lie close enough to follow the link's curve."""
@@ -207,11 +220,7 @@ class Means(_Simulated):
         if self.rows.effects is None or not self.may_have_heavy_tails:
             return marginals
         posterior = self.posterior.mixed
-        unseen = posterior.exchangeable(self.rows.effects[rows])[
-            :, sum(term.size for term in posterior.density.terms) :
-        ]
-        if not unseen.nnz:
-            return marginals
+        unseen = self.rows.effects[rows][:, posterior.fitted_variables :]
         heavy = np.zeros((2, len(rows)), dtype=bool)
         _, first, codes = np.unique(unseen @ np.sqrt(np.arange(2, 2 + unseen.shape[1])), True, True)
         for at in blocks(len(first), _CELLS_PER_BLOCK // len(posterior.rule)):
@@ -220,11 +229,9 @@ class Means(_Simulated):
                 (pareto_smooth(power * variance)[1] > MOST_PARETO_K) & (variance.std(1) * power > 0.1)
                 for power in (0.5, 2)
             ]
-        return (
-            WithMoments(marginals, *np.where(heavy[:, codes], np.inf, marginals.moments()))
-            if heavy.any()
-            else marginals
-        )
+        if not heavy.any():
+            return marginals
+        return WithMoments(marginals, *np.where(heavy[:, codes], np.inf, marginals.moments()))
 
 
 def _normal_rule(density: float) -> tuple[Floats, Floats]:
@@ -243,16 +250,8 @@ class NewOutcomes(Joint):
 
     def given(self, points: Floats, rows: Ints) -> families.Family:
         """Return the rows-by-points distributions."""
-        own = self.means.posterior.predictor(points).own
-        return self.means.rows.family.distribution(
-            self.means.values(rows, points), self.sizes[rows, None], own
-        )
-
-    def _components(self, rows: Ints, points: Floats) -> Components:
-        return partial(self._taken, rows, points)
-
-    def _taken(self, rows: Ints, points: Floats, at: Ints) -> families.Family:
-        return self.given(points, rows[at])
+        means, own = self.means.values(rows, points), self.means.posterior.predictor(points).own
+        return self.means.rows.family.distribution(means, self.sizes[rows, None], own)
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
         points, values = self.means.posterior.rule.sample(size, rng), np.empty((len(rows), size))
@@ -280,21 +279,16 @@ class NewOutcomes(Joint):
         spread = self.means.marginals()
         if not self._simulated:
             return self._over_quantiles(spread)
-        mixture, (mean, sd) = (
-            mix(
-                Sampled(posterior.draws.points, posterior.draws.weights, posterior.draws.diagnostics),
-                partial(self._components, every),
-                len(every),
-            ),
-            spread.moments(),
+        draws, (mean, sd) = posterior.draws, spread.moments()
+        mixture = mix(Sampled(draws.points, draws.weights, draws.diagnostics), self._conditionals, len(every))
+        if np.isfinite(sd).all():
+            return mixture
+        return WithMoments(
+            mixture, self.sizes * mean, np.where(np.isfinite(sd), mixture.moments()[1], np.inf)
         )
-        return (
-            mixture
-            if np.isfinite(sd).all()
-            else WithMoments(
-                mixture, self.sizes * mean, np.where(np.isfinite(sd), mixture.moments()[1], np.inf)
-            )
-        )
+
+    def _conditionals(self, points: Floats) -> Components:
+        return partial(self.given, points)
 
     def _at_quantiles(self, spread: Marginals, levels: Floats, own: Floats, rows: Ints) -> families.Family:
         return self.means.rows.family.distribution(

@@ -1,5 +1,6 @@
 """League tables and flags: which rows are the largest, and which are past a threshold."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 Side = Literal["above", "below", "either"]
+_Columns = dict[str, Floats | Ints]
 _Places = NDArray[np.uint16 | np.uint32]
 
 _CELLS_AT_ONCE = 2**21
@@ -49,8 +51,18 @@ def rank_draws(rows: int) -> int:
     return int(min(np.clip(4_000_000 // rows, 1_000, 100_000), max(50_000_000 // rows, 200)))
 
 
-def ranks(marginals: Marginals, joint: Joint, sets: Ints, alpha: float, top: int) -> dict[str, Floats | Ints]:
-    """Return the columns of `Table.ranks`, for a sets-by-rows array of the rows that compete."""
+def ranks(marginals: Marginals, joint: Joint, rivals: Sequence[Ints], alpha: float, top: int) -> _Columns:
+    """Return the columns of `Table.ranks`, for sets-by-rows arrays of the rows that compete, widest last."""
+    if not isinstance(top, int | np.integer) or not 1 <= top <= rivals[-1].shape[1]:
+        raise ValueError(
+            f"top must be a whole number from 1 to the {rivals[-1].shape[1]:,} rows, not {top!r}."
+        )
+    parts = [_ranks(marginals, joint, sets, alpha, int(top)) for sets in rivals]
+    order = np.argsort(np.concatenate([sets.ravel() for sets in rivals]))
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
+
+
+def _ranks(marginals: Marginals, joint: Joint, sets: Ints, alpha: float, top: int) -> _Columns:
     size, width, rng = sets.size, sets.shape[1], np.random.default_rng(SEED)
     draws = rank_draws(size)
     places, loss = np.empty((draws, size), dtype=np.uint16 if width < 2**16 else np.uint32), np.zeros(size)

@@ -44,10 +44,8 @@ def _break_ties(log_likelihood: Floats, rng: np.random.Generator) -> None:
 
 def _simulated(outcomes: Outcomes, points: Floats, rng: np.random.Generator) -> tuple[Floats, NDArray[Any]]:
     """Return the points-by-units log likelihood and the points-by-outcomes replicates, filled in place."""
-    parts, width = (
-        outcomes.blocks(_CELLS_AT_ONCE // len(points)),
-        len(outcomes.observed) // len(outcomes.units),
-    )
+    parts = outcomes.blocks(_CELLS_AT_ONCE // len(points))
+    width = len(outcomes.observed) // len(outcomes.units)
     log_likelihood = np.empty((len(outcomes.units), len(points)))
     replicates = np.empty((len(outcomes.observed), len(points)))
 
@@ -79,10 +77,10 @@ def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
         outcomes = results.left_out(None) or results.outcomes() if results.nobs else None
     except ImproperError:  # an unpooled group under an improper prior has no predictive distribution
         outcomes = None
-    width = (len(results.parameters) if groups is None else len(groups)) + (
-        2 * len(outcomes.observed) if outcomes else 0
+    width = len(results.parameters if groups is None else groups)
+    check_cells(
+        size, width + (2 * len(outcomes.observed) if outcomes else 0), "values", "Ask for fewer draws."
     )
-    check_cells(size, width, "values", "Ask for fewer draws.")
 
     def dataset(variables: dict[str, tuple[Floats, list[str]]], **coordinates: Any) -> Any:
         """Deal independent draws into chains, which ArviZ's diagnostics need."""
@@ -98,11 +96,8 @@ def to_datatree(results: Fit, draws: int, rng: Seed) -> Any:
     variables: dict[str, tuple[Floats, list[str]]] = {}
     coordinates = {}
     if groups is not results.parameters:
-        columns = results.parameters.sample(size, seed).to_numpy().T
-        variables = {
-            name: (x, [])
-            for name, x in zip(_names(results.parameters.index, _RESERVED), columns, strict=True)
-        }
+        names, columns = _names(results.parameters.index, _RESERVED), results.parameters.sample(size, seed)
+        variables = {name: (x, []) for name, x in zip(names, columns.to_numpy().T, strict=True)}
     if groups is not None and len(groups):
         variables["groups"] = groups.sample(size, seed).to_numpy(), ["group_label"]
         coordinates["group_label"] = _coordinate(groups.index)

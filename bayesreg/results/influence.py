@@ -104,12 +104,13 @@ def _refit(results: Fit, rows: pd.DataFrame, alpha: float, out: Floats) -> tuple
         refit = refitted(results, rows)
     except (DataError, ImproperError) as error:
         return "the model cannot be fitted, so those rows are NaN", str(error)
-    found = refit.marginals.moments(), refit.marginals.quantile(np.array([[alpha / 2, 0.5, 1 - alpha / 2]]))
+    quantiles = refit.marginals.quantile(np.array([[alpha / 2, 0.5, 1 - alpha / 2]]))
+    found = np.column_stack([*refit.marginals.moments(), quantiles])
     if refit.index.equals(names):
-        out[:] = np.column_stack([*found[0], found[1]])
+        out[:] = found
         shortfall = refit.diagnostics.shortfall
         return ("the fit warns", shortfall) if shortfall else None
-    out[:] = pd.DataFrame(np.column_stack([*found[0], found[1]]), refit.index).reindex(names)
+    out[:] = pd.DataFrame(found, refit.index).reindex(names)
     return (
         "a category has no rows, so the parameters that need it are NaN",
         "If it was a reference level, the intercept and that term's other coefficients refer to another.",

@@ -84,12 +84,23 @@ class Seeded(Joint):
         return self.whole.contrast(first, second, kind)
 
 
-def simulate(joint: Joint, rows: int) -> Iterator[Floats]:
+def _simulate(joint: Joint, rows: int) -> Iterator[Floats]:
     """Yield seeded draws of all rows, a bounded block at a time."""
     size = min(max(_SIMULATED_CELLS // max(rows, 1), 1_000), 100_000)
     rng = np.random.default_rng(SEED)
     for block in blocks(size, _CELLS_AT_ONCE // max(rows, 1)):
         yield joint.sample(block.stop - block.start, rng, np.arange(rows))
+
+
+def covariance(joint: Joint, sd: Floats) -> Floats:
+    """Return the covariance of rows with these ``sd``s. Their correlations may be simulated."""
+    if (matrix := joint.covariance()) is None:
+        matrix = Draws(np.concatenate(list(_simulate(joint, len(sd))))).covariance()
+    found = np.sqrt(np.diag(matrix))
+    ratio = np.where(np.isfinite(sd), sd / np.where(found > 0, found, np.inf), np.nan)
+    matrix = matrix * np.outer(ratio, ratio)
+    np.fill_diagonal(matrix, sd**2)
+    return matrix
 
 
 def _evaluated(function: DrawFunction, draws: pd.DataFrame) -> Floats:
@@ -104,7 +115,7 @@ def _evaluated(function: DrawFunction, draws: pd.DataFrame) -> Floats:
 def derived(joint: Joint, index: Labels, functions: Mapping[str, DrawFunction]) -> Draws:
     """Return the draws of each of ``functions``."""
     parts = []
-    for block in simulate(joint, len(index)):
+    for block in _simulate(joint, len(index)):
         draws = pd.DataFrame(block, columns=index, copy=False)
         columns = {name: _evaluated(function, draws) for name, function in functions.items()}
         for name, values in columns.items():

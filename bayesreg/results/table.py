@@ -3,7 +3,6 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
@@ -13,7 +12,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from bayesreg.data.groups import Labels, listed
 from bayesreg.distributions.base import Contrast, Joint, Marginals
-from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.sums import UninformedError
 from bayesreg.distributions.transformed import Elementwise, Mapped, Transformed, apply
 from bayesreg.errors import DataError, check_choice, check_probability, public
@@ -24,10 +22,11 @@ from bayesreg.report.summary import Section, Summary, estimates_section
 from bayesreg.results import decisions
 from bayesreg.results.averages import average
 from bayesreg.results.contrasts import contrast
-from bayesreg.results.keys import Column, RowKeys, averaging, pairs_within, rivals
-from bayesreg.results.labels import named, position, positions
-from bayesreg.results.simulation import DrawFunction, Probability, derived, probability, simulate
+from bayesreg.results.keys import RowKeys, paired, rivals
+from bayesreg.results.labels import named, positions
+from bayesreg.results.simulation import DrawFunction, Probability, covariance, derived, probability
 from bayesreg.results.table_plots.kinds import plot
+from bayesreg.results.weights import Column, averaging
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
 if TYPE_CHECKING:
@@ -269,15 +268,7 @@ class Table:
     def cov_params(self) -> pd.DataFrame:
         """Return the posterior covariance of the rows; ``nan`` beside a row whose variance is infinite."""
         check_cells(len(self), len(self), "covariances", "Use contrast for the pairs that matter.")
-        covariance = self.joint.covariance()
-        if covariance is None:
-            covariance = Draws(np.concatenate(list(simulate(self.joint, len(self))))).covariance()
-        # The correlations may be simulated, but the sds are known.
-        sd, found = self._moments[1], np.sqrt(np.diag(covariance))
-        ratio = np.where(np.isfinite(sd), sd / np.where(found > 0, found, np.inf), np.nan)
-        covariance = covariance * np.outer(ratio, ratio)
-        np.fill_diagonal(covariance, sd**2)
-        return pd.DataFrame(covariance, index=self.index, columns=self.index)
+        return pd.DataFrame(covariance(self.joint, self._moments[1]), index=self.index, columns=self.index)
 
     @public
     def derive(self, /, **functions: DrawFunction) -> "Table":
@@ -328,24 +319,21 @@ class Table:
         """
         check_choice("kind", kind, ["difference", "ratio"])
         name = f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"
-        if (within := pairs_within(self.index, self.row_keys, a, b)) is not None:
-            pairs, index = within
-        else:
-            pairs = np.array([[position(self.index, label) for label in (a, b)]])
+        pairs, index, keys = paired(self.index, self.row_keys, a, b)
+        has_data, measured = self.has_data[pairs].any(axis=1), CONTRASTS[kind]
+        if index is None:
             index = pd.Index([name])
-        if pairs[0, 0] == pairs[0, 1]:
-            raise ValueError(f"A contrast needs two different rows, not {a!r} twice.")
-        keys = RowKeys()
-        if (
-            within is not None
-            and self.row_keys.units is not None
-            and np.equal(*self.row_keys.units[pairs[0]])
-        ):
-            keys = replace(self.row_keys, units=self.row_keys.units[pairs[:, 0]], categories=False)
-        has_data = self.has_data[pairs[:, 0]] | self.has_data[pairs[:, 1]]
+        else:
+            measured = measured.called(name)
         table = Table(*contrast(self.marginals, self.joint, pairs, kind), index, has_data=has_data, keys=keys)
-        named = CONTRASTS[kind]
-        return table.measuring(named if within is None else named.called(name))
+        return table.measuring(measured)
+
+    def _need_alike(self, answer: str, remedy: str) -> None:
+        if self.unlike:
+            raise ValueError(
+                f"The parameters {listed(self.index)} are not alike, so they have no {answer}. {remedy}, or "
+                "select parameters that share a unit."
+            )
 
     @public
     def average(self, weights: Column = None, by: Column = None) -> "Table":
@@ -374,11 +362,7 @@ class Table:
         >>> model.fit(table).groups.average(standard, by="town").params.round(1).to_dict()
         {'A': 6.7, 'B': 5.7}
         """
-        if self.unlike:
-            raise ValueError(
-                f"The parameters {listed(self.index)} are not alike, so they have no average. Average "
-                "results.groups or results.get_prediction(new), or select parameters that share a unit."
-            )
+        self._need_alike("average", "Average results.groups or results.get_prediction(new)")
         matrix, index, keys = averaging(self.index, self.row_keys, weights, by)
         has_data = matrix @ floats(self.has_data[: matrix.shape[1]]) > 0
         try:
@@ -412,22 +396,12 @@ class Table:
         Shares are ranked within each group; to rank the groups by one category, `select` it first.
         """
         check_probability("alpha", alpha)
-        if self.unlike:
-            raise ValueError(
-                f"The parameters {listed(self.index)} are not alike, so they have no ranks. To rank groups, "
-                "use results.groups.ranks(); to rank parameters that share a unit, select them first."
-            )
+        self._need_alike("ranks", "To rank groups, use results.groups.ranks()")
         kept = self.has_data
         ranked = self if kept.all() or not kept.any() else self.take(np.flatnonzero(kept))
-        sets = rivals(ranked.row_keys, len(ranked))
-        most = sets[-1].shape[1]
-        if not isinstance(top, int | np.integer) or not 1 <= top <= most:
-            raise ValueError(f"top must be a whole number from 1 to the {most:,} rows, not {top!r}.")
         check_cells(decisions.rank_draws(len(ranked)), len(ranked), "ranks", "Use discoveries.")
-        parts = [decisions.ranks(ranked.marginals, ranked.joint, rows, alpha, int(top)) for rows in sets]
-        order = np.argsort(np.concatenate([rows.ravel() for rows in sets]))
-        columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
-        return pd.DataFrame(columns, index=ranked.index)
+        sets = rivals(ranked.row_keys, len(ranked))
+        return pd.DataFrame(decisions.ranks(ranked.marginals, ranked.joint, sets, alpha, top), ranked.index)
 
     @public
     def discoveries(

@@ -66,7 +66,8 @@ def _posterior(results: Fit, view: View) -> Drawing:
         prior = _prior_density(results, of_parameters, name, x) if results.nobs else None
         found = {"prior": prior} if prior is not None and prior.max() > 1e-4 * np.median(heights) else {}
         if normal is not None and name in normal.index:
-            found["normal approximation"] = density(normal, position(normal.index, name), x)
+            copies = np.full(len(x), position(normal.index, name))
+            found["normal approximation"] = normal.marginals.take(copies).pdf(x)
         return found
 
     return tables.posterior(table, view, beside)
