@@ -60,12 +60,11 @@ class Grid(Rule):
         matters = self.log_mass + _log_leverage(axes) > -_DEPTH - 5
         kept = np.nonzero(matters & (weights > 0))
         self._open_ends = [[end for end in (0, len(axis) - 1) if end in _limits(axis)] for axis in axes]
-        on_edge = np.any(
-            [np.isin(at, ends) for at, ends in zip(kept, self._open_ends, strict=True) if ends], axis=0
-        )
-        error, evidence_error = (
-            max(value, least) for value, least in zip(errors, (_LEAST_ERROR, 1e-9), strict=True)
-        )
+        on_edge = np.zeros(len(kept[0]), dtype=bool)
+        for at, ends in zip(kept, self._open_ends, strict=True):
+            for end in ends:
+                on_edge |= at == end
+        error, evidence_error = max(errors[0], _LEAST_ERROR), max(errors[1], 1e-9)
         diagnostics = Diagnostics(
             method="quadrature",
             error=error,
@@ -90,7 +89,7 @@ class Grid(Rule):
         return Tabulated(self.axes[index], np.log(_margin(np.exp(self.log_mass), index)), ends)
 
     def marginals(self, values: Callable[[Floats], Floats]) -> Marginals:
-        return Stacked([self.marginal(index) for index in range(len(self.axes))])
+        return Stacked([self.marginal(0), self.marginal(1)]) if len(self.axes) > 1 else self.marginal(0)
 
     @property
     def log_pdf(self) -> Callable[[Floats], Floats]:
@@ -174,8 +173,8 @@ def integrate(
     for (name, scale), u in zip(scales.items(), modes[0].point, strict=True):
         if not scale.linear and abs(u) > 2 * _REACH_IN_LOGS:  # the search for a mode ran away
             raise _divergence(name, scale.upper if u > 0 else scale.lower, remedy)
-    axes = _place(log_density, modes, list(scales.values()))
-    values, before_halving = _evaluate(log_density, axes), np.full(len(axes), np.inf)
+    axes, values = _place(log_density, modes, list(scales.values()))
+    before_halving = np.full(len(axes), np.inf)
     while True:
         log_mass = values + _log_spacing(axes)
         mass, log_total = normalise(log_mass)
@@ -200,8 +199,8 @@ def integrate(
 def _limits(axis: Axis) -> tuple[int, int]:
     """Return the positions beyond which the axis may not be widened."""
     reach = _REACH_IN_WIDTHS * axis.width if axis.scale.linear else _REACH_IN_LOGS
-    coarsest = replace(axis, step=_FIRST_STEP, first=0)
-    nodes = int(coarsest.position(floats(axis.centre + reach))) * round(_FIRST_STEP / axis.step)
+    per_first_step = round(_FIRST_STEP / axis.step)
+    nodes = int(axis.position(floats(axis.centre + reach)) + axis.first) // per_first_step * per_first_step
     return -nodes - axis.first, nodes - axis.first
 
 
@@ -211,9 +210,9 @@ def _spanning(axis: Axis, start: int, stop: int) -> Axis:
     return replace(axis, first=axis.first + max(start, least), last=axis.first + min(stop, most))
 
 
-def _place(log_density: LogDensity, modes: Sequence[Mode], scales: list[Scale]) -> list[Axis]:
-    """Centre the axes on the best mode, and find each one's range from the density along it."""
-    best, axes = modes[0], []
+def _place(log_density: LogDensity, modes: Sequence[Mode], scales: list[Scale]) -> tuple[list[Axis], Floats]:
+    """Centre the axes on the best mode, with ranges from the density along each; add the nodes' values."""
+    best, axes, probed = modes[0], [], None
     rivals = [
         mode for mode in modes[1:] if mode.height + np.log(mode.sd / best.sd).sum() > best.height - _DEPTH
     ]
@@ -226,9 +225,12 @@ def _place(log_density: LogDensity, modes: Sequence[Mode], scales: list[Scale]) 
             axis = _spanning(axis, *_limits(axis))
             line = np.tile(best.point, (len(axis), 1))
             line[:, index] = axis.nodes
-            (held,) = np.nonzero(log_density(line) + _log_leverage([axis]) > best.height - _DEPTH)
+            heights, first = log_density(line), axis.first
+            (held,) = np.nonzero(heights + _log_leverage([axis]) > best.height - _DEPTH)
             start, stop = held.min(initial=-axis.first - 10), held.max(initial=-axis.first + 10)
             axis = _spanning(axis, int(start) - 2, int(stop) + 2)
+            if len(scales) == 1 and not rivals:  # then that line was the grid
+                probed = heights[axis.first - first : axis.last - first + 1]
         for rival in rivals:
             position = int(axis.position(rival.point[index]))
             axis = _spanning(axis, min(0, position - 2), max(len(axis) - 1, position + 2))
@@ -238,7 +240,9 @@ def _place(log_density: LogDensity, modes: Sequence[Mode], scales: list[Scale]) 
             ):
                 axis = axis.halved()
         axes.append(axis)
-    return axes
+    return axes, _evaluate(log_density, axes) if probed is None else np.where(
+        probed < np.inf, probed, -np.inf
+    )
 
 
 def _evaluate(
@@ -253,7 +257,7 @@ def _evaluate(
             tuple(slice(old.first * k - new.first, old.last * k - new.first + 1, k) for old, new, k in pairs)
         ] = known
     missing = np.nonzero(np.isnan(values))
-    found = log_density(np.stack([axis.nodes[at] for axis, at in zip(axes, missing, strict=True)]).T)
+    found = log_density(floats([axis.nodes[at] for axis, at in zip(axes, missing, strict=True)]).T)
     values[missing] = np.where(found < np.inf, found, -np.inf)
     return values
 
@@ -284,10 +288,8 @@ def _widened(axes: list[Axis], log_share: Floats) -> list[Axis]:
     """Extend each end whose tail is not yet negligible."""
     wider = []
     for index, axis in enumerate(axes):
-        ends = np.array([log_share.take(end, axis=index).max() for end in (0, -1)]) + _DEPTH
-        below, above = (
-            np.where(ends > 0, np.ceil(np.clip(ends / 3, 1, 6) / axis.step), 0).astype(int).tolist()
-        )
+        excess = (float(log_share.take(end, axis=index).max()) + _DEPTH for end in (0, -1))
+        below, above = (math.ceil(min(max(x / 3, 1), 6) / axis.step) if x > 0 else 0 for x in excess)
         wider.append(_spanning(axis, -below, len(axis) - 1 + above) if below or above else axis)
     return wider
 
@@ -310,7 +312,8 @@ def _errors(mass: Floats, index: int) -> Floats:
     """Estimate an axis's error in posterior sds and in the log integral; add the two rules' disagreement."""
     margin, position = _margin(mass, index), np.arange(mass.shape[index], dtype=np.float64)
     # The coarse rule doubles every other weight, so it differs from the fine one by an alternating sum.
-    signs = 1 - 2 * (position % 2)
+    signs = np.ones(len(margin))
+    signs[1::2] = -1
     score = position - margin @ position
     score /= np.sqrt(margin @ score**2) + 1e-300
     total = abs(margin @ signs)
@@ -320,6 +323,6 @@ def _errors(mass: Floats, index: int) -> Floats:
     # Quantiles need the density between the nodes too: see how well half of them predict the rest.
     between = margin[1:-1:2]
     predicted = np.exp(interpolate(np.log(margin[::2]), position[: len(between)] + 0.5))
-    misfit = np.max(np.abs(predicted - between) / (between + 1e-3 * margin.max()))
+    misfit = (np.abs(predicted - between) / (between + 1e-3 * margin.max())).max()
     # Halving the step divides that misfit by 256, and squares the disagreement; both claims are padded.
     return floats([max(disagreement / 10, misfit / 40), max(total, disagreement / 10) / 3, disagreement])

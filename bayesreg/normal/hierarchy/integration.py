@@ -191,6 +191,19 @@ def _sampled(model: NormalModel, mode: Mode, seed: int, effective_draws: int) ->
     return rule
 
 
+def _modes(model: NormalModel, path: Floats) -> list[Mode]:
+    """Return the modes. A lone sd's lone peak, if wider than the path's steps, is read off a parabola."""
+    if path.shape[1] == 1:
+        heights = model.log_density(path)
+        top, rises = int(heights.argmax()), heights[1:] - heights[:-1]
+        if 0 < top < len(rises) and rises[:top].min() > 0 and not (rises[top:] > 0).any():
+            step, bend = path[1] - path[0], rises[top - 1] - rises[top]
+            path = path[top : top + 1] + step * (rises[top - 1] / bend - 0.5)
+            if 1e-3 < bend < 1:
+                return [Mode(path[0], float(heights[top]), step[None] ** 2 / bend)]
+    return find_modes(model.log_density, path, np.full(path.shape[1], 1.5), tolerance=1e-2)
+
+
 def integrate_sds(model: NormalModel, seed: int = SEED, effective_draws: int = EFFECTIVE_DRAWS) -> Posterior:
     """Return the posterior: at one node if no sd is unknown, on a grid for one or two, and else sampled."""
     count = len(model.unknown)
@@ -201,7 +214,7 @@ def integrate_sds(model: NormalModel, seed: int = SEED, effective_draws: int = E
     typical = (path := _common_path(model))[-_BEYOND]
     check_identified(model, typical)
     _check_proper(model, typical)
-    modes = find_modes(model.log_density, starting_points(model, path), np.full(count, 1.5), tolerance=1e-2)
+    modes = _modes(model, starting_points(model, path))
     if count > 2:
         return Posterior(model, _sampled(model, modes[0], seed, effective_draws))
     last = list(model.scales.values())[-1]
