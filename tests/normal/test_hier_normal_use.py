@@ -368,3 +368,19 @@ def test_rows_that_contradict_their_errors_are_refused():
     data = {"y": [0, 1e9, 2, 3], "study": list("aabc")}
     with pytest.raises(br.DataError, match="known error"):
         br.HierNormal("y", se=1, group="study").fit(data)
+
+
+def test_draws_of_many_coefficients_follow_the_exact_posterior_and_their_own_sds():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"g": np.arange(96) // 12, "c": np.tile(list("abcdefghijkl"), 8)})
+    data["y"] = rng.normal(size=8)[data["g"]] + rng.normal(size=96)
+    results = br.HierNormal("y ~ c", group="g").fit(data)
+    draws = results.sample(40_000, rng=0)
+    for level in (0.05, 0.5, 0.95):
+        assert (draws < results.quantile(level)).mean().to_numpy() == pytest.approx(level, abs=0.01)
+    # The design is balanced, so given the sds the intercept has this variance.
+    scores = (draws.iloc[:, 0] - results.params.iloc[0]) / np.sqrt(
+        (draws["tau"] ** 2 + draws["sigma"] ** 2) / 8
+    )
+    wide = draws["tau"] > draws["tau"].quantile(0.75)
+    assert [scores[wide].std(), scores[~wide].std()] == pytest.approx([1, 1], abs=0.025)

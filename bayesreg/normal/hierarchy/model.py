@@ -241,11 +241,6 @@ class Given:
 
     def group_means(self, level: int, slots: Ints, nodes: Ints | slice) -> GroupMeans:
         """Return the means of some informed groups of a higher level, at some of the nodes."""
-        if level in self._kept:
-            means, variance = (values[nodes] for values in self._kept[level])
-        else:
-            distinct, slots = np.unique(slots, return_inverse=True)
-            means, variance = self.model.tree.group_means(
-                level, distinct, self.sigma[nodes], self.taus[nodes]
-            )
-        return GroupMeans(means.take(slots, axis=-1), variance.take(slots, axis=-1))
+        if level not in self._kept:
+            return self.model.tree.group_means(level, slots, self.sigma[nodes], self.taus[nodes])
+        return GroupMeans(*(values[nodes].take(slots, axis=-1) for values in self._kept[level]))

@@ -16,64 +16,20 @@ from bayesreg.distributions.draws import Draws
 from bayesreg.distributions.families import Normal
 from bayesreg.distributions.mixture import Components
 from bayesreg.distributions.moments import mixed_moments
-from bayesreg.distributions.sums import Sums, Weights, owners, weight_matrix
+from bayesreg.distributions.sums import Sums, Weights, compact, owners, weight_matrix
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.distributions.views import Stacked, WithMoments
 from bayesreg.inference.mixing import mix
 from bayesreg.inference.rules import Rule
-from bayesreg.normal.hierarchy.averages import TargetSums, combinations
 from bayesreg.normal.hierarchy.model import Given, NormalModel
+from bayesreg.normal.hierarchy.targets import Targets, combinations
 from bayesreg.normal.hierarchy.tree import GroupMeans
 from bayesreg_kernels.arrays import Floats, Ints, floats
-from bayesreg_kernels.threads import blocks
+from bayesreg_kernels.threads import blocks, in_threads
 
-_MOST_COVARIANCE_WORK = 1e10
-
-
-@dataclass(frozen=True)
-class Targets:
-    """Quantities x'b + offset + the effects along a path through the levels + sampling noise.
-
-    Attributes
-    ----------
-    covariates : ndarray
-        The covariates and, last, the offset, by targets.
-    paths : ndarray
-        Levels by targets: each one's group, from its own level to the top. A negative number is a
-        new group, and equal numbers are the same one.
-    noise : ndarray or None
-        The sampling variance in units of sigma^2, for targets that are outcomes.
-    levels : list of bool or None
-        For each level of the paths, whether its deviations from the next are counted. By default all are.
-    """
-
-    covariates: Floats
-    paths: Ints
-    noise: Floats | None = None
-    levels: Sequence[bool] | None = None
-
-    def __len__(self) -> int:
-        return int(self.paths.shape[1])
-
-    def take(self, rows: Ints) -> "Targets":
-        """Return some of the targets."""
-        noise = None if self.noise is None else self.noise[rows]
-        return Targets(self.covariates.take(rows, axis=1), self.paths.take(rows, axis=1), noise, self.levels)
-
-    def merged(self, weights: Weights) -> tuple["Targets", Weights]:
-        """Merge the targets that are in one sum and have one path, since all else about them is linear.
-
-        Returns the merged targets, and the sums' weights of those.
-        """
-        paths = self.paths if self.levels is None or any(self.levels) else np.full_like(self.paths, -1)
-        rows, owner = weights.indices.astype(np.intp), owners(weights)
-        codes, first = combinations(owner, *paths[:, rows])
-        total = floats(np.bincount(codes, weights.data))
-        within = weight_matrix(weights.data / total[codes], codes, rows, len(first))
-        used = slice(within.shape[1])
-        noise = None if self.noise is None else within.power(2) @ self.noise[used]
-        merged = Targets((within @ self.covariates.T[used]).T, paths[:, rows[first]], noise, self.levels)
-        return merged, weight_matrix(total, owner[first], np.arange(len(first)), weights.shape[0])
+_MOST_COVARIANCE_WORK = 4e10
+_FEW_COEFFICIENTS = 8
+_CELLS_PER_BLOCK, _MOST_KEPT = 2**18, 10_000_000
 
 
 class Linear(NamedTuple):
@@ -135,17 +91,28 @@ class Posterior(Source):
     def _normals(self, targets: Targets, given: Given, rows: Ints) -> Normal:
         return self.linear(given, targets, rows).marginals()
 
-    def _group_means(self, given: Given, level: int, groups: Ints, nodes: Ints | slice) -> GroupMeans | None:
-        """Return these groups' means, with infinite variance for a new one; None if all are new."""
+    def _group_means(
+        self, given: Given, level: int, groups: Ints, nodes: Ints | slice, coefficients: Floats | None
+    ) -> GroupMeans | None:
+        """Return these groups' means, or their residuals from ``coefficients``; None if all are new.
+
+        A new group's variance is infinite.
+        """
         at = groups if level == 0 else self.tree.slot(level, groups)
         if at.max(initial=-1) < 0:
             return None
-        known = np.maximum(at, 0)
+        known, sums = np.maximum(at, 0), self.tree.sums
         if level == 0:
-            means = self.tree.sums.means.take(known, axis=1)[None]
-            variance = np.multiply.outer(given.sigma[nodes] ** 2, self.tree.sums.variance[known])
+            means = sums.means.take(known, axis=1)[None]
+            variance = np.multiply.outer(given.sigma[nodes] ** 2, sums.variance[known])
+            if coefficients is not None:
+                means = means[:, -1:] - np.dot(coefficients, means[0, :-1])[:, None]
         else:
-            means, variance = given.group_means(level, known, nodes)
+            distinct, repeats = np.unique(known, return_inverse=True)
+            means, variance = given.group_means(level, distinct, nodes)
+            if coefficients is not None:
+                means = means[:, -1:] - np.einsum("...c,...cr->...r", coefficients, means[:, :-1])[:, None]
+            means, variance = means.take(repeats, axis=-1), variance.take(repeats, axis=-1)
         variance[:, at < 0] = np.inf
         return GroupMeans(means, variance)
 
@@ -168,14 +135,11 @@ class Posterior(Source):
         steps = []
         for level in reversed(range(lowest, len(self.tree.sizes))):
             tau = taus[:, level, None]
-            if (observed := self._group_means(given, level, paths[level - lowest], nodes)) is None:
+            observed = self._group_means(given, level, paths[level - lowest], nodes, coefficients)
+            if observed is None:
                 noises = [np.broadcast_to(tau, (len(tau), paths.shape[1])), *noises]
             else:
                 means, variance = observed
-                if coefficients is not None:
-                    means = (
-                        means[:, -1:] - np.einsum("...c,...cr->...r", coefficients, means[:, :-1])[:, None]
-                    )
                 kept, pull = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)
                 above, effects = effects, pull[:, None] * means
                 if noises:
@@ -206,17 +170,16 @@ class Posterior(Source):
         covariates[-1] += given.mean[0] @ loadings
         return replace(targets, covariates=covariates)
 
-    def linear(self, given: Given, targets: Targets, rows: Ints) -> Linear:
-        """Return these of the targets, given the sds."""
-        taken = targets.take(rows)
+    def linear(self, given: Given, targets: Targets, rows: Ints, nodes: slice = slice(None)) -> Linear:
+        """Return these of the targets, given the sds at some of the ``nodes``."""
+        taken, root = targets.take(rows), given.root[nodes]
         covariates, paths = taken.covariates, taken.paths
-        effects, noises = self.descend(given, paths, targets.levels)
+        effects, noises = self.descend(given, paths, targets.levels, nodes)
         loadings = covariates[:-1] - effects[:, :-1]
-        mean = np.einsum("...c,...cr->...r", given.mean, loadings) + effects[:, -1] + covariates[-1]
-        root = given.root
+        mean = np.einsum("...c,...cr->...r", given.mean[nodes], loadings) + effects[:, -1] + covariates[-1]
         own = list(zip(paths, noises, strict=True))
         if taken.noise is not None:
-            own.append((rows, np.multiply.outer(given.sigma, np.sqrt(taken.noise))))
+            own.append((rows, np.multiply.outer(given.sigma[nodes], np.sqrt(taken.noise))))
         return Linear(mean, root * loadings if root.shape[1] == 1 else root.mT @ loadings, own)
 
     @cached_property
@@ -235,14 +198,25 @@ class Posterior(Source):
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """Draw points of the rule, and coefficients to go with them."""
-        points, count = self.rule.sample(size, rng), len(self.model.coefficients)
+        rule, count = self.rule, len(self.model.coefficients)
+        points = rule.sample(size, rng)
+        if rounded := rule.quadrature and count > _FEW_COEFFICIENTS:
+            # A factor for every draw would be slow, so the coefficients take that of the nearest point of a
+            # fine lattice. That moves their sds by under a thousandth.
+            sd = np.sqrt(rule.weights @ (rule.points - rule.weights @ rule.points) ** 2)
+            step = np.minimum(0.15 * sd, 0.1)
+            nearest = np.round(points / step) * step
+            order = np.lexsort(nearest.T)
 
         def coefficients(block: slice, rng: np.random.Generator) -> Floats:
-            given, nodes = self.locate(points[block])
+            if rounded:
+                distinct, repeats = np.unique(nearest[order[block]], axis=0, return_inverse=True)
+            given, nodes = (self.model.at(distinct), repeats) if rounded else self.locate(points[block])
             normal = rng.standard_normal((block.stop - block.start, count, 1))
             return floats(given.mean[nodes] + (given.root[nodes] @ normal)[..., 0])
 
-        return points, draw_in_blocks(size, count, rng, coefficients, cost=count**2 // 4)
+        drawn = draw_in_blocks(size, count, rng, coefficients, cost=count**2 // 4)
+        return points, drawn[np.argsort(order)] if rounded else drawn
 
     def draw_targets(
         self, targets: Targets, points: Floats, coefficients: Floats, rng: np.random.Generator
@@ -353,13 +327,8 @@ class _Together(Joint):
         return self.posterior.draw_targets(self.targets.take(rows), *self.posterior.draw(size, rng), rng)
 
     def sums(self, weights: Weights) -> Sums:
-        posterior, (new, weights) = self.posterior, self.targets.merged(weights)
-        normals = [*new.paths, *[np.arange(len(new))] * (new.noise is not None)]
-        (each, joint), linear = posterior.targets(new), _Together(posterior, new)._at
-        return TargetSums(joint, weights, each, posterior.rule, linear, normals, posterior.tree.width)
-
-    def _at(self, points: Floats, rows: Ints) -> Linear:
-        return self._linear(rows)(self.posterior.at(points))
+        merged, weights = self.targets.merged(weights)
+        return _TargetSums(replace(self, targets=merged), weights)
 
     def _linear(self, rows: Ints) -> Callable[[Given], Linear]:
         return partial(self.posterior.linear, targets=self.targets, rows=rows)
@@ -370,3 +339,45 @@ class _Together(Joint):
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:
         pair = self._linear(np.array([first, second]))
         return self.posterior.difference(pair) if kind == "difference" else None
+
+
+@dataclass(frozen=True)
+class _TargetSums(Sums):
+    """Weighted sums of targets, which are normal given the sds."""
+
+    base: _Together
+
+    @cached_property
+    def _by_normal(self) -> list[tuple[Weights, Weights]]:
+        """For each source of noise: the targets' weights on each sum's normals, and the sums of those."""
+        (used, weights), targets = compact(self.weights), self.base.targets
+        rows, owner, maps = weights.indices.astype(np.intp), owners(weights), []
+        for normals in [*targets.paths[:, used], *[used] * (targets.noise is not None)]:
+            codes, first = combinations(owner, normals[rows])
+            across = weight_matrix(np.ones(len(first)), owner[first], np.arange(len(first)), len(self))
+            maps.append((weight_matrix(weights.data, codes, rows, len(first)), across))
+        return maps
+
+    def _normals(self, points: Floats) -> Components:
+        (used, weights), posterior = compact(self.weights), self.base.posterior
+        given = posterior.at(points)
+
+        def at_nodes(nodes: slice) -> Floats:
+            mean, shared, own = posterior.linear(given, self.base.targets, used, nodes)
+            loadings = weights @ shared.reshape(-1, len(used)).T
+            variance = np.sum(loadings.reshape(len(self), len(mean), -1) ** 2, axis=2)
+            for (_, multiple), (within, across) in zip(own, self._by_normal, strict=True):
+                variance += across @ (within @ multiple.T) ** 2
+            return np.stack([weights @ mean.T, np.sqrt(variance)])
+
+        parts = blocks(len(points), _CELLS_PER_BLOCK // (len(used) * posterior.tree.width))
+        # The first block makes what the others share.
+        found = [at_nodes(parts[0]), *in_threads(at_nodes, parts[1:])]
+        return Normal(*np.concatenate(found, axis=2)).__getitem__
+
+    def marginals(self) -> Marginals | None:
+        weights, posterior = self.weights, self.base.posterior
+        if weights.nnz == len(self) and np.allclose(weights.data, 1, rtol=1e-12):
+            return posterior.targets(self.base.targets)[0].take(weights.indices.astype(np.intp))
+        affordable = weights.nnz and len(self) * len(posterior.rule) <= _MOST_KEPT
+        return mix(posterior.rule, self._normals, len(self)) if affordable else None

@@ -8,7 +8,8 @@ import numpy as np
 from bayesreg.distributions.families import Normal
 from bayesreg.normal.hierarchy.integration import integrate_sds
 from bayesreg.normal.hierarchy.model import Given
-from bayesreg.normal.hierarchy.posterior import Posterior, Targets
+from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.hierarchy.tree import Tree
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.special import HALF_LOG_2PI

@@ -11,7 +11,7 @@ from bayesreg.distributions.families import Normal
 from bayesreg.distributions.normal_means import Mixtures
 from bayesreg.distributions.sums import Sums, Weights, sums_of
 from bayesreg.distributions.t_errors import USUAL_NODES, as_normals, log_density
-from bayesreg.normal.hierarchy.posterior import Targets
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 

@@ -20,7 +20,8 @@ from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out
 from bayesreg.inference.shrinkage import population_share
 from bayesreg.normal.hierarchy.approximation import at_the_mode, likelihood_of
-from bayesreg.normal.hierarchy.posterior import Posterior, Targets
+from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.hierarchy.units import Units
 from bayesreg.normal.measurements import Measurements
 from bayesreg.normal.results.shown import cases

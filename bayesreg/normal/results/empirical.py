@@ -17,7 +17,8 @@ from bayesreg.inference.held_out import held_out_of_maximum
 from bayesreg.inference.mode import Mode
 from bayesreg.normal.hierarchy.empirical import Estimates
 from bayesreg.normal.hierarchy.heterogeneity import CochranQ, ProfiledEstimates, QProfile
-from bayesreg.normal.hierarchy.posterior import Posterior, Targets
+from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.measurements import Measurements
 from bayesreg.normal.results.base import NormalResults
 from bayesreg.normal.results.review import ReviewResults, p_in_words

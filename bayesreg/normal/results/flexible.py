@@ -17,7 +17,7 @@ from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.empirical import Estimates
-from bayesreg.normal.hierarchy.posterior import Targets
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.measurements import Measurements
 from bayesreg.normal.mixtures import flexible_priors
 from bayesreg.normal.mixtures.errors import optimism, summaries

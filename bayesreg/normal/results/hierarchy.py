@@ -9,7 +9,7 @@ from bayesreg.data.groups import Key, key_columns
 from bayesreg.errors import ImproperError, public
 from bayesreg.inference.influence import WIDENING, influence_notes
 from bayesreg.normal.hierarchy.model import Sd
-from bayesreg.normal.hierarchy.posterior import Targets
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.results.review import ReviewResults
 from bayesreg.priors import Univariate
 from bayesreg.results.estimator import Estimator

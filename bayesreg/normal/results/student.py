@@ -8,7 +8,7 @@ from bayesreg.data.groups import Labels
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.clipped import BoundedEstimates
 from bayesreg.distributions.views import WithMoments
-from bayesreg.normal.hierarchy.posterior import Targets
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.results.empirical import NormalPriorResults
 from bayesreg.normal.student.posterior import StudentTargets, StudentUnits
 from bayesreg.normal.student.tree import StudentTree

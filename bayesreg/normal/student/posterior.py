@@ -17,7 +17,8 @@ from bayesreg.distributions.t_errors import USUAL_NODES, as_normals
 from bayesreg.distributions.variates import draw_in_blocks
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.model import Given
-from bayesreg.normal.hierarchy.posterior import Posterior, Targets
+from bayesreg.normal.hierarchy.posterior import Posterior
+from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.hierarchy.units import Units
 from bayesreg.normal.student.tree import StudentTree
 from bayesreg_kernels.arrays import Floats, Ints, floats
