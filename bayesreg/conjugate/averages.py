@@ -25,7 +25,7 @@ _MOST_MOMENT_CELLS = 5_000_000
 #: Past this many rows, those that weigh alike are drawn together, if there are at least so many of them.
 _MOST_ONE_BY_ONE, _LEAST_TOGETHER = 1_000, 8
 _LOG_STRENGTH_STEP = 0.4
-#: Past this many shares they are summed in bulk, for up to so many sums.
+#: Past this many shares they are summed as a normal vector, for up to so many sums.
 _MOST_SHARES_ONE_BY_ONE, _MOST_CORRELATED = 5_000, 500
 #: Terms whose gamma scales are within this many of a sum's sds give it a skew of at most 0.3.
 _MOST_SCALE = 0.15
@@ -140,30 +140,31 @@ class _GroupSums(Sums):
             return None
         return self.base.pair.exact_sums(self.base.concentration(rule.points) + self.base.counts, weights)
 
-    def _in_bulk(self, weights: Weights) -> "_Bins | _Bulk | None":
+    def _sampler(self, weights: Weights) -> "_GammaSums | _NormalSums | None":
         """Return a way to draw these sums without drawing each cell, where that is worth having."""
-        base = self.base
+        base, category = self.base, weights.indices % self.base.pair.width
         if base.pair.width == 1:
-            return _Bins(self._cells, base.rule, weights) if self.weights.nnz > _MOST_ONE_BY_ONE else None
-        category = weights.indices % base.pair.width
+            many = self.weights.nnz > _MOST_ONE_BY_ONE
+            return _GammaSums(self._cells, base.rule, weights) if many else None
         unmixed = np.array_equal(category, category[weights.indptr[owners(weights)]])
         many = weights.nnz > _MOST_SHARES_ONE_BY_ONE and weights.shape[0] <= _MOST_CORRELATED
-        return _Bulk(base, weights) if many and unmixed and base.effects is None else None
+        return _NormalSums(base, weights) if many and unmixed and base.effects is None else None
 
     @cached_property
-    def _all(self) -> "_Bins | _Bulk | None":
-        return self._in_bulk(self.weights)
+    def _of_all(self) -> "_GammaSums | _NormalSums | None":
+        return self._sampler(self.weights)
 
     @property
     def cost(self) -> int:
-        return super().cost if self._all is None else self._all.cost
+        return super().cost if self._of_all is None else self._of_all.cost
 
     def sample(self, size: int, rng: np.random.Generator, rows: Ints) -> Floats:
-        bulk = self._all if np.array_equal(rows, np.arange(len(self))) else self._in_bulk(self.weights[rows])
-        return super().sample(size, rng, rows) if bulk is None else bulk.sample(size, rng)
+        every = np.array_equal(rows, np.arange(len(self)))
+        sampler = self._of_all if every else self._sampler(self.weights[rows])
+        return super().sample(size, rng, rows) if sampler is None else sampler.sample(size, rng)
 
 
-class _Bulk:
+class _NormalSums:
     """Sums of very many shares, each of one category.
 
     The groups whose scale is small beside the sums' sds add up to a vector that is all but normal. It is
@@ -218,7 +219,7 @@ class _Bulk:
         return draw_in_blocks(size, count, rng, draw, cost=self.cost)
 
 
-class _Bins:
+class _GammaSums:
     """Sums of very many gammas or betas, in which the cells of like scale are drawn together.
 
     Within a bin the scales differ by less than a factor of 2, so that the bin's sum is all but a gamma. It

@@ -72,7 +72,7 @@ class BetaBinomial(Pair):
         return dirichlet.Hyperprior(self.alpha(prior.mean), prior.spread, slice(None))
 
     def log_marginal(self, counts: Floats) -> dirichlet.Tallies:
-        return dirichlet.Tallies(list(counts))
+        return dirichlet.Tallies(counts)
 
     def centre(self, counts: Floats) -> Floats:
         return floats(np.log((counts[0] + 0.5) / (counts[1] + 0.5)))

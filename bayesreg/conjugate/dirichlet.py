@@ -1,7 +1,7 @@
 """Multinomial counts with Dirichlet shares; with two categories, the beta-binomial."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -23,10 +23,10 @@ class Tallies:
     over the same expression in their totals; so its logarithm splits into one sum for each.
     """
 
-    def __init__(self, counts: Sequence[Floats]) -> None:
+    def __init__(self, counts: Floats) -> None:
         self.counts = counts
         self.by_category = [tally(column) for column in counts]
-        self.by_total = tally(floats(sum(counts)))
+        self.by_total = tally(counts.sum(axis=0))
 
     def __call__(self, concentration: Floats) -> Floats:
         """Return the log probability of all the groups, for categories-by-nodes concentrations."""
@@ -40,7 +40,7 @@ class Tallies:
             magnitude,
             len(self.counts[0]),
             lambda nodes, block: log_dirichlet_multinomial(
-                [column[block, None] for column in self.counts], list(concentration[:, nodes])
+                list(self.counts[:, block, None]), list(concentration[:, nodes])
             ),
         )
 

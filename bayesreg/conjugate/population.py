@@ -37,11 +37,6 @@ def check_hyperprior(hyperprior: object) -> None:
     check_type("hyperprior", hyperprior, (MeanSpread, Discrete, Callable), described)
 
 
-def least_gain(count: float) -> float:
-    """Return the log likelihood that some spread must gain over none, to stand clear of rounding."""
-    return 1e-6 * max(1, count * 1e-7)
-
-
 @dataclass(frozen=True)
 class Population:
     """Groups' ``counts``, and the hyperprior as ``given``: here, priors on a mean and a spread."""
@@ -145,14 +140,11 @@ class Population:
 
     def maximum_likelihood(self) -> Mode | None:
         """Return the likeliest population, or None if that has no spread."""
-        totals = self.totals
-        mean, variance = self.pair.sampling(floats(1.0), totals[0] / self.pair.size(totals)).moments()
-        if not variance > 0:  # no events, or nothing else
+        if np.count_nonzero(self.totals) < 2:  # no events, or nothing else
             return None
-        mode, centre = self.mode(prior=False), self.pair.scales["mean"].coordinate(mean)
-        pooled = self._at_spreads(centre, floats(self._funnel.floor * 1e-5))
-        without_spread = self.log_density(pooled, prior=False)[0]
-        return None if mode.height - without_spread < least_gain(totals[0]) else mode
+        mode, without_spread = self.mode(prior=False), self._log_likelihood(1e10 * self.totals[:, None])[0]
+        rounding = 1e-6 * max(1, 1e-7 * self.totals[: self.pair.width].sum())
+        return None if mode.height - without_spread < rounding else mode
 
     def without(self, group: int) -> Self:
         """Return the same model, defaults and all, of all groups but one."""

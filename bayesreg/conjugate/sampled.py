@@ -8,7 +8,7 @@ from scipy import special
 
 from bayesreg.conjugate import dirichlet
 from bayesreg.conjugate.multinomial import Multinomial
-from bayesreg.conjugate.population import Population, least_gain
+from bayesreg.conjugate.population import Population
 from bayesreg.inference.condense import condense
 from bayesreg.inference.hmc import sample_posterior
 from bayesreg.inference.importance import Sampled
@@ -58,11 +58,6 @@ class SampledPopulation(Population):
         density = partial(self.log_density, prior=prior)
         start, width = path[np.argmax(density(path))], np.full(len(self.counts), 2.0)
         return find_mode(density, start, width, gradient=partial(self.gradient, prior=prior))
-
-    def maximum_likelihood(self) -> Mode | None:
-        mode, pooled = self.mode(prior=False), self.totals[:, None]
-        gain = mode.height - self._log_likelihood(pooled * 1e10)[0]
-        return mode if gain > least_gain(pooled.sum()) else None
 
     def posterior(self, options: Options) -> Sampled:
         noncentred = _NonCentred(self)

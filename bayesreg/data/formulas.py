@@ -140,15 +140,15 @@ class Formula:
         Raises DataError for a term, such as a spline with knots at quantiles, that needs all the rows
         at once.
         """
-        survey = reduce_table(data, [*self.columns, *others], partial(self._survey, others, missing))
-        if survey.learnt is None:
+        seen = reduce_table(data, [*self.columns, *others], partial(self._summarise, others, missing))
+        if seen.learnt is None:
             raise DataError("The table has no rows to fit.")
-        return self._encoder(survey.learnt, False)
+        return self._encoder(seen.learnt, False)
 
-    def _survey(self, others: Sequence[Hashable], missing: Missing, frame: pd.DataFrame) -> "_Survey":
+    def _summarise(self, others: Sequence[Hashable], missing: Missing, frame: pd.DataFrame) -> "_Seen":
         rows = Rows(frame, [*self.columns, *others], missing)
         if not len(rows):
-            return _Survey(None, rows.ledger())
+            return _Seen(None, rows.ledger())
         learnt, _ = self._learn(rows)
         refused = [label for label, one in learnt.items() if not one.mergeable]
         for label in refused + [str(self.outcome)] * self._outcome_learns(rows):
@@ -157,22 +157,22 @@ class Formula:
                 "would learn, as in bs(x, knots=[...], lower_bound=0, upper_bound=9), "
                 "poly(x, 2, raw=True) or I(x - 50), or make it a column first."
             )
-        return _Survey(learnt, rows.ledger())
+        return _Seen(learnt, rows.ledger())
 
 
 @dataclass(frozen=True)
-class _Survey:
-    """What some partitions teach about each factor; None if they have no rows."""
+class _Seen:
+    """What was seen in some partitions of each factor; None if they have no rows."""
 
     learnt: Mapping[str, Learnt] | None
     ledger: Ledger
 
     @staticmethod
-    def merge(parts: Sequence["_Survey"]) -> "_Survey":
+    def merge(parts: Sequence["_Seen"]) -> "_Seen":
         ledger = Ledger.merge([part.ledger for part in parts])
         if not (taught := [part.learnt for part in parts if part.learnt is not None]):
-            return _Survey(None, ledger)
-        return _Survey({label: Learnt.merge([one[label] for one in taught]) for label in taught[0]}, ledger)
+            return _Seen(None, ledger)
+        return _Seen({label: Learnt.merge([one[label] for one in taught]) for label in taught[0]}, ledger)
 
 
 def parse(formula: Hashable, table: Any = None) -> Formula:

@@ -338,7 +338,7 @@ def distinct_rows(*columns: Floats) -> tuple[Ints, Ints]:
             codes, seen = _factorize_integers(codes)
             span = len(seen)
         for at in parts:
-            codes[at] = codes[at] * int(width) + values[at].astype(np.intp)
+            codes[at] = values[at] if span == 1 else codes[at] * float(width) + values[at]
         span *= int(width)
     if span > 4 * count:
         codes, _ = _factorize_integers(codes)

@@ -68,11 +68,11 @@ class KeptRows:
         return pd.DataFrame(arrays, index=self.index, copy=False)
 
     def rows(self) -> Rows:
-        """Return the rows to be read again."""
-        return _Again(self) if len(self.blocks) == 1 else Rows(self.frame(), ())  # joined columns lose labels
+        """Return the rows to be read again. Joined columns have lost their labels, and need the table."""
+        return _CheckedRows(self) if len(self.blocks) == 1 else Rows(self.frame(), ())
 
 
-class _Again(Rows):
+class _CheckedRows(Rows):
     """Rows that were checked before. Their table is put together only if it is asked for."""
 
     def __init__(self, kept: KeptRows) -> None:

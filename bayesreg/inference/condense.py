@@ -57,10 +57,10 @@ def _times(counts: Floats) -> Floats | None:
     """Return how often 0, 1, 2 and so on occur; None unless the counts are all small and whole."""
     if (most := counts.max(initial=0)) > max(4 * len(counts), 1024):
         return None
-    times = np.zeros(int(most) + 1)
-    for at in blocks(len(counts), max(2**15, len(times))):  # blocks that stay in the cache
+
+    def count(at: slice) -> Floats:  # a block stays in the cache
         whole = counts[at].astype(np.intp)
-        if (whole != counts[at]).any():
-            return None
-        times += np.bincount(whole, minlength=len(times))
-    return times
+        return np.bincount(whole, minlength=int(most) + 1) * (1.0 if (whole == counts[at]).all() else np.nan)
+
+    times = floats(sum(in_threads(count, blocks(len(counts), max(2**17, int(most))))))
+    return None if np.isnan(times[0]) else times
