@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,8 @@ def _checked_chances(p: ArrayLike) -> Floats:
 def _dose_ranges(cases: CaseBlocks, dose: Hashable, by: Hashable) -> dict[Any, Floats]:
     """Return the least and the greatest dose at each level of ``by``."""
     ranges: dict[Any, Floats] = {}
-    for block in cases.map(partial(_ranges, dose, by)):
-        for level, ends in block:
-            both = np.append(ends, ranges.get(level, ends))
-            ranges[level] = floats([both.min(), both.max()])
+    for level, ends in chain.from_iterable(cases.map(partial(_ranges, dose, by))):
+        ranges[level] = np.sort(np.append(ends, ranges.get(level, ends)))[[0, -1]]
     return ranges
 
 

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +14,10 @@ from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError
 from bayesreg.regression.blocks import CONTROL, Block
 from bayesreg.regression.families.base import Family, Observed
-from bayesreg.regression.reading import Reader, over_partitions
+from bayesreg.regression.reading import Reader
 from bayesreg.regression.terms.base import Sparse, Term, picking
 from bayesreg.regression.variables import Cases
 from bayesreg_kernels.arrays import Bools
-
-T = TypeVar("T")
 
 
 def treated_rows(family: Family, formula: Formula, rows: Rows) -> tuple[Rows, Bools | None]:
@@ -81,9 +78,9 @@ class Encoding:
         return [name for term in self.terms for name in term.needed]
 
     @property
-    def term_columns(self) -> list[Hashable]:
-        """All the columns that the random terms read."""
-        return self.reader.term_columns
+    def times(self) -> list[Hashable]:
+        """The columns of times: those whose values a term needs, and is also labelled by."""
+        return [term.labels.name for term in self.terms if list(term.needed) == list(term.labels.names)]
 
     def needed(self, kept: Sequence[str]) -> list[Hashable]:
         """Return the columns that new rows must have, for a prediction with the ``kept`` effects."""
@@ -123,49 +120,15 @@ class Encoding:
         formula, rows = self.reader.rows(frame)
         return self.encode(rows, (), self.reader.family.read(rows, formula.outcome))[0].compacted()
 
-    def cases(self, frame: pd.DataFrame) -> Cases:
-        """Return those of some checked rows that have any size, and are not controls."""
+    def cases(self, frame: pd.DataFrame) -> Cases | None:
+        """Return those of some checked rows that have any size, and are not controls; None if none do."""
         formula, rows = self.reader.rows(frame)
-        outcome, size, _ = self.reader.family.read(rows, formula.outcome)
+        size = self.reader.family.read(rows, formula.outcome).size
         rows, treated = treated_rows(self.reader.family, formula, rows)
-        columns = {name: rows.column(name).array for name in (*formula.covariates, *self.term_columns)}
+        if not (size := size if treated is None else size[treated]).any():
+            return None
+        columns = {name: rows.column(name).array for name in (*formula.covariates, *self.reader.term_columns)}
         largest = max(self.terms, key=lambda term: len(term.labels), default=None)
-        if treated is not None:
-            outcome, size = outcome[treated], size[treated]
-        groups = np.empty(0, dtype=np.intp) if largest is None else largest.codes
-        cases = Cases(pd.DataFrame(columns, index=rows.index, copy=False), outcome, size, groups)
-        return cases if cases.size.all() else cases.take(np.flatnonzero(cases.size))
-
-
-@dataclass(frozen=True)
-class Partitions:
-    """The checked rows of a Dask frame. Each pass encodes them where they lie, and only sums travel."""
-
-    frame: Any
-    encoding: Encoding
-    whole = None
-
-    def map(self, work: Callable[[Block], T]) -> list[T]:
-        """Return ``work`` of each partition, in order."""
-        return over_partitions(self.frame, partial(_on_block, self.encoding, work))
-
-
-@dataclass(frozen=True)
-class PartitionedCases:
-    """The checked rows of a Dask frame, not encoded."""
-
-    frame: Any
-    encoding: Encoding
-
-    def map(self, work: Callable[[Cases], T]) -> list[T]:
-        """Return ``work`` of each partition that has cases, in order."""
-        found = over_partitions(self.frame, partial(_on_cases, self.encoding, work))
-        return [answer for answers in found for answer in answers]
-
-
-def _on_block(encoding: Encoding, work: Callable[[Block], T], frame: pd.DataFrame) -> T:
-    return work(encoding.block(frame))
-
-
-def _on_cases(encoding: Encoding, work: Callable[[Cases], T], frame: pd.DataFrame) -> list[T]:
-    return [work(cases)] if len(cases := encoding.cases(frame)) else []
+        groups = np.zeros(len(size), dtype=np.intp) if largest is None else largest.codes
+        cases = Cases(pd.DataFrame(columns, index=rows.index, copy=False), size, groups)
+        return cases if size.all() else cases.take(np.flatnonzero(size))

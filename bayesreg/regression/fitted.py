@@ -1,5 +1,6 @@
 """The fitted rows as the user gave them, and the units that checks and leave-one-out take from them."""
 
+from collections.abc import Hashable
 from functools import cached_property
 
 import numpy as np
@@ -14,7 +15,8 @@ from bayesreg.regression.leverages import Leverages
 from bayesreg.regression.posterior import Posterior
 from bayesreg.regression.predictions import Means
 from bayesreg.regression.units import GroupUnits, RowUnits
-from bayesreg.results.protocol import Outcomes
+from bayesreg.report.quantity import Quantity
+from bayesreg.results.protocol import Cases, Outcomes
 from bayesreg.results.table import Series
 
 
@@ -22,7 +24,12 @@ class FittedRows:
     """The ``rows`` behind a ``posterior``, one for one. The last four methods are those of `Fit`."""
 
     def __init__(self, posterior: Posterior, encoding: Encoding, rows: Rows) -> None:
-        self._posterior, self._density, self.rows = posterior, posterior.density, rows
+        self._posterior, self._density, self._encoding, self.rows = (
+            posterior,
+            posterior.density,
+            encoding,
+            rows,
+        )
         family = self._density.family
         observed = family.read(rows, encoding.formula.outcome)
         self.units = RowUnits(posterior, encoding.encode(rows, encoding.effect_names, observed)[0])
@@ -39,6 +46,28 @@ class FittedRows:
         """Each row's outcome; NaN for a suppressed count."""
         block = self.units.rows
         return pd.Series(block.outcome, self.rows.index).mask(block.suppressed)
+
+    def cases(self) -> Cases:
+        """Return the rows' covariates and labels, with their outcomes for each trial or unit of exposure."""
+        encoding, family, size = self._encoding, self._density.family, self.units.rows.size
+        effects = dict[Hashable, list[str]]()
+        for term in encoding.terms:
+            if term.labels.nlevels == 1:
+                effects.setdefault(term.labels.name, []).extend(term.effects)
+        needed = encoding.needed(encoding.effect_names)
+        columns = {name: self.rows.column(name).array for name in (*needed, *encoding.reader.term_columns)}
+        return Cases(
+            pd.DataFrame(columns, index=self.rows.index),
+            self.known.to_numpy() / np.where(size > 0, size, np.nan),
+            size,
+            Quantity(family.quantity(encoding.formula.outcome)),
+            encoding.formula,
+            [name for name in needed if name in encoding.encoder.columns or name not in encoding.times],
+            list(encoding.encoder.levels),
+            effects,
+            encoding.times,
+            family.discrete,
+        )
 
     def _levels(self, position: int) -> GroupUnits:
         codes = np.full(len(self.rows), -1)

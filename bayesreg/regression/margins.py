@@ -77,7 +77,7 @@ def marginal_effects(
             _check_finite_slope(variables, effect)
     if at != "overall":
         cases = _distinct(
-            cases, [name for name in (*variables.each, *encoding.term_columns) if name not in held]
+            cases, [name for name in (*variables.each, *encoding.reader.term_columns) if name not in held]
         )
     sums = _Sums(encoding, list(effects.values()), span, method, held, at == "mean")
     rows = len(cases) if isinstance(cases, Cases) else covariates.rows
@@ -127,10 +127,11 @@ def _levels(variables: Variables, name: Hashable, levels: list[Any]) -> Iterator
 
 def _bands(variables: Variables, slope: _Slope, span: Floats) -> list[Any]:
     """Return a value in each band of a number that enters only in bands, as in I(age > 65); else none."""
-    name, none = slope.name, np.empty(0, dtype=np.intp)
+    name = slope.name
     probes = np.unique(np.concatenate(variables.cases.map(partial(_probes, name))))
-    frame, ones = along(name, variables.amounts[name].value(probes), variables.typical), np.ones(len(probes))
-    columns, offset = _derivative(variables.encoder, Cases(frame, ones, ones, none), slope, span)
+    frame = along(name, variables.amounts[name].value(probes), variables.typical)
+    rows = Cases(frame, np.ones(len(frame)), np.zeros(len(frame), dtype=np.intp))
+    columns, offset = _derivative(variables.encoder, rows, slope, span)
     if columns.any() or offset.any():
         return []
     first = np.unique(variables.design(name, frame[name]).matrix, axis=0, return_index=True)[1]
@@ -176,11 +177,11 @@ def _distinct(cases: CaseBlocks, names: list[Hashable]) -> Cases:
     parts = cases.map(partial(_tallied, names))
     trials = np.concatenate([part.size for part in parts])
     frame = pd.concat([part.frame for part in parts], ignore_index=True)
-    return Cases(frame, trials, trials, np.concatenate([part.groups for part in parts]))
+    return Cases(frame, trials, np.concatenate([part.groups for part in parts]))
 
 
 def _tallied(names: list[Hashable], cases: Cases) -> Cases:
-    codes = cases.groups if len(cases.groups) else np.zeros(len(cases), dtype=np.intp)
+    codes = cases.groups
     for name in names:
         codes = pd.factorize(codes * len(cases) + cases.frame[name].factorize()[0])[0]
     _, first, codes = np.unique(codes, return_index=True, return_inverse=True)
@@ -228,7 +229,7 @@ class _Sums:
 
     def __call__(self, predictor: Predictor, share: float, cases: Cases) -> Floats:
         """Return the effects-by-draws sums, as a random ``share`` of the rows estimates them."""
-        if len(cases.groups):  # each block of rows then needs the effects of few groups
+        if cases.groups.any():  # each block of rows then needs the effects of few groups
             cases = cases.take(np.argsort(cases.groups, kind="stable"))
         if share < 1:
             cases = _sampled(cases, share)
@@ -244,7 +245,7 @@ class _Sums:
 
         @cache
         def total(name: Hashable, level: Any) -> Floats:
-            if name in self.encoding.term_columns:
+            if name in self.encoding.reader.term_columns:
                 changed = self._encoded(cases, {name: level})
                 return self._total(predictor, changed, predictor.of_effects(changed))
             return self._total(predictor, self._encoded(cases, {name: level}, with_effects=False), effects)
@@ -262,7 +263,7 @@ class _Sums:
         return sums
 
     def _encoded(self, cases: Cases, setting: Mapping[Hashable, Any], with_effects: bool = True) -> Block:
-        kept, observed = self.encoding.effect_names * with_effects, Observed(cases.outcome, cases.size)
+        kept, observed = self.encoding.effect_names * with_effects, Observed(np.zeros(len(cases)), cases.size)
         return self._pool(self.encoding.encode(cases.with_values(setting), kept, observed)[0])
 
     def _pool(self, rows: Block) -> Block:
@@ -326,8 +327,7 @@ def _in_parts(predictor: Predictor, rows: Block, effects: Floats | None) -> Iter
 
 def _sampled(cases: Cases, share: float) -> Cases:
     """Return a seeded sample with a row of every group, weighted so that each group keeps its trials."""
-    groups = cases.groups if len(cases.groups) else np.zeros(len(cases), dtype=np.intp)
-    chosen = np.random.default_rng(0).random(len(cases)) < share
+    groups, chosen = cases.groups, np.random.default_rng(0).random(len(cases)) < share
     chosen[0], chosen[1:] = True, chosen[1:] | (np.diff(groups) != 0)  # the groups are in order
     totals = np.bincount(groups, cases.size)
     sample, groups = cases.take(np.flatnonzero(chosen)), groups[chosen]

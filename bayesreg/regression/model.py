@@ -22,7 +22,6 @@ from bayesreg.regression.coefficients import CoefficientPrior, Covariates, Linea
 from bayesreg.regression.density import Density
 from bayesreg.regression.encoding import (
     Encoding,
-    Partitions,
     assemble,
     side_by_side,
     treated_rows,
@@ -30,7 +29,7 @@ from bayesreg.regression.encoding import (
 )
 from bayesreg.regression.families.base import HALF_T, Family, Observed
 from bayesreg.regression.hypers import Hyper, Hypers, Sd
-from bayesreg.regression.reading import CheckedRows, Reader
+from bayesreg.regression.reading import CheckedRows, Partitions, Reader
 from bayesreg.regression.results import RegressionResults
 from bayesreg.regression.solvers.choose import solve
 from bayesreg.regression.terms.base import Term
@@ -100,11 +99,6 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
         fixed, terms = split_terms(self.formula)
         return Reader(fixed, self._family, (*terms, *self._grouping))
 
-    @property
-    def lists_terms(self) -> bool:
-        """Whether the formula itself has random terms."""
-        return bool(split_terms(self.formula)[1])
-
     def reduce(self, data: Any, missing: Missing) -> CheckedRows:
         return self._reader.reduce(data, missing)
 
@@ -145,7 +139,7 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
             encoding = Encoding(
                 reader, formula, formula.settle(statistics.partitioned, reader.others, "drop")
             )
-            data = Partitions(statistics.partitioned, encoding)
+            data = Partitions(statistics.partitioned, encoding.block)
             return encoding, data, outcome_sd(data) if family.gaussian else 1.0
         if statistics.kept is None or not statistics.ledger.used:
             formula, treated = parse(reader.fixed), None

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
@@ -18,6 +18,7 @@ from bayesreg.regression.families import Family
 from bayesreg.regression.terms.syntax import Written
 
 T = TypeVar("T")
+Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,8 @@ class Reader:
 
     def _check_outcome_unused(self, formula: Formula) -> None:
         """Refuse random terms that read the whole outcome. A baseline may be read, as by I(post - pre)."""
-        own = [name for name in formula.columns if name not in formula.covariates]
-        if own and set(own) <= set(self.term_columns):
+        own = [name for name in formula.columns if name not in formula.covariates] or [formula.outcome]
+        if set(own) <= set(self.term_columns):
             raise ValueError(
                 f"The outcome's column {own[0]!r} is also in a random term, where it would explain itself. "
                 "Left of a bar go covariates, and right of it groups, as in y ~ x + (x | g)."
@@ -128,10 +129,22 @@ class Reader:
         return formula, rows if formula.outcome in kept.columns else formula.rows(rows.frame)
 
 
-def over_partitions(frame: Any, work: Callable[[pd.DataFrame], T]) -> list[T]:
-    """Return ``work`` of each partition of a Dask frame, in order."""
-    import dask
+@dataclass(frozen=True)
+class Partitions(Generic[Part]):
+    """The checked rows of a Dask ``frame``. Each pass will ``read`` them where they lie; only sums travel."""
 
-    task = dask.delayed(work, traverse=False)
-    parts = [dask.delayed(in_block)(task, block, number) for number, block in enumerate(frame.to_delayed())]
-    return list(dask.compute(*parts))
+    frame: Any
+    read: Callable[[pd.DataFrame], Part | None]
+    whole = None
+
+    def map(self, work: Callable[[Part], T]) -> list[T]:
+        """Return ``work`` of each partition in which ``read`` finds anything, in order."""
+        import dask
+
+        task = dask.delayed(partial(_worked, self.read, work), traverse=False)
+        parts = [dask.delayed(in_block)(task, block, at) for at, block in enumerate(self.frame.to_delayed())]
+        return [answer for answers in dask.compute(*parts) for answer in answers]
+
+
+def _worked(read: Callable[[pd.DataFrame], Part | None], work: Callable[[Part], T], frame: Any) -> list[T]:
+    return [] if (part := read(frame)) is None else [work(part)]

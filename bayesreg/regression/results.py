@@ -17,18 +17,17 @@ from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError, ImproperError, public
 from bayesreg.priors import Univariate
 from bayesreg.regression.coefficients import CoefficientPrior
-from bayesreg.regression.curves import cases, walked
 from bayesreg.regression.doses import effective_doses
 from bayesreg.regression.effects import effects_table, new_group_table
-from bayesreg.regression.encoding import Encoding, PartitionedCases
+from bayesreg.regression.encoding import Encoding
 from bayesreg.regression.fitted import FittedRows
 from bayesreg.regression.margins import marginal_effects
 from bayesreg.regression.posterior import Posterior
 from bayesreg.regression.predictions import Means, NewOutcomes
-from bayesreg.regression.reading import CheckedRows
+from bayesreg.regression.reading import CheckedRows, Partitions
 from bayesreg.regression.solvers.choose import approximate
 from bayesreg.regression.terms.base import Term
-from bayesreg.regression.variables import Variables
+from bayesreg.regression.variables import CaseBlocks, Variables
 from bayesreg.regression.wording import describe
 from bayesreg.report.quantity import Quantity
 from bayesreg.results.estimator import Estimator
@@ -36,7 +35,7 @@ from bayesreg.results.new_rows import for_each_row
 from bayesreg.results.protocol import Description, Display, Outcomes, need_data
 from bayesreg.results.results import Results
 from bayesreg.results.table import Series, Table
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import floats
 
 
 class RegressionResults(Results):
@@ -287,12 +286,13 @@ class RegressionResults(Results):
 
     @cached_property
     def _variables(self) -> Variables:
-        if not self._density.covariates.size:
+        kept, read = self.statistics.kept, self._encoding.cases
+        cases: CaseBlocks | None = (
+            read(kept.frame()) if kept else Partitions(self.statistics.partitioned, read)
+        )
+        if cases is None or not self._density.covariates.size:
             raise DataError("The fitted rows have no trials, so their covariates have no typical values.")
-        kept, encoding = self.statistics.kept, self._encoding
-        if kept is None:
-            return Variables(PartitionedCases(self.statistics.partitioned, encoding), encoding.encoder)
-        return Variables(encoding.cases(kept.frame()), encoding.encoder)
+        return Variables(cases, self._encoding.encoder)
 
     @cached_property
     def _fitted(self) -> FittedRows:
@@ -312,35 +312,23 @@ class RegressionResults(Results):
 
     def display(self) -> Display:
         density, terms, encoder = self._density, self._density.terms, self._encoding.encoder
-        one_dose = (
-            self.statistics.kept is not None
-            and not terms
-            and len(encoder.columns) == 1 + (len(encoder.levels) == 1)
-            and density.covariates.size > 0
-            and len(self._variables.doses) == 1
-        )
-        curved = self.statistics.kept is not None and (walked(self._encoding) or one_dose)
+        in_memory, written = self.statistics.kept is not None, self._encoding.reader.terms
+        simple = not terms and len(encoder.columns) == 1 + (len(encoder.levels) == 1)
+        one_dose = in_memory and simple and density.covariates.size > 0 and len(self._variables.doses) == 1
         levels = [len(term.labels) for term in terms for one in term.hypers if not one.known]
         sds = {one.name: one.prior for one in density.hypers.every if not one.stated}
+        components = np.arange(density.size, len(self)), floats(levels)
         return Display(
             self._deviation,
             self.groups if len(terms) == 1 else None,
             spread=density.size if levels else None,
-            priors={
-                name: prior for name, prior in sds.items() if isinstance(prior, Univariate) and prior.proper
-            },
-            plot="curve" if curved else None,
-            log_density=None if terms else self._log_posterior,
-            cases=lambda: cases(self._encoding, self._fitted),
-            variance_components=(np.arange(density.size, len(self)), floats(levels))
-            if terms and self.model.lists_terms
-            else None,
-            groupings=list(dict.fromkeys(term.key for term in self._encoding.reader.terms)),
+            priors={name: one for name, one in sds.items() if isinstance(one, Univariate) and one.proper},
+            plot="curve" if one_dose or (in_memory and self._encoding.times) else None,
+            log_density=None if terms else density.log_density_of_values,
+            cases=lambda: self._fitted.cases(),
+            variance_components=components if any(term.kind != "group" for term in written) else None,
+            groupings=list(dict.fromkeys(term.key for term in written)),
         )
-
-    @public
-    def _log_posterior(self, points: Floats) -> Floats:
-        return self._density.log_density_of_values(floats(points))
 
     def description(self) -> Description:
         outcome, priors = self._encoding.formula.outcome, list(self._priors.values())

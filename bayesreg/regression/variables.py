@@ -25,10 +25,9 @@ class CaseBlocks(Protocol):
 
 @dataclass(frozen=True)
 class Cases:
-    """Rows of covariates, each with a positive ``size`` in trials or exposure; ``groups`` may be empty."""
+    """Rows of covariates, with positive trials or exposure as ``size``, in the finest term's ``groups``."""
 
     frame: pd.DataFrame
-    outcome: Floats
     size: Floats
     groups: Ints
 
@@ -41,8 +40,7 @@ class Cases:
 
     def take(self, rows: Ints | slice) -> "Cases":
         """Return some of the rows."""
-        groups = self.groups[rows] if len(self.groups) else self.groups
-        return Cases(self.frame.iloc[rows], self.outcome[rows], self.size[rows], groups)
+        return Cases(self.frame.iloc[rows], self.size[rows], self.groups[rows])
 
     def with_values(self, setting: Mapping[Hashable, Any]) -> Rows:
         """Return the rows to encode, with some columns set."""

@@ -63,7 +63,7 @@ def _with_true_moments(seeded: Seeded, marginals: Marginals, pairs: Ints, kind: 
     either_sign = (second.cdf(np.nextafter(zero, -1)) > 1e-9) & (second.sf(zero) > 1e-9) & (sd > 0)
     power = np.full(len(pairs), np.inf)
     for row in np.flatnonzero(sd > 0):
-        power[row] = _tail_power(np.abs(seeded.values(row[None])[0]))
+        power[row] = _tail_power(np.abs(seeded.values(np.array([row]))[0]))
     mean = np.where(either_sign, np.nan, np.where(power > 1.1, mean, mean * np.inf))
     return WithMoments(drawn, mean, np.where(either_sign | (power <= 2.2), np.inf, sd))
 

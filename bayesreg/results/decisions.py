@@ -1,7 +1,7 @@
 """League tables and flags: which rows are the largest, and which are past a threshold."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 Side = Literal["above", "below", "either"]
-_Columns = dict[str, Floats | Ints]
+_Columns = dict[str, NDArray[Any]]
 _Places = NDArray[np.uint16 | np.uint32]
 
 _CELLS_AT_ONCE = 2**21
@@ -109,7 +109,7 @@ def _sorted_places(values: Floats, rng: np.random.Generator) -> _Places:
     size = values.shape[1]
     order, tied = _order(values)
     if tied.any():
-        lots = rng.permuted(np.tile(np.arange(size), (np.count_nonzero(tied), 1)), axis=1)
+        lots = rng.permuted(np.tile(np.arange(size), (int(tied.sum()), 1)), axis=1)
         shuffled = np.take_along_axis(values[tied], lots, axis=1)
         order[tied] = np.take_along_axis(lots, np.argsort(shuffled, axis=1), axis=1)
     places = np.empty(values.shape, dtype=np.uint16 if size < 2**16 else np.uint32)

@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import pandas as pd
 
@@ -13,6 +13,7 @@ from bayesreg.data.partitions import Statistics
 from bayesreg.data.rows import Missing
 from bayesreg.errors import check_choice, check_probability, public, warn
 from bayesreg.inference.diagnostics import SEED, Diagnostics
+from bayesreg.report.plots.axes import Axes
 from bayesreg.report.summary import Summary
 from bayesreg.results.checks import Check, check
 from bayesreg.results.estimator import Estimator, Options
@@ -24,9 +25,6 @@ from bayesreg.results.protocol import Fit, need_data
 from bayesreg.results.sensitivity import sensitivity
 from bayesreg.results.summaries import summary
 from bayesreg.results.table import Seed, Series, Table
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 #: The label of the one row of ``new_group``.
 NEW_GROUP = "new group"
@@ -220,7 +218,7 @@ class Results(Table, Fit):
         return sensitivity(self, of, priors)
 
     @public
-    def plot(self, kind: str | None = None, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot(self, kind: str | None = None, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw a Matplotlib plot, and return its axes.
 
         Parameters

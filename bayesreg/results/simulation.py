@@ -98,8 +98,7 @@ def covariance(joint: Joint, sd: Floats) -> Floats:
         matrix = Draws(np.concatenate(list(_simulate(joint, len(sd))))).covariance()
     found = np.sqrt(np.diag(matrix))
     ratio = np.where(np.isfinite(sd), sd / np.where(found > 0, found, np.inf), np.nan)
-    matrix = matrix * np.outer(ratio, ratio)
-    np.fill_diagonal(matrix, sd**2)
+    np.fill_diagonal(matrix := floats(matrix * np.outer(ratio, ratio)), sd**2)
     return matrix
 
 

@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from bayesreg.distributions.transformed import Elementwise, Mapped, Transformed,
 from bayesreg.errors import DataError, check_choice, check_probability, public
 from bayesreg.inference.joints import Shared
 from bayesreg.report import text
+from bayesreg.report.plots.axes import Axes
 from bayesreg.report.quantity import CONTRASTS, Quantity
 from bayesreg.report.summary import Section, Summary, estimates_section
 from bayesreg.results import decisions
@@ -28,9 +29,6 @@ from bayesreg.results.simulation import DrawFunction, Probability, covariance, d
 from bayesreg.results.table_plots.kinds import plot
 from bayesreg.results.weights import Column, averaging
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
 Series: TypeAlias = "pd.Series[float]"
@@ -320,7 +318,7 @@ class Table:
         check_choice("kind", kind, ["difference", "ratio"])
         name = f"{text.label(a)} {'-' if kind == 'difference' else '/'} {text.label(b)}"
         pairs, index, keys = paired(self.index, self.row_keys, a, b)
-        has_data, measured = self.has_data[pairs].any(axis=1), CONTRASTS[kind]
+        has_data, measured = np.logical_or(*self.has_data[pairs.T]), CONTRASTS[kind]
         if index is None:
             index = pd.Index([name])
         else:
@@ -435,7 +433,7 @@ class Table:
         return self.series(self.marginals.false_sign_rates(), "lfsr")
 
     @public
-    def plot(self, kind: str | None = None, ax: "Axes | None" = None, **options: Any) -> "Axes":
+    def plot(self, kind: str | None = None, ax: Axes | None = None, **options: Any) -> Axes:
         """Draw a Matplotlib plot, and return its axes. A second table on the same axes gets its own colour.
 
         Parameters

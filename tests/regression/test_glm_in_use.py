@@ -165,3 +165,26 @@ def test_groups_without_any_event_leave_tau_near_its_prior():
     expected = np.array([intercept, slope, tau]) @ weights / weights.sum()
     assert (abs(results.params - expected) < 0.07 * results.bse).all()
     assert results.diagnostics.shortfall is None
+
+
+@pytest.fixture(scope="module")
+def by_sex_and_region():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"sex": [*"fm"] * 120, "region": np.arange(240) // 30, "x": rng.normal(size=240)})
+    data["y"] = rng.poisson(
+        np.exp(0.3 * data["x"] + rng.normal(0, 0.7, (8, 2))[data["region"], data.index % 2])
+    )
+    return data, br.BayesGLM("y ~ sex + x + (1 | region:sex)", family="poisson").fit(data)
+
+
+def test_a_factor_acts_through_the_groups_that_it_labels(by_sex_and_region):
+    data, results = by_sex_and_region
+    women, men = (results.predict(data.assign(sex=sex)).mean() for sex in "fm")
+    assert results.get_margeff().params["sex[T.m]"] == pytest.approx(men - women)
+
+
+def test_the_covariance_of_effects_gives_the_sd_of_their_difference(by_sex_and_region):
+    effects = by_sex_and_region[1].groups
+    weights = np.r_[1, -1, np.zeros(14)]
+    sd = effects.contrast(*effects.index[:2]).bse.iloc[0]
+    assert np.sqrt(weights @ effects.cov_params() @ weights) == pytest.approx(sd, rel=0.01)

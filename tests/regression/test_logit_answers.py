@@ -153,7 +153,7 @@ def test_leave_one_out_is_a_ratio_of_evidences(grid):
 
 def test_the_log_posterior_is_in_the_coefficients_own_units(grid, exact):
     points = np.array([[0.0, 3.0], [2.0, 12.0], [-1.0, 5.0]])
-    assert grid._log_posterior(points) == pytest.approx(np.log(exact.density(*points.T)))
+    assert grid.display().log_density(points) == pytest.approx(np.log(exact.density(*points.T)))
 
 
 def test_no_matrix_of_rows_by_draws_is_held():

@@ -12,10 +12,12 @@ from bayesreg.report import text
 from bayesreg_kernels.arrays import Floats, floats
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib.axes import Axes as Axes
+else:
+    Axes = Any  # Matplotlib is optional, and slow to import
 
 #: A plot whose numbers are computed, and that waits only for its axes.
-Drawing: TypeAlias = Callable[["Axes"], None]
+Drawing: TypeAlias = Callable[[Axes], None]
 
 # After Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#1f5fa8", "#d55e00", "#009e73", "#b0529a", "#c99700", "#56b4e9", "#6b4c2a", "#222222")
@@ -34,7 +36,7 @@ _OFFSETS = floats(
 )
 
 
-def new_axes() -> "Axes":
+def new_axes() -> Axes:
     """Return the axes of a new pyplot figure."""
     axes: Axes = optional_import("matplotlib.pyplot", extra="plot").subplots(layout="constrained")[1]
     return axes
@@ -45,7 +47,7 @@ def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
-def drawn(ax: "Axes", gid: str) -> list[Any]:
+def drawn(ax: Axes, gid: str) -> list[Any]:
     """Return the artists that show one thing, from this call and from earlier ones."""
     return [artist for artist in ax.get_children() if artist.get_gid() == gid]
 
@@ -74,7 +76,7 @@ def _width(line: str, font: Any) -> float:
     return float(text_to_path.get_text_width_height_descent(line, font, False)[0])
 
 
-def room(ax: "Axes") -> Floats:
+def room(ax: Axes) -> Floats:
     """Return the width and height in points that the axes and their labels share."""
     assert ax.figure is not None
     place = ax.get_subplotspec()
@@ -85,7 +87,7 @@ def room(ax: "Axes") -> Floats:
     return floats(ax.figure.bbox.size) * shares * 72 / ax.figure.dpi
 
 
-def grow(ax: "Axes", width: float, height: float) -> None:
+def grow(ax: Axes, width: float, height: float) -> None:
     """Give the figure this size in points, unless it has other axes or a size that the user chose."""
     from matplotlib import rcParams
     from matplotlib.figure import Figure
@@ -116,12 +118,13 @@ def percent(alpha: float) -> str:
     return f"{100 * (1 - alpha):.6g}%"
 
 
-def distinct(names: Sequence[str]) -> list[str]:
-    """Number the names that repeat, so that a legend can tell them apart."""
-    return [
-        f"{name} ({names[: at + 1].count(name)})" if names.count(name) > 1 else name
+def by_name(lines: Sequence[Any]) -> dict[str, Any]:
+    """Return lines by their labels, for a legend. Labels that repeat are numbered."""
+    names = [line.get_label() for line in lines]
+    return {
+        f"{name} ({names[: at + 1].count(name)})" if names.count(name) > 1 else name: lines[at]
         for at, name in enumerate(names)
-    ]
+    }
 
 
 def key(**style: Any) -> Any:
@@ -131,7 +134,7 @@ def key(**style: Any) -> Any:
     return Line2D([], [], **style)
 
 
-def finish(ax: "Axes", x: Hashable, y: Hashable, legend: Mapping[str, Any], below: bool = False) -> None:
+def finish(ax: Axes, x: Hashable, y: Hashable, legend: Mapping[str, Any], below: bool = False) -> None:
     """Name the axes, and put the legend outside them, where it can hide nothing."""
     ax.set(xlabel=plain(x, 70), ylabel=plain(y, 50))
     ax.spines[["top", "right"]].set_visible(False)
@@ -169,7 +172,7 @@ def mark(value: float, _: object = None) -> str:
     return f"{value:,.10g}" if 1e-4 <= abs(value) < 1e9 else f"{value + 0.0:g}"
 
 
-def set_range(ax: "Axes", axis: Literal["x", "y"], low: float, high: float, log: bool = False) -> None:
+def set_range(ax: Axes, axis: Literal["x", "y"], low: float, high: float, log: bool = False) -> None:
     """Show these values with a margin; on a log axis, with plain round numbers for ticks."""
     ends = np.log([low, high]) if log else floats([low, high])
     ends += np.array([-1, 1]) * (np.ptp(ends) / 25 or abs(ends[0]) / 25 or 1)
@@ -199,7 +202,14 @@ def extent(values: Any, log: bool, reference: float | None = None, always: bool 
     return floats([min(ends[0], reference), max(ends[1], reference)]) if near else ends
 
 
-def name_points(ax: "Axes", x: Floats, y: Floats, names: Mapping[int, Hashable]) -> None:
+def reference_line(ax: Axes, axis: Literal["x", "y"], at: float | None, low: float, high: float) -> None:
+    """Rule a line at the value of no effect, if there is one from ``low`` to ``high``."""
+    if at is not None and low <= at <= high:
+        rule = ax.axvline if axis == "x" else ax.axhline
+        rule(at, color=DARK, linewidth=0.7, linestyle=":", zorder=1, gid="reference")
+
+
+def name_points(ax: Axes, x: Floats, y: Floats, names: Mapping[int, Hashable]) -> None:
     """Label some of the points in turn, each at a near place that is inside the axes and hides few others."""
     size = room(ax) - [60, 75]
     spots = (ax.transData - ax.transAxes).transform(np.column_stack([x, y])) * size

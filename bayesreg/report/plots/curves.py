@@ -2,17 +2,14 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bayesreg.report.plots import axes
-from bayesreg.report.plots.axes import COLOURS, DARK, drawn, plain
+from bayesreg.report.plots.axes import COLOURS, DARK, Axes, drawn, plain
 from bayesreg.report.quantity import Quantity
 from bayesreg_kernels.arrays import Floats, floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -41,7 +38,7 @@ class Abscissa:
 
 
 def curves(
-    ax: "Axes",
+    ax: Axes,
     shown: Sequence[Curve],
     along: Abscissa,
     quantity: Quantity,
@@ -69,12 +66,8 @@ def curves(
         shade, x = axes.colour(first + number), placed(curve.x, number)
         apart = np.full(len(x), bool(along.levels)) | ((curve.x == 0) & along.log)
         lower, middle, upper = curve.band.T
-        style: dict[str, Any] = {
-            "color": shade,
-            "label": plain(curve.name),
-            "linewidth": 0.9 if many else 1.6,
-        }
-        ax.plot(x[~apart], middle[~apart], gid="curve", zorder=3, **style)
+        width, name = 0.9 if many else 1.6, plain(curve.name)
+        ax.plot(x[~apart], middle[~apart], color=shade, linewidth=width, label=name, gid="curve", zorder=3)
         if not many:
             ax.fill_between(x, lower, upper, ~apart, color=shade, alpha=0.18, linewidth=0, gid="band")
         if apart.any():
@@ -84,7 +77,11 @@ def curves(
             )
         areas = np.fmax(largest * curve.weights / heaviest, smallest)
         edge = shade if len(shown) + first > 1 else DARK
-        style = {"facecolors": edge + "40", "edgecolors": edge, "linewidths": 0.6 if count < 300 else 0}
+        style: dict[str, Any] = {
+            "facecolors": edge + "40",
+            "edgecolors": edge,
+            "linewidths": 0.6 if count < 300 else 0,
+        }
         ax.scatter(placed(curve.data_x, number), curve.data_y, areas, zorder=2.5, gid="observed", **style)
     _abscissa(ax, along, every, control)
     heights = np.concatenate(
@@ -92,8 +89,7 @@ def curves(
     )
     low, high = axes.extent(np.r_[heights, ax.get_ylim() if first else []], quantity.log, quantity.null)
     axes.set_range(ax, "y", low, high, quantity.log)
-    if quantity.null is not None and low <= quantity.null <= high:
-        ax.axhline(quantity.null, color=DARK, linewidth=0.7, linestyle=":", gid="reference")
+    axes.reference_line(ax, "y", quantity.null, low, high)
     axes.finish(ax, along.name, quantity.name, {} if many and not along.levels else _legend(ax, alpha))
     if (legend := ax.get_legend()) and by is not None and not first:
         legend.set_title(plain(by))
@@ -108,10 +104,10 @@ def curves(
         ax.annotate(plain(note, 90), (0.5, 0), (0, -4), ha="center", va="top", fontsize=7.5, **place)
 
 
-def _legend(ax: "Axes", alpha: float) -> dict[str, Any]:
+def _legend(ax: Axes, alpha: float) -> dict[str, Any]:
     lines = drawn(ax, "curve")
     if len(lines) > 1:
-        return dict(zip(axes.distinct([line.get_label() for line in lines]), lines, strict=True))
+        return axes.by_name(lines)
     return {
         f"Posterior, with {axes.percent(alpha)} interval": (*drawn(ax, "band"), lines[0]),
         "Observed": axes.key(
@@ -126,7 +122,7 @@ def _control_place(doses: Floats) -> float:
     return float(least / max(most / least, 2) ** 0.18)
 
 
-def _abscissa(ax: "Axes", along: Abscissa, values: Floats, control: float | None) -> None:
+def _abscissa(ax: Axes, along: Abscissa, values: Floats, control: float | None) -> None:
     if along.dates:
         from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 
@@ -145,10 +141,5 @@ def _abscissa(ax: "Axes", along: Abscissa, values: Floats, control: float | None
             marks = axes.log_marks(gap * (least / gap) ** 0.5, ax.get_xlim()[1])
             ax.set_xticks([control, *marks], ["0", *map(axes.mark, marks)])
             ax.set_xticks([], minor=True)
-            style: dict[str, Any] = {
-                "ha": "center",
-                "va": "center",
-                "backgroundcolor": "white",
-                "gid": "break",
-            }
-            ax.text(gap, 0, "//", transform=ax.get_xaxis_transform(), fontsize=axes.SMALL, **style)
+            style: dict[str, Any] = {"ha": "center", "va": "center", "backgroundcolor": "white"}
+            ax.text(gap, 0, "//", transform=ax.get_xaxis_transform(), size=axes.SMALL, gid="break", **style)

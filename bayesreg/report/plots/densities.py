@@ -2,17 +2,26 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.report.plots.axes import BLUE, DARK, GREY, colour, distinct, drawn, finish, key, plain
+from bayesreg.report.plots.axes import (
+    BLUE,
+    DARK,
+    GREY,
+    Axes,
+    by_name,
+    colour,
+    drawn,
+    finish,
+    key,
+    plain,
+    reference_line,
+)
 from bayesreg.report.quantity import Quantity
 from bayesreg_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _STYLES = {"prior": ":", "normal approximation": "--"}
 #: The probabilities that contours enclose.
@@ -29,20 +38,19 @@ class Density:
     beside: Mapping[str, Floats] = field(default_factory=dict)
 
 
-def _legend(ax: "Axes", gid: str, alone: str | None) -> dict[str, Any]:
+def _legend(ax: Axes, gid: str, alone: str | None) -> dict[str, Any]:
     """Key every posterior on the axes by its colour, and the curves beside them by their dashes."""
     lines = drawn(ax, gid)
-    names = [alone] if alone and len(lines) == 1 else distinct([line.get_label() for line in lines])
     beside = {
         kind: found[0] if len(found) == 1 else key(linestyle=style, color=DARK)
         for kind, style in _STYLES.items()
         if (found := drawn(ax, kind))
     }
-    return dict(zip(names, lines, strict=True)) | beside
+    return ({alone: lines[0]} if alone and len(lines) == 1 else by_name(lines)) | beside
 
 
 def densities(
-    ax: "Axes", curves: Sequence[Density], quantity: Quantity, discrete: bool, alone: str | None
+    ax: Axes, curves: Sequence[Density], quantity: Quantity, discrete: bool, alone: str | None
 ) -> None:
     """Draw densities, or the probabilities of counts, each in the next colour that the axes lack.
 
@@ -67,15 +75,14 @@ def densities(
     peak = max(np.quantile(line.get_ydata(), 1 if discrete else 0.98) for line in lines)
     ax.set_ylim(0, 1.12 * peak or 1)
     x = np.concatenate([line.get_xdata() for line in lines])
-    if quantity.null is not None and x.min() < quantity.null < x.max():
-        ax.axvline(quantity.null, color=GREY, linewidth=0.8, gid="reference")
+    reference_line(ax, "x", quantity.null, x.min(), x.max())
     legend = _legend(ax, "posterior", alone)
     name = ax.get_xlabel().replace(r"\$", "$") if earlier and ax.get_xlabel() else quantity.name
     finish(ax, name, "Probability" if discrete else "Density", {} if list(legend) == [alone] else legend)
 
 
 def contours(
-    ax: "Axes",
+    ax: Axes,
     x: Floats,
     y: Floats,
     surfaces: Mapping[str, tuple[Floats, Floats]],
@@ -94,7 +101,7 @@ def contours(
     finish(ax, names[0], names[1], legend)
 
 
-def histogram(ax: "Axes", values: Mapping[str, Floats], quantity: Quantity) -> None:
+def histogram(ax: Axes, values: Mapping[str, Floats], quantity: Quantity) -> None:
     """Draw histograms on the same bins: the last filled, and any before it in outline."""
     every = np.concatenate(list(values.values()))
     edges, legend = np.histogram_bin_edges(every, int(np.clip(1.5 * np.sqrt(len(every)), 5, 80))), {}
@@ -107,7 +114,7 @@ def histogram(ax: "Axes", values: Mapping[str, Floats], quantity: Quantity) -> N
     finish(ax, quantity.name, "Number of groups", legend)
 
 
-def heat_map(ax: "Axes", table: pd.DataFrame) -> None:
+def heat_map(ax: Axes, table: pd.DataFrame) -> None:
     """Draw a table of probabilities, with the numbers where there is room."""
     values = table.to_numpy()
     image = ax.imshow(values, origin="lower", aspect="auto", cmap="Blues", vmin=0)

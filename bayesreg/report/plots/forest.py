@@ -4,18 +4,15 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from bayesreg.report import text
 from bayesreg.report.plots import axes
-from bayesreg.report.plots.axes import DARK, GREY, ORANGE, SMALL, drawn, plain, widest
+from bayesreg.report.plots.axes import DARK, GREY, ORANGE, SMALL, Axes, drawn, plain, widest
 from bayesreg.report.quantity import Quantity
 from bayesreg_kernels.arrays import Bools, Floats, floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 #: The most rows that each keep a label. A forest of more labels an even selection.
 MOST_LABELLED = 150
@@ -107,7 +104,7 @@ class Forest:
         return columns | dict(zip(names, text.intervals(estimates), strict=True))
 
 
-def forest(ax: "Axes", shown: Forest) -> None:
+def forest(ax: Axes, shown: Forest) -> None:
     """Draw a forest, and grow the figure to hold it. On axes that have one, add these intervals to it."""
     if drawn(ax, "estimate") and ax.yaxis_inverted():
         _add(ax, shown)
@@ -134,8 +131,7 @@ def forest(ax: "Axes", shown: Forest) -> None:
     axes.set_range(ax, "x", limits[0], limits[1], shown.quantity.log)
     if not shown.quantity.log:
         ax.locator_params("x", nbins=5)
-    if (null := shown.quantity.null) is not None and limits[0] <= null <= limits[1]:
-        ax.axvline(null, color=DARK, linewidth=0.7, linestyle=":", zorder=0, gid="reference")
+    axes.reference_line(ax, "x", shown.quantity.null, *limits)
     axes.finish(ax, shown.quantity.name, "", legend, below=True)
     if shown.notes:
         under = ax.get_legend() or ax.xaxis.label
@@ -145,7 +141,7 @@ def forest(ax: "Axes", shown: Forest) -> None:
 
 
 def _make_room(
-    ax: "Axes", shown: Forest, labels: Sequence[str], columns: dict[str, list[str]], depth: float
+    ax: Axes, shown: Forest, labels: Sequence[str], columns: dict[str, list[str]], depth: float
 ) -> float:
     """Grow the figure; if it cannot be, drop the ``columns`` that do not fit. Return the size of text."""
     lines = shown.places()[-1] / shown.stride + 2.5
@@ -174,7 +170,7 @@ def _limits(shown: Forest) -> Floats:
     return axes.extent(values, log, shown.quantity.null, shown.insist)
 
 
-def _spans(ax: "Axes", y: Floats, intervals: Floats, limits: Floats, **style: Any) -> None:
+def _spans(ax: Axes, y: Floats, intervals: Floats, limits: Floats, **style: Any) -> None:
     """Draw intervals, with an arrow at each end that lies beyond the ``limits``."""
     at, ends = axes.segments(y, *np.clip(intervals[:, [0, 2]], *limits).T)
     ax.plot(ends, at, solid_capstyle="butt", **style)
@@ -184,7 +180,7 @@ def _spans(ax: "Axes", y: Floats, intervals: Floats, limits: Floats, **style: An
             ax.plot(x, y[beyond], marker, color=style["color"], markersize=3.5, gid="arrow")
 
 
-def _intervals(ax: "Axes", y: Floats, values: Floats, limits: Floats, number: int, name: Hashable) -> Any:
+def _intervals(ax: Axes, y: Floats, values: Floats, limits: Floats, number: int, name: Hashable) -> Any:
     shade, few = axes.colour(number), len(y) <= MOST_LABELLED
     width, opacity = (1.4, 1.0) if few else (0.3, 0.3)
     _spans(ax, y, values, limits, color=shade, linewidth=width, alpha=opacity, gid="interval")
@@ -193,7 +189,7 @@ def _intervals(ax: "Axes", y: Floats, values: Floats, limits: Floats, number: in
     return axes.key(color=shade, marker="o", markersize=4)
 
 
-def _observed(ax: "Axes", shown: Forest, y: Floats, limits: Floats) -> Any:
+def _observed(ax: Axes, shown: Forest, y: Floats, limits: Floats) -> Any:
     """Draw the observed intervals, with squares whose areas follow the weights."""
     units = shown.units
     observed, y, weights = shown.observed[units], y[units], floats([row.weight for row in shown.rows])[units]
@@ -206,7 +202,7 @@ def _observed(ax: "Axes", shown: Forest, y: Floats, limits: Floats) -> Any:
     return axes.key(color=DARK, marker="s", markersize=4, linewidth=0.8)
 
 
-def _summaries(ax: "Axes", shown: Forest, y: Floats, offsets: Floats, limits: Floats) -> None:
+def _summaries(ax: Axes, shown: Forest, y: Floats, offsets: Floats, limits: Floats) -> None:
     """Draw a diamond for each pooled estimate, and a bar for each prediction interval."""
     count = len(shown.series)
     half = 0.33 * shown.stride / count
@@ -222,7 +218,7 @@ def _summaries(ax: "Axes", shown: Forest, y: Floats, offsets: Floats, limits: Fl
                 _spans(ax, floats([at]), floats([interval]), limits, color=shade, **style)
 
 
-def _frame(ax: "Axes", shown: Forest, y: Floats, labels: Sequence[str], size: float) -> None:
+def _frame(ax: Axes, shown: Forest, y: Floats, labels: Sequence[str], size: float) -> None:
     """Label the rows, and rule off the heading."""
     stride = shown.stride
     kept = [at for at, row in enumerate(shown.rows) if row.kind != "unit" or at % stride == 0]
@@ -237,12 +233,12 @@ def _frame(ax: "Axes", shown: Forest, y: Floats, labels: Sequence[str], size: fl
     _heading(ax, plain(shown.title, 50), 0, -6, size, "title")
 
 
-def _heading(ax: "Axes", words: str, side: int, offset: float, size: float, gid: str) -> None:
+def _heading(ax: Axes, words: str, side: int, offset: float, size: float, gid: str) -> None:
     place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "right"}
     ax.annotate(words, (side, 1), (offset, 2), va="bottom", fontsize=size, weight="bold", gid=gid, **place)
 
 
-def _columns(ax: "Axes", columns: Mapping[str, Sequence[str]], shown: Forest, y: Floats, size: float) -> None:
+def _columns(ax: Axes, columns: Mapping[str, Sequence[str]], shown: Forest, y: Floats, size: float) -> None:
     place: dict[str, Any] = {"xycoords": ("axes fraction", "data"), "textcoords": "offset points"}
     style: dict[str, Any] = {"ha": "right", "va": "center_baseline", "fontsize": size, "gid": "column"}
     offset = 0.0
@@ -255,7 +251,7 @@ def _columns(ax: "Axes", columns: Mapping[str, Sequence[str]], shown: Forest, y:
                 ax.annotate(cell, (1, at), (offset, 0), weight=weight, in_layout=False, **place, **style)
 
 
-def _add(ax: "Axes", shown: Forest) -> None:
+def _add(ax: Axes, shown: Forest) -> None:
     """Set another posterior's intervals under those of the same labels, in a new colour."""
     for artist in (*drawn(ax, "column"), *drawn(ax, "note")):  # they tell of the first alone
         artist.remove()
@@ -279,14 +275,11 @@ def _add(ax: "Axes", shown: Forest) -> None:
     for number, name in enumerate(shown.series, first):
         values = floats([row.estimates[number - first] for row in rows])
         _intervals(ax, floats(y) + 0.2 * (number + paired), values, limits, number, name)
-    ax.set_yticks(
-        [at for _, at in ticks],
-        [label for label, _ in ticks],
-        fontsize=ax.get_yticklabels()[0].get_fontsize(),
-    )
+    labels, places = zip(*ticks, strict=True)
+    ax.set_yticks(places, labels, fontsize=ax.get_yticklabels()[0].get_fontsize())
     ax.set_ylim(ticks[-1][1] + 0.8, -0.8)
     axes.set_range(ax, "x", limits[0], limits[1], log)
-    lines = drawn(ax, "estimate")
-    legend = dict(zip(["Observed"], drawn(ax, "observed"), strict=False))
-    legend |= zip(axes.distinct([line.get_label() for line in lines]), lines, strict=True)
+    legend = dict(zip(["Observed"], drawn(ax, "observed"), strict=False)) | axes.by_name(
+        drawn(ax, "estimate")
+    )
     axes.finish(ax, ax.get_xlabel().replace(r"\$", "$"), "", legend, below=True)

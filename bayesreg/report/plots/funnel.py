@@ -1,19 +1,16 @@
 """The funnel plot: raw estimates against their precision, within limits about a flat target."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.report import text
 from bayesreg.report.plots import axes
-from bayesreg.report.plots.axes import BLUE, DARK, ORANGE
+from bayesreg.report.plots.axes import BLUE, DARK, ORANGE, Axes
 from bayesreg.report.quantity import Quantity
 from bayesreg_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 #: The probabilities below the limits: an outer pair at 99.8%, and an inner pair at 95%.
 LEVELS = np.array([0.001, 0.025, 0.975, 0.999])
@@ -49,7 +46,7 @@ class Funnel:
     upright: bool
 
 
-def funnel(ax: "Axes", shown: Funnel) -> None:
+def funnel(ax: Axes, shown: Funnel) -> None:
     """Draw the limits and the units, and name the units that lie outside, the farthest first."""
 
     def xy(size: Any, value: Any) -> tuple[Any, Any]:

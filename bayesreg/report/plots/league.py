@@ -1,19 +1,16 @@
 """League tables: intervals in order, and shrunken estimates against raw ones."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.report import text
 from bayesreg.report.plots import axes
-from bayesreg.report.plots.axes import BLUE, DARK, GREY, drawn, plain
+from bayesreg.report.plots.axes import GREY, Axes, drawn, plain
 from bayesreg.report.quantity import Quantity
 from bayesreg_kernels.arrays import Floats, Ints
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_LABELLED = 60
 _MOST_RAW = 200  # more raw estimates than this would bury the intervals
@@ -21,7 +18,7 @@ _EXTREMES = 5
 
 
 def caterpillar(
-    ax: "Axes",
+    ax: Axes,
     labels: "pd.Index[Any]",
     series: Mapping[Hashable, Floats],
     raw: Floats | None,
@@ -52,7 +49,7 @@ def caterpillar(
         style = axes.dots(count * len(series)) | {"zorder": 3, "label": plain(name), "gid": "estimate"}
         ax.plot(x, values[order, 1], color=shade, **style)
     points = drawn(ax, "estimate")
-    keys = axes.distinct([line.get_label() for line in points])
+    keys = list(axes.by_name(points))
     if len(points) == 1:
         keys = [f"Posterior median, {axes.percent(alpha)} interval"]
     for name, line in zip(keys, points, strict=True):
@@ -64,8 +61,7 @@ def caterpillar(
         legend["Overall"] = ax.axhline(overall, color=axes.ORANGE, linewidth=0.9, gid="pooled")
     shown = np.concatenate([line.get_ydata() for line in (*drawn(ax, "interval"), *drawn(ax, "observed"))])
     low, high = axes.extent(shown, quantity.log, quantity.null, insist)
-    if quantity.null is not None and low <= quantity.null <= high:
-        ax.axhline(quantity.null, color=DARK, linewidth=0.7, linestyle=":", gid="reference")
+    axes.reference_line(ax, "y", quantity.null, low, high)
     axes.set_range(ax, "y", low, high, quantity.log)
     ax.set_xlim(0.4 - count / 100, count * 1.01 + 0.6)
     if names:
@@ -78,7 +74,7 @@ def caterpillar(
     axes.finish(ax, "" if names else "Rank, from the lowest median", quantity.name, legend)
 
 
-def _name_extremes(ax: "Axes", labels: "pd.Index[Any]", medians: Floats, order: Ints, what: str) -> None:
+def _name_extremes(ax: Axes, labels: "pd.Index[Any]", medians: Floats, order: Ints, what: str) -> None:
     """List the highest and the lowest rows, with their medians, beside the axes."""
     order = order[np.isfinite(medians[order])]
     style: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "fontsize": 7.5}
@@ -90,7 +86,7 @@ def _name_extremes(ax: "Axes", labels: "pd.Index[Any]", medians: Floats, order: 
         ax.annotate(words, (1, side == "top"), (5, 0), va=side, linespacing=1.4, gid="name", **style)
 
 
-def shrinkage(ax: "Axes", frame: pd.DataFrame, quantity: str, categories: Sequence[Hashable]) -> None:
+def shrinkage(ax: Axes, frame: pd.DataFrame, quantity: str, categories: Sequence[Hashable]) -> None:
     """Draw posterior ``mean`` against ``raw`` estimates, and name those that moved the most.
 
     With ``categories``, the column ``category`` has each row's position among them.
@@ -98,11 +94,9 @@ def shrinkage(ax: "Axes", frame: pd.DataFrame, quantity: str, categories: Sequen
     raw, mean, legend = frame["raw"].to_numpy(), frame["mean"].to_numpy(), dict[str, Any]()
     for number, name in enumerate(categories or [None]):
         rows = frame["category"].to_numpy() == number if categories else slice(None)
-        style: dict[str, Any] = axes.dots(len(frame)) | {
-            "color": axes.colour(number) if categories else BLUE,
-            "alpha": 0.7,
-        }
-        ax.plot(raw[rows], mean[rows], gid="estimate", **style)
+        ax.plot(
+            raw[rows], mean[rows], color=axes.colour(number), alpha=0.7, gid="estimate", **axes.dots(len(raw))
+        )
         if categories:
             legend[plain(name)] = axes.key(color=axes.colour(number), marker="o", linestyle="")
     ends = np.clip([raw.min(), raw.max()], mean.min() - np.ptp(mean) / 2, mean.max() + np.ptp(mean) / 2)

@@ -1,23 +1,20 @@
 """Residuals: against what the model expects, and in order against those of replicated data."""
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.report.plots import axes
-from bayesreg.report.plots.axes import BLUE, DARK, GREY, ORANGE
+from bayesreg.report.plots.axes import BLUE, DARK, GREY, ORANGE, Axes
 from bayesreg_kernels.arrays import Floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_NAMED = 6
 
 
 def residuals(
-    ax: "Axes", x: Floats, values: Floats, labels: "pd.Index[Any] | None", names: tuple[Hashable, str]
+    ax: Axes, x: Floats, values: Floats, labels: "pd.Index[Any] | None", names: tuple[Hashable, str]
 ) -> None:
     """Draw standardised residuals, with lines at 0 and at 2 either side, and name the largest beyond."""
     ax.axhline(0, color=DARK, linewidth=0.8, gid="reference")
@@ -32,7 +29,7 @@ def residuals(
     axes.finish(ax, *names, {})
 
 
-def ordered(ax: "Axes", observed: Floats, replicated: Floats) -> None:
+def ordered(ax: Axes, observed: Floats, replicated: Floats) -> None:
     """Draw ordered residuals against the lower, median and upper of replicates' at the same places."""
     lower, median, upper = replicated
     band = ax.fill_between(median, lower, upper, color=BLUE, alpha=0.2, linewidth=0)

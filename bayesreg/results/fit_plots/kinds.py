@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from bayesreg.errors import ImproperError, suggestion
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.report.plots import densities, league, residuals
-from bayesreg.report.plots.axes import COLOURS, Drawing
+from bayesreg.report.plots.axes import COLOURS, Axes, Drawing
 from bayesreg.results.checks import Expectations, ordered_residuals
 from bayesreg.results.fit_plots.curves import curve
 from bayesreg.results.fit_plots.forest import forest, pooled, shown_table
@@ -24,9 +24,6 @@ from bayesreg.results.table_plots import kinds as tables
 from bayesreg.results.table_plots.densities import contours, density
 from bayesreg.results.table_plots.view import ON_A_SCALE, Kind, View, draw, given_options
 from bayesreg_kernels.arrays import Floats, floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _MOST_STUDIES = 100
 
@@ -195,7 +192,7 @@ def _default_kind(results: Fit, given: Mapping[str, Any]) -> str:
     return "forest" if studies or given.keys() & {"by", "order"} else tables.default_kind(table, view)
 
 
-def plot(results: Fit, kind: str | None, ax: "Axes | None", options: Mapping[str, Any]) -> "Axes":
+def plot(results: Fit, kind: str | None, ax: Axes | None, options: Mapping[str, Any]) -> Axes:
     """Return the answer of `Results.plot`."""
     if "dose" in (given := given_options(options)):
         given["x"] = given.pop("dose")

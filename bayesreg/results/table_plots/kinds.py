@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from bayesreg.data.groups import Labels
 from bayesreg.errors import suggestion
 from bayesreg.report import text
 from bayesreg.report.plots import densities, league
-from bayesreg.report.plots.axes import COLOURS, Drawing
+from bayesreg.report.plots.axes import COLOURS, Axes, Drawing
 from bayesreg.report.plots.forest import Forest, Row
 from bayesreg.report.plots.forest import forest as draw_forest
 from bayesreg.report.quantity import Quantity
@@ -20,9 +20,6 @@ from bayesreg.results.labels import without_last
 from bayesreg.results.table_plots.densities import Beside, contours, curves, has_density
 from bayesreg.results.table_plots.view import ON_A_SCALE, Kind, Plotted, View, draw, given_options
 from bayesreg_kernels.arrays import Floats, Ints, floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 #: The default plot of more rows than this is a caterpillar.
 MOST_IN_FOREST = 40
@@ -181,7 +178,7 @@ def default_kind(table: Plotted, view: View) -> str:
     return "forest" if count <= MOST_IN_FOREST * max(len(categories(part)), 1) else "caterpillar"
 
 
-def plot(table: Plotted, kind: str | None, ax: "Axes | None", options: Mapping[str, Any]) -> "Axes":
+def plot(table: Plotted, kind: str | None, ax: Axes | None, options: Mapping[str, Any]) -> Axes:
     """Return the answer of `Table.plot`."""
     if not len(table.index):
         raise ValueError("The table has no rows to plot.")

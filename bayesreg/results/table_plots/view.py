@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,11 @@ from bayesreg.data.groups import Labels
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.transformed import Elementwise, apply
 from bayesreg.errors import check_choice, check_probability, suggestion
-from bayesreg.report.plots.axes import Drawing, new_axes
+from bayesreg.report.plots.axes import Axes, Drawing, new_axes
 from bayesreg.report.quantity import Quantity
 from bayesreg.results.keys import RowKeys
 from bayesreg.results.labels import positions
 from bayesreg_kernels.arrays import Floats, Ints, floats
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 #: The options of every plot of rows along a scale.
 ON_A_SCALE = ("rows", "transform", "quantity", "reference", "label")
@@ -107,8 +104,8 @@ def given_options(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def draw(
-    kinds: Mapping[str, Kind], kind: str, subject: Any, ax: "Axes | None", given: Mapping[str, Any]
-) -> "Axes":
+    kinds: Mapping[str, Kind], kind: str, subject: Any, ax: Axes | None, given: Mapping[str, Any]
+) -> Axes:
     """Draw a ``subject`` as one of the ``kinds``. No figure is opened for a plot that is refused."""
     check_choice("kind", kind, kinds)
     prepare, taken = kinds[kind]
