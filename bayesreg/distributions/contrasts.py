@@ -20,7 +20,7 @@ WEIGHTS = math.pi / 7 * np.cosh(_STEPS) * LEVELS * LEVELS[::-1]
 _SMOOTH = 8  # a distribution function that leaves its bound at this power has no kink to speak of
 _CLOSE = 1e-7  # in normal scores
 #: Each function of a quantity, as that of its negative.
-OPPOSITE: dict[Pointwise, Pointwise] = {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}
+_OPPOSITE: dict[Pointwise, Pointwise] = {"cdf": "sf", "sf": "cdf", "pdf": "pdf"}
 
 
 def contrast_of(first: Floats, second: Floats, kind: Contrast) -> Floats:
@@ -105,7 +105,8 @@ class Convolution(Composite):
         """Return the ``cdf``, ``sf`` or ``pdf`` at ``x`` of the wide one's contrast with the narrow one."""
         wide, narrow = side.wide, side.narrow
         if self.kind == "ratio" and isinstance(wide, Gamma) and isinstance(narrow, Gamma):
-            return _beta_prime(wide, narrow, x, what)
+            scale = wide.rate / narrow.rate
+            return beta_prime(wide.shape, narrow.shape, what, x * scale) * (scale if what == "pdf" else 1)
         # The integral stops where the wide one's support does, since the integrand has a kink there.
         least, most = contrast_of(floats(wide.support), floats(x), self.kind)
         start, stop = narrow.cdf(least), narrow.cdf(most)
@@ -124,7 +125,7 @@ class Convolution(Composite):
         direct, reverse = self._sides
         mirror, slope = (-x, 1.0) if self.kind == "difference" else (1 / x, 1 / x / x)
         here = self._averaged(direct, x, what)
-        there = self._averaged(reverse, mirror, OPPOSITE[what])
+        there = self._averaged(reverse, mirror, _OPPOSITE[what])
         total = direct.weights @ here + reverse.weights @ there * (slope if what == "pdf" else 1)
         return float(total) if what == "pdf" else min(float(total), 1.0)
 
@@ -161,15 +162,12 @@ class Convolution(Composite):
         return value(_root(excess, target + float(shift)))
 
 
-def _beta_prime(top: Gamma, bottom: Gamma, x: float, what: str) -> Floats:
-    """Return the closed form for a ratio of gammas: odds / (1 + odds) is a beta."""
-    odds = x * top.rate / bottom.rate
-    if what == "sf":
-        return Beta(bottom.shape, top.shape).cdf(1 / (1 + odds))
-    share = Beta(top.shape, bottom.shape)
-    if what == "cdf":
-        return share.cdf(1 / (1 + 1 / odds))
-    return floats(np.exp(share.log_pdf(odds / (1 + odds))) * odds / x / (1 + odds) ** 2)
+def beta_prime(a: Floats, b: Floats, function: Pointwise, odds: Floats) -> Floats:
+    """Return the closed form for a ratio of gammas of rate 1: odds / (1 + odds) is Beta(a, b)."""
+    if function == "sf":
+        return Beta(b, a).cdf(1 / (1 + np.maximum(odds, 0)))
+    values = Beta(a, b).at(function, 1 / (1 + 1 / np.where(odds > 0, odds, 0.0)))
+    return np.where(odds > 0, values / (1 + odds) ** 2, 0.0) if function == "pdf" else values
 
 
 def _root(increasing: Callable[[float], float], start: float) -> float:

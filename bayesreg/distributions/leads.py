@@ -7,8 +7,8 @@ from typing import Self, cast
 import numpy as np
 from scipy import special
 
-from bayesreg.distributions.base import Marginals
-from bayesreg.distributions.contrasts import LEVELS, WEIGHTS, contrast_moments
+from bayesreg.distributions.base import Composite, Marginals, Pointwise
+from bayesreg.distributions.contrasts import LEVELS, WEIGHTS, beta_prime, contrast_moments
 from bayesreg.distributions.families import Beta, Gamma
 from bayesreg_kernels.arrays import Bools, Floats, Ints
 from bayesreg_kernels.special import HALF_LOG_2PI
@@ -19,7 +19,7 @@ _MOST_STEPS = 200
 
 
 @dataclass(frozen=True)
-class _TwoShares(Marginals):
+class _TwoShares(Composite):
     """``alpha`` has the first share's concentrations, the second's, and the sum of all the others'."""
 
     alpha: Floats
@@ -48,14 +48,8 @@ class ShareRatios(_TwoShares):
         a, b = self.alpha[:2, :, None]
         return Beta(a, b).quantile(q) / Beta(b, a).quantile(1 - q)  # 1 - p would lose its digits near 1
 
-    def pdf(self, x: Floats) -> Floats:
-        return np.where(x > 0, np.exp(Beta(*self.alpha[:2]).log_pdf(1 / (1 + 1 / x))) / (1 + x) ** 2, 0.0)
-
-    def cdf(self, x: Floats) -> Floats:
-        return Beta(*self.alpha[:2]).cdf(1 / (1 + 1 / np.where(x > 0, x, 0.0)))
-
-    def sf(self, x: Floats) -> Floats:
-        return Beta(*self.alpha[1::-1]).cdf(1 / (1 + np.maximum(x, 0)))
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        return beta_prime(self.alpha[0], self.alpha[1], function, x)
 
 
 class Leads(_TwoShares):
@@ -68,14 +62,8 @@ class Leads(_TwoShares):
         (a, b, rest), total = self.alpha, self.alpha.sum(axis=0)
         return (a - b) / total, np.sqrt((4 * a * b + rest * (a + b)) / (total + 1)) / total
 
-    def pdf(self, x: Floats) -> Floats:
-        return self._by_block(x, upper=np.zeros(len(x), dtype=bool))[1]
-
-    def cdf(self, x: Floats) -> Floats:
-        return self._by_block(x, upper=np.zeros(len(x), dtype=bool))[0]
-
-    def sf(self, x: Floats) -> Floats:
-        return self._by_block(x, upper=np.ones(len(x), dtype=bool))[0]
+    def at(self, function: Pointwise, x: Floats) -> Floats:
+        return self._by_block(x, upper=np.full(len(x), function == "sf"))[function == "pdf"]
 
     def _by_block(self, x: Floats, upper: Bools) -> tuple[Floats, Floats]:
         parts = blocks(len(x), _ROWS_AT_ONCE)

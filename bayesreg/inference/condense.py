@@ -60,7 +60,8 @@ def _times(counts: Floats) -> Floats | None:
 
     def count(at: slice) -> Floats:  # a block stays in the cache
         whole = counts[at].astype(np.intp)
-        return np.bincount(whole, minlength=int(most) + 1) * (1.0 if (whole == counts[at]).all() else np.nan)
+        times = floats(np.bincount(whole, minlength=int(most) + 1))
+        return times if (whole == counts[at]).all() else times * np.nan
 
     times = floats(sum(in_threads(count, blocks(len(counts), max(2**17, int(most))))))
     return None if np.isnan(times[0]) else times

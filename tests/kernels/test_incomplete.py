@@ -57,3 +57,11 @@ def test_every_beta_quantile_inverts_its_function():
     sizes = np.r_[0.5, 1, 30, 999, 1000, 1001, np.geomspace(1e3, 1e8, 40).round()]
     a, b, q = np.meshgrid(sizes, sizes[2:], [0, 1e-6, 0.025, 0.5, 0.975, 1])
     assert special.betainc(a, b, Beta(a, b).quantile(q)) == pytest.approx(q, rel=1e-6, abs=0)
+
+
+def test_far_upper_tails_of_many_rare_proportions():
+    """With a = 1, the upper tail is (1 - x)^b."""
+    b, tail = np.meshgrid(np.geomspace(3, 3e6, 60), 0.5 ** np.arange(1, 45))
+    beta, x = Beta(np.ones_like(b), b), -np.expm1(np.log(tail) / b)
+    assert beta.quantile(1 - tail) == pytest.approx(x, rel=1e-10, abs=0)
+    assert beta.sf(x) == pytest.approx(tail, rel=1e-9, abs=0)
