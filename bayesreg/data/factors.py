@@ -93,8 +93,6 @@ class Learnt:
 
 def learn(factor: Factor, rows: Rows) -> tuple[Learnt, Values]:
     """Return what these rows teach about a factor, and its values on them."""
-    if factor.source is None and (numbers := _as_stored(rows, factor.columns[0])) is not None:
-        return Learnt(factor, {factor.columns[0]: float}), numbers[:, None]
     kinds, memory = kinds_of(factor, rows), Memory()
     value = evaluate(factor, rows, kinds, memory)
     values: Values
@@ -118,19 +116,14 @@ def learn(factor: Factor, rows: Rows) -> tuple[Learnt, Values]:
     return learnt, values
 
 
-def _as_stored(rows: Rows, name: Hashable) -> Values | None:
-    """Return a column of NumPy's numbers. They are not copied here, and are checked in the design."""
-    cells = rows.column(name)
-    return cells.to_numpy() if holds_numbers(cells) else None
-
-
 def evaluate(factor: Factor, rows: Rows, kinds: Mapping[Hashable, Kind], memory: Memory) -> Any:
     """Return the factor as its expression leaves it, adding to ``memory`` what is not yet there."""
     if factor.source is None:
         ((name, kind),) = kinds.items()
         if kind is not float:
             return rows.column(name) if kind is object else operand(rows, name, kind)
-        return rows.numbers(name) if (numbers := _as_stored(rows, name)) is None else numbers
+        cells = rows.column(name)  # NumPy's numbers are not copied here, and are checked in the design
+        return cells.to_numpy() if holds_numbers(cells) else rows.numbers(name)
     columns = [operand(rows, name, kind) for name, kind in kinds.items()]
     try:
         return factor.evaluate(columns, Caller(memory, len(rows), partial(check_finite, factor, rows)))

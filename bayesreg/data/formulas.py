@@ -18,7 +18,7 @@ array([[1., 2., 0.]])
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ from bayesreg.data.covariates import kinds_of
 from bayesreg.data.design import Design, Encoder
 from bayesreg.data.expressions import Factor
 from bayesreg.data.factors import Learnt, Values, check_finite, evaluate, learn, one_for_each_row
-from bayesreg.data.frames import has_column
+from bayesreg.data.frames import has_column, holds_numbers
 from bayesreg.data.partitions import header, is_dask, reduce_table
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.data.syntax import Sides, split
@@ -103,13 +103,25 @@ class Formula:
         unsettled = [label for label, one in learnt.items() if not one.stateless]
         return Encoder(self._sides, learnt, unsettled + [str(self.outcome)] * outcome_learns)
 
+    @cached_property
+    def _plain(self) -> Encoder | None:
+        """The encoder of numeric columns, which teach nothing; None if the formula has an expression."""
+        if any(factor.source is not None for factor in (self._sides.response, *self._factors.values())):
+            return None
+        learnt = {label: Learnt(one, {one.columns[0]: float}) for label, one in self._factors.items()}
+        return self._encoder(learnt, False)
+
     def design(self, rows: Rows, check: Callable[[Encoder], None] | None = None) -> Design:
         """Learn the categories and transforms from these rows (at least one), and encode them.
 
         ``check`` may refuse the terms before their matrix is allocated.
         """
-        learnt, values = self._learn(rows)
-        encoder = self._encoder(learnt, self._outcome_learns(rows))
+        columns = {label: rows.column(factor.columns[0]) for label, factor in self._factors.items()}
+        if all(map(holds_numbers, columns.values())) and self._plain is not None:
+            encoder, values = self._plain, {label: x.to_numpy()[:, None] for label, x in columns.items()}
+        else:
+            learnt, values = self._learn(rows)
+            encoder = self._encoder(learnt, self._outcome_learns(rows))
         if check is not None:
             check(encoder)
         design = encoder.assemble(values, rows)
