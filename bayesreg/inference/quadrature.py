@@ -57,7 +57,7 @@ class Grid(Rule):
         log_mass = values + _log_spacing(axes)
         weights, log_integral = normalise(log_mass)
         self.log_mass = log_mass - log_integral
-        matters = self.log_mass + _log_leverage(axes) > -_DEPTH - 5
+        matters = self.log_mass + _log_weight_in_variance(axes) > -_DEPTH - 5
         kept = np.nonzero(matters & (weights > 0))
         self._open_ends = [[end for end in (0, len(axis) - 1) if end in _limits(axis)] for axis in axes]
         on_edge = np.zeros(len(kept[0]), dtype=bool)
@@ -178,7 +178,7 @@ def integrate(
     while True:
         log_mass = values + _log_spacing(axes)
         mass, log_total = normalise(log_mass)
-        proposal = _widened(axes, log_mass - log_total + _log_leverage(axes))
+        proposal = _widened(axes, log_mass - log_total + _log_weight_in_variance(axes))
         if proposal == axes:
             _refuse_divergence(mass, axes, list(scales), remedy)
             errors = floats([_errors(mass, index) for index in range(len(axes))])
@@ -226,7 +226,7 @@ def _place(log_density: LogDensity, modes: Sequence[Mode], scales: list[Scale]) 
             line = np.tile(best.point, (len(axis), 1))
             line[:, index] = axis.nodes
             heights, first = log_density(line), axis.first
-            (held,) = np.nonzero(heights + _log_leverage([axis]) > best.height - _DEPTH)
+            (held,) = np.nonzero(heights + _log_weight_in_variance([axis]) > best.height - _DEPTH)
             start, stop = held.min(initial=-axis.first - 10), held.max(initial=-axis.first + 10)
             axis = _spanning(axis, int(start) - 2, int(stop) + 2)
             if len(scales) == 1 and not rivals:  # then that line was the grid
@@ -270,7 +270,7 @@ def _log_spacing(axes: list[Axis]) -> Floats:
     return _summed_over_axes([np.log(axis.spacing(axis.nodes)) for axis in axes])
 
 
-def _log_leverage(axes: list[Axis]) -> Floats:
+def _log_weight_in_variance(axes: list[Axis]) -> Floats:
     """Return the log of how much more each node counts toward a variance than toward the total mass."""
     terms = []
     for axis in axes:

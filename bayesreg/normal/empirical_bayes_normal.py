@@ -14,7 +14,7 @@ from bayesreg.normal.hierarchy.model import NormalModel
 from bayesreg.normal.hierarchy.moderation import moderate
 from bayesreg.normal.hierarchy.posterior import Posterior
 from bayesreg.normal.measurements import Columns, Measurements
-from bayesreg.normal.mixtures.flexible_priors import FLEXIBLE_PRIORS
+from bayesreg.normal.mixtures.flexible_priors import FLEXIBLE_PRIORS, family_of
 from bayesreg.normal.results.empirical import EmpiricalBayesResults, NormalPriorResults
 from bayesreg.normal.results.flexible import MixturePriorResults
 from bayesreg.normal.results.student import StudentResults
@@ -132,28 +132,27 @@ class EmpiricalBayesNormal(Estimator[Measurements, EmpiricalBayesResults]):
 
     def infer(self, statistics: Measurements, options: Options) -> EmpiricalBayesResults:
         prior, sloped = self.prior, statistics.has_slopes
-        if sloped and prior in ("point-normal", "scale-mixture"):
+        family = None if prior == "normal" else family_of(prior)
+        if sloped and family and family.centred:
             raise ValueError(
                 f'prior={prior!r} is centred at 0, so it takes no covariates. Use "normal" or "npmle", or '
                 "subtract a known centre with offset(...)."
             )
         if self.tau == 0 and self.df is None:
             statistics.refuse_exact()
-        many_nodes = self.tau is None and (prior == "normal" or sloped)
+        many_nodes = self.tau is None and (not family or sloped)
         tree = statistics.tree(many_nodes and self.df is None)
         flat = dict.fromkeys(statistics.coefficients, Flat())
         if statistics.df is not None and statistics.ledger.used:
             moderated = moderate(statistics.sums.variance, statistics.df)
             tree = StudentTree(replace(statistics.sums, variance=moderated.variance), moderated, many_nodes)
         model = NormalModel(tree, flat, 1.0, {"tau": Flat() if self.tau is None else float(self.tau)})
-        estimates = Estimates(model, restricted=prior == "normal" and options.method == "reml")
-        if prior == "normal":
+        estimates = Estimates(model, restricted=not family and options.method == "reml")
+        if family is None:
             adjusted = _averaged(estimates) if self.adjust else None
             kind = NormalPriorResults if self.df is None else StudentResults
             return kind(self, statistics, options, estimates, adjusted)
-        if isinstance(prior, Normal):
-            prior = NormalMixture(weights=[1], means=[prior.mean], sds=[prior.sd])
-        return MixturePriorResults(self, statistics, options, estimates, prior)
+        return MixturePriorResults(self, statistics, options, estimates, family)
 
 
 def _averaged(estimates: Estimates) -> Posterior:

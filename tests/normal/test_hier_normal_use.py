@@ -368,6 +368,22 @@ def test_rows_that_contradict_their_errors_are_refused():
     data = {"y": [0, 1e9, 2, 3], "study": list("aabc")}
     with pytest.raises(br.DataError, match="known error"):
         br.HierNormal("y", se=1, group="study").fit(data)
+    with pytest.raises(br.DataError, match="known error"):
+        br.HierNormal("y", sigma=1, group="study").fit(data)
+
+
+def test_a_redundant_moderator_under_a_proper_prior_leaves_q_as_it_was():
+    data = br.datasets.eight_schools().assign(x=np.sin(np.arange(8))).eval("twice = 2.3 * x")
+    model = br.HierNormal("effect ~ x + twice", se="se", prior=br.priors.Normal(mean=0, sd=20))
+    design = np.column_stack([np.ones(8), data["x"]]) / data[["se"]].to_numpy()
+    (q,) = np.linalg.lstsq(design, data["effect"] / data["se"])[1]
+    assert model.fit(data).heterogeneity()[["Q", "df"]].tolist() == pytest.approx([q, 6])
+
+
+def test_there_is_no_check_of_rows_that_all_have_no_weight():
+    model = br.HierNormal("y", se="se", tau=1, prior=br.priors.Normal(mean=0, sd=1))
+    with pytest.raises(br.ImproperError, match="finite standard error"):
+        model.fit({"y": [1.0, 2.0], "se": [np.inf, np.inf]}).check()
 
 
 def test_draws_of_many_coefficients_follow_the_exact_posterior_and_their_own_sds():

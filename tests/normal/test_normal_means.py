@@ -28,7 +28,7 @@ def sparse_effects(size, seed=0):
 
 
 def fit(family, y, se):
-    return numerical(FLEXIBLE_PRIORS[family])(Sample(y, se**2, np.ones(len(y))))
+    return numerical(FLEXIBLE_PRIORS[family].fit)(Sample(y, se**2, np.ones(len(y))))
 
 
 def log_densities(y, se, means, sds):

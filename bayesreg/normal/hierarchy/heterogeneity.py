@@ -10,6 +10,7 @@ from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.gaussian import Gaussian
 from bayesreg.normal.hierarchy.posterior import Posterior
 from bayesreg.normal.hierarchy.tree import Tree
+from bayesreg.normal.hierarchy.triangles import triangle
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
@@ -30,9 +31,17 @@ class CochranQ:
     tree: Tree
 
     @cached_property
+    def _independent(self) -> list[int]:
+        """The covariates that are no combination of earlier ones. Under proper priors, some may be."""
+        sd = np.sqrt(self.tree.variance.max(initial=0)) or 1.0
+        return self.tree.independent(
+            list(range(self.tree.width - 1)), np.ones(1), np.full((1, len(self.tree.sizes)), sd)
+        )
+
+    @cached_property
     def df(self) -> int:
         """The groups, less the coefficients between them."""
-        return self.tree.degrees_of_freedom(0, list(range(self.tree.width - 1)))
+        return self.tree.degrees_of_freedom(0, self._independent)
 
     @cached_property
     def _small_variance(self) -> float:
@@ -45,8 +54,10 @@ class CochranQ:
         """Return Q at these sds of the lowest level, with none at any higher."""
         tree, taus = self.tree, np.zeros((len(tau), len(self.tree.sizes)))
         taus[:, 0] = np.maximum(tau, 0 if tree.variance.all() else _NEGLIGIBLE * self._small_variance**0.5)
-        squares = tree.factor(np.ones(len(tau)), taus)[0][:, -1, -1] ** 2
-        return floats(np.maximum(squares - tree.within[-1, -1] ** 2, 0))
+        factor = tree.factor(np.ones(len(tau)), taus)[0]
+        if len(self._independent) < tree.width - 1:
+            factor = triangle(factor[..., [*self._independent, -1]])
+        return floats(np.maximum(factor[:, -1, -1] ** 2 - tree.within[-1, -1] ** 2, 0))
 
     @cached_property
     def statistic(self) -> float:
@@ -175,19 +186,13 @@ class ProfiledEstimates(Joint):
 
 def pooling_weights(posterior: Posterior) -> Floats:
     """Return each lowest group's share of the precision-weighted mean of all, averaged over the sds."""
-    tree, rule = posterior.tree, posterior.rule
-    given, weights = posterior.given, np.zeros(tree.sizes[0])
-    parents = [
-        tree.slot(level + 1, parent[tree.informed[level]]) for level, parent in enumerate(tree.parents)
-    ]
-    parents.append(np.zeros(len(tree.informed[-1]), dtype=np.intp))
-    for nodes in blocks(len(rule), 2**18 // max(len(tree.variance), 1)):
-        variance = np.multiply.outer(tree.variance, given.sigma[nodes] ** 2)
-        shares, ancestor = np.ones(variance.shape), np.arange(len(variance))
-        for tau, parent in zip(given.taus[nodes].T, parents, strict=True):
-            precision = 1 / (variance + tau**2)
-            variance = 1 / floats([np.bincount(parent, column) for column in precision.T]).T
-            shares *= (precision * variance[parent])[ancestor]
-            ancestor = parent[ancestor]
-        weights[tree.informed[0]] += shares @ rule.weights[nodes]
+    tree, given, weights = posterior.tree, posterior.given, np.zeros(posterior.tree.sizes[0])
+    paths = tree.paths(0, tree.informed[0])
+    for nodes in blocks(len(posterior.rule), 2**18 // max(len(tree.variance), 1)):
+        tau2 = given.taus[nodes, :, None] ** 2
+        shares = 1 / (np.multiply.outer(given.sigma[nodes] ** 2, tree.variance) + tau2[:, 0])
+        for level in range(1, len(paths)):
+            variance = given.group_means(level, np.arange(len(tree.informed[level])), nodes).variance
+            shares *= (variance / (variance + tau2[:, level])).take(tree.slot(level, paths[level]), axis=1)
+        weights[paths[0]] += (posterior.rule.weights[nodes] / shares.sum(axis=1)) @ shares
     return weights

@@ -15,7 +15,6 @@ from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.model import NormalModel
 from bayesreg.normal.hierarchy.posterior import Posterior
-from bayesreg.normal.hierarchy.triangles import echelon
 from bayesreg.priors import StudentT
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.special import HALF_LOG_2PI, softplus
@@ -86,14 +85,11 @@ def _common_path(model: NormalModel) -> Floats:
 
 def check_identified(model: NormalModel, point: Floats) -> None:
     """Refuse coefficients that neither the data nor a prior determines."""
-    names = [name for name, prior in model.coefficients.items() if not prior.proper]
-    tree = model.tree
-    if not names or (tree.width == 2 and tree.means[0].any()):  # a lone coefficient needs one row
+    if not model.flat:
         return
-    given = model.at(point[None])
-    columns = model.tree.factor(given.sigma, given.taus)[0][0, :, :-1][:, model.flat]
-    pivots = echelon(columns / np.maximum(np.abs(columns).max(axis=0), 1e-300)).diagonal()
-    if lost := [name for name, pivot in zip(names, pivots, strict=True) if pivot == 0]:
+    given, names = model.at(point[None]), list(model.coefficients)
+    independent = model.tree.independent(model.flat, given.sigma, given.taus)
+    if lost := [names[at] for at in model.flat if at not in independent]:
         cause = (
             "on these rows, each is constant or a combination of earlier terms. Drop those terms, or give"
             if len(model.tree.informed[0])

@@ -97,7 +97,7 @@ class NormalModel:
             name: self._default_tau(name, level) if tau is None else tau
             for level, (name, tau) in enumerate(taus.items())
         }
-        if isinstance(sigma, float) and any(isinstance(tau, Univariate) for tau in taus.values()):
+        if not isinstance(sigma, Univariate) and any(isinstance(tau, Univariate) for tau in taus.values()):
             _refuse_contradiction(abs(tree.within[-1, -1]) / sigma)
         proper = {name: prior for name, prior in coefficients.items() if not isinstance(prior, Flat)}
         self._proper = np.flatnonzero([name in proper for name in coefficients])

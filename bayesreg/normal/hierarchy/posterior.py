@@ -140,11 +140,11 @@ class Posterior(Source):
                 noises = [np.broadcast_to(tau, (len(tau), paths.shape[1])), *noises]
             else:
                 means, variance = observed
-                kept, pull = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)
-                above, effects = effects, pull[:, None] * means
+                shrinkage, reliability = 1 / (1 + tau**2 / variance), tau**2 / (variance + tau**2)
+                above, effects = effects, reliability[:, None] * means
                 if noises:
-                    effects += kept[:, None] * above
-                noises = [tau * np.sqrt(kept), *(kept * noise for noise in noises)]
+                    effects += shrinkage[:, None] * above
+                noises = [tau * np.sqrt(shrinkage), *(shrinkage * noise for noise in noises)]
             steps.append((effects, noises))
         if levels is None:
             return effects, noises

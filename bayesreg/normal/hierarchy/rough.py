@@ -73,9 +73,8 @@ def _weighted_spread(values_at: Callable[[float], Floats], variance: Floats) -> 
     error and then the first answer. Under plain precisions, a worthless study would still add its chi-square.
     """
     total = float(np.partition(variance, 1)[1] or variance.max() or 1.0)
-    weights, scratch = np.empty(
-        (2, len(variance))
-    )  # of a million groups, new arrays cost more than their use
+    # Of a million groups, new arrays cost more than their use.
+    weights, scratch = np.empty((2, len(variance)))
     for _ in range(2):
         values = values_at(math.sqrt(total))
         np.square(np.divide(total, np.add(variance, total, out=weights), out=weights), out=weights)

@@ -188,6 +188,14 @@ class Tree:
         means, variance = self._climb(levels, sigma, taus, factored=False)
         return GroupMeans(np.add(means, self._origin[:, None], order="C"), np.ascontiguousarray(variance))
 
+    def independent(self, columns: Sequence[int], sigma: Floats, taus: Floats) -> list[int]:
+        """Return those of the ``columns`` that are no combination of earlier ones, judged at one node."""
+        if self.width == 2 and self.means[0].any():  # a lone coefficient needs one row
+            return list(columns)
+        factor = self.factor(sigma, taus)[0][0][:, columns]
+        pivots = echelon(factor / np.abs(factor).max(axis=0, initial=1e-300)).diagonal()
+        return [column for column, pivot in zip(columns, pivots, strict=True) if pivot]
+
     def degrees_of_freedom(self, level: int, columns: Sequence[int]) -> int:
         """Return a level's informed groups, less those of the ``columns`` that are constant within them."""
         within = self.within

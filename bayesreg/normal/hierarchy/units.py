@@ -34,16 +34,15 @@ class Units:
         """Each unit's position among all the groups."""
         return self.posterior.tree.informed[0]
 
-    def draw(self, size: int, rng: np.random.Generator) -> Floats:
-        """Draw the shared parameters."""
+    def draw(self, size: int, rng: np.random.Generator, means: Targets | None = None) -> Floats:
+        """Draw the shared parameters; with these ``means`` in place of the parents' effects, if given."""
         posterior, tree = self.posterior, self.posterior.tree
         points, coefficients = posterior.draw(size, rng)
         given = posterior.model.at(points)
-        columns = [given.sigma, given.taus[:, 0], coefficients]
-        if tree.parents:
-            parents = Targets(np.zeros((tree.width, tree.sizes[1])), tree.paths(1, np.arange(tree.sizes[1])))
-            columns.append(posterior.draw_targets(parents, points, coefficients, rng))
-        return np.column_stack(columns)
+        if means is None and tree.parents:
+            means = Targets(np.zeros((tree.width, tree.sizes[1])), tree.paths(1, np.arange(tree.sizes[1])))
+        drawn = [] if means is None else [posterior.draw_targets(means, points, coefficients, rng)]
+        return np.column_stack([given.sigma, given.taus[:, 0], coefficients, *drawn])
 
     def given(self, shared: Floats, units: Ints) -> Normal:
         """Return the units-by-draws distribution of the units' mean outcomes."""
@@ -67,9 +66,8 @@ class Units:
     def _by_owner(self) -> tuple[Ints, Ints]:
         """The order that sorts the deviations by group, and where each group's begin."""
         sums = self.posterior.tree.sums
-        return np.argsort(sums.owner, kind="stable"), np.r_[
-            0, np.cumsum(np.bincount(sums.owner, minlength=len(sums)))
-        ]
+        counts = np.bincount(sums.owner, minlength=len(sums))
+        return np.argsort(sums.owner, kind="stable"), np.r_[0, np.cumsum(counts)]
 
     def _deviations(self, groups: Ints) -> Floats:
         """Return groups-by-rows-by-variables deviations, padded with rows of zeros."""

@@ -11,6 +11,7 @@ from scipy import linalg
 
 from bayesreg.distributions.clipped import error_of_root
 from bayesreg.distributions.gaussian import Gaussian
+from bayesreg.normal.mixtures.flexible_priors import Family
 from bayesreg.normal.mixtures.weights import Sample
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.threads import in_threads
@@ -50,20 +51,18 @@ def _summaries(prior: Floats) -> dict[str, tuple[float, Floats]]:
     }
 
 
-def summaries(sample: Sample, prior: Floats, names: Sequence[str], family: str | None) -> Gaussian:
-    """Return some of ``mu``, ``tau``, ``pi0`` and ``slab_sd``, with errors if a ``family`` was fitted."""
+def summaries(sample: Sample, prior: Floats, names: Sequence[str], family: Family) -> Gaussian:
+    """Return some of ``mu``, ``tau``, ``pi0`` and ``slab_sd``, with errors if they were estimated."""
     values = floats([_summaries(prior)[name][0] for name in names])
-    if family is None:
+    if not family.estimated:
         return Gaussian(values, np.zeros((len(names), len(names))))
     mu, tau = (_summaries(prior)[name][0] for name in ("mu", "tau"))
-    if family == "npmle" or not tau:
+    if not (family.centred and tau):
         errors = _errors_of_moments(sample, mu, tau)
         # A point mass at 0 is also any share of very small effects, so pi0's interval is all of 0 to 1.
         errors |= {"slab_sd": errors["tau"], "pi0": 1 / 1.959}
         return Gaussian(values, np.diag([errors[name] ** 2 for name in names]))
-    prior = _freed(
-        prior if prior[2, 0] == 0 else np.hstack([np.zeros((3, 1)), prior])
-    )  # pi0 is free at 0 too
+    prior = _freed(np.hstack([np.zeros((3, 1)), prior]) if prior[2, 0] else prior)  # pi0 is free at 0 too
     root = _root(sample.binned, prior) @ floats([_summaries(prior)[name][1] for name in names]).T
     return Gaussian(values, root.T @ root)
 
@@ -80,9 +79,9 @@ def _errors_of_moments(sample: Sample, mu: float, tau: float) -> dict[str, float
     }
 
 
-def optimism(sample: Sample, prior: Floats, family: str) -> Floats:
+def optimism(sample: Sample, prior: Floats, family: Family) -> Floats:
     """Return about how much each estimate's log density would fall if the prior were fitted without it."""
-    weights, means, sds = prior = prior if family == "npmle" else _freed(prior)
+    weights, means, sds = prior = _freed(prior) if family.centred else prior
     root = _root(sample, prior)
 
     def leverage(block: slice) -> Floats:

@@ -7,6 +7,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from scipy import special
 
 from bayesreg.inference.newton import Derivatives, newton
 from bayesreg.normal.mixtures.weights import Sample, evaluate, fit_weights, tolerance
+from bayesreg.priors import Normal, NormalMixture
 from bayesreg_kernels.arrays import Floats, floats
 
 #: The most candidate atoms of the nonparametric prior, and the most sds of a scale mixture.
@@ -85,7 +87,10 @@ def npmle(sample: Sample) -> Fitted:
     prior[0] /= prior[0].sum()
     best = Fitted(prior, evaluate(sample, *prior).log_likelihood, gap)
     # A t's tail often leaves a null estimate alone and far out, where it would get a point of its own.
-    if sample.df is not None and best.log_likelihood - fit(sample, _NULL).log_likelihood < 2 * _CLEAR_GAIN:
+    if (
+        sample.df is not None
+        and best.log_likelihood < evaluate(sample, *_NULL).log_likelihood + 2 * _CLEAR_GAIN
+    ):
         return scale_mixture(sample)
     return best
 
@@ -192,7 +197,7 @@ def point_normal(sample: Sample) -> Fitted:
     heights = floats([_profile(sample.binned, sd)[1][0] for sd in sds])
     padded = np.r_[-np.inf, heights, -np.inf]
     (peaks,) = np.nonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
-    best = null = fit(sample, _NULL)
+    best = null = _as_given(_NULL, sample)
     for peak in sorted(peaks, key=lambda peak: -heights[peak])[:3]:
         sd = _best_sd(sample.binned, sds[peak])
         sd = sd if sample.binned is sample else _best_sd(sample, sd)
@@ -206,16 +211,56 @@ def point_normal(sample: Sample) -> Fitted:
     return best
 
 
-#: Each prior's fitting function, by the name that users give it.
-FLEXIBLE_PRIORS: dict[str, Callable[[Sample], Fitted]] = {
-    "point-normal": point_normal,
-    "scale-mixture": scale_mixture,
-    "npmle": npmle,
-}
-
-
-def fit(sample: Sample, prior: str | Floats) -> Fitted:
-    """Fit the family of priors so named; or, of one that is given, only find the likelihood."""
-    if isinstance(prior, str):
-        return FLEXIBLE_PRIORS[prior](sample)
+def _as_given(prior: Floats, sample: Sample) -> Fitted:
     return Fitted(prior, evaluate(sample, *prior).log_likelihood, 0.0)
+
+
+class Family(NamedTuple):
+    """A family of priors: how to ``fit`` one, which summaries are ``reported``, and their ``meaning``.
+
+    A ``centred`` family has its normals at 0. One that is not ``estimated`` holds a single, given prior.
+    """
+
+    name: str
+    fit: Callable[[Sample], Fitted]
+    reported: list[str]
+    meaning: str
+    centred: bool = False
+    estimated: bool = True
+
+
+def family_of(prior: str | Normal | NormalMixture) -> Family:
+    """Return the family so named, or that of this prior alone."""
+    if isinstance(prior, str):
+        return FLEXIBLE_PRIORS[prior]
+    if isinstance(prior, Normal):
+        prior = NormalMixture(weights=[1], means=[prior.mean], sds=[prior.sd])
+    fit = partial(_as_given, floats([prior.weights, prior.means, prior.sds]))
+    return Family("given", fit, ["mu", "tau"], "tau is the prior's sd.", estimated=False)
+
+
+_FAMILIES = (
+    Family(
+        "point-normal",
+        point_normal,
+        ["pi0", "slab_sd", "tau"],
+        "pi0 is the share of effects that are 0, slab_sd the sd of the rest, tau that of all.",
+        centred=True,
+    ),
+    Family(
+        "scale-mixture",
+        scale_mixture,
+        ["pi0", "tau"],
+        "pi0 is the share of effects that are 0, and tau the sd of all. No data can tell zero from very "
+        "small effects, so pi0 may be lower than its interval says; the posterior means hardly depend on it.",
+        centred=True,
+    ),
+    Family(
+        "npmle",
+        npmle,
+        ["mu", "tau"],
+        "tau is the prior's sd. This prior is a set of points, so intervals end on those and may have no "
+        "width. The posterior means are the answers to rely on.",
+    ),
+)
+FLEXIBLE_PRIORS = {family.name: family for family in _FAMILIES}

@@ -167,14 +167,14 @@ def fit_weights(sample: Sample, means: Floats, sds: Floats) -> Solution:
         weights /= weights.sum()
     else:
         weights = fit_weights(sample.binned, means, sds).weights
-    best = _replenished(sample, evaluate(sample, weights, means, sds), means, sds)
+    best = _with_missing_components(sample, evaluate(sample, weights, means, sds), means, sds)
     for _ in range(_MOST_STEPS):
         if best.gap(sample.size) <= tolerance(sample.size):
             break
         target = _newton(sample, best, means, sds)
         for length in 0.5 ** np.arange(20):
             trial = evaluate(sample, best.weights + length * (target - best.weights), means, sds)
-            trial = _replenished(sample, trial, means, sds) if length == 1 else trial
+            trial = _with_missing_components(sample, trial, means, sds) if length == 1 else trial
             # Near the optimum the gain is lost in rounding, but the gradient still shows progress.
             gain, rounding = trial.log_likelihood - best.log_likelihood, 1e-14 * (sample.size + abs(best[1]))
             if gain > rounding or (gain > -rounding and trial.gradient.max() < best.gradient.max()):
@@ -185,8 +185,8 @@ def fit_weights(sample: Sample, means: Floats, sds: Floats) -> Solution:
     return best
 
 
-def _replenished(sample: Sample, solution: Solution, means: Floats, sds: Floats) -> Solution:
-    """Give one estimate's worth of weight to each component that some estimate sorely lacks.
+def _with_missing_components(sample: Sample, solution: Solution, means: Floats, sds: Floats) -> Solution:
+    """Give one estimate's worth of weight to each component whose gradient is very large.
 
     Newton's method would only double such a weight at each step.
     """

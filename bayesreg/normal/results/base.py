@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.formulas import parse
 from bayesreg.data.groups import Key, Labels, is_labelled, key_columns
 from bayesreg.data.kept import in_memory
 from bayesreg.data.new_rows import Effects, assign_groups, kept_terms, term_name
 from bayesreg.data.rows import Rows
 from bayesreg.distributions.base import Joint, Marginals
 from bayesreg.distributions.families import Normal
-from bayesreg.errors import ImproperError, public, suggestion
+from bayesreg.errors import DataError, ImproperError, public, suggestion
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg.inference.held_out import held_out
 from bayesreg.inference.shrinkage import population_share
@@ -24,13 +25,12 @@ from bayesreg.normal.hierarchy.posterior import Posterior
 from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.hierarchy.units import Units
 from bayesreg.normal.measurements import Measurements
-from bayesreg.normal.results.shown import cases
 from bayesreg.report.quantity import Quantity
 from bayesreg.report.text import number
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg.results.labels import named
 from bayesreg.results.new_rows import for_each_row
-from bayesreg.results.protocol import IN_BLOCKS, Display, Outcomes, Sampling
+from bayesreg.results.protocol import IN_BLOCKS, Cases, Display, Outcomes, Sampling
 from bayesreg.results.results import NEW_GROUP, Results
 from bayesreg.results.table import Series, Table
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -215,9 +215,32 @@ class NormalResults(Results, ABC):
             self.groups,
             0 if centred else None,
             spread,
-            cases=lambda: cases(self.statistics, self._quantity),
+            cases=self._cases,
             sampling=None if self._columns.known_errors else rows,
             adjustment=self._explained if self.statistics.has_slopes else None,
+        )
+
+    def _cases(self) -> Cases:
+        """Return the rows' covariates and labels, with their outcomes and precisions."""
+        statistics, columns = self.statistics, self._columns
+        if statistics.kept is None or statistics.encoder is None or not statistics.ledger.used:
+            raise DataError("This plot needs the fitted rows, and none were kept. Fit a table in memory.")
+        frame, encoder, rows = statistics.kept.frame(), statistics.encoder, statistics.row_by_row()[0]
+        # An exact estimate is drawn as large as the most precise of the others.
+        variance = np.maximum(rows.variance, rows.variance[rows.variance > 0].min(initial=np.inf))
+        effects = {
+            key_columns(key)[0]: [term_name(key)] for key in columns.keys if len(key_columns(key)) == 1
+        }
+        formula = parse(columns.formula, frame)
+        return Cases(
+            frame,
+            rows.outcomes,
+            1 / variance,
+            self._quantity,
+            formula,
+            encoder.columns,
+            list(encoder.levels),
+            effects,
         )
 
     @property
@@ -274,7 +297,8 @@ class NormalResults(Results, ABC):
         return Units(self._posterior)
 
     def outcomes(self) -> Outcomes:
-        units = self._units
+        if not len((units := self._units).groups):
+            raise ImproperError("No group has a finite standard error, so none can be predicted.")
         return Outcomes(
             pd.Series(units.observed, self.statistics.labels[units.groups]),
             units.draw,
@@ -289,13 +313,13 @@ class NormalResults(Results, ABC):
             return IN_BLOCKS
         rows, groups = self.statistics.row_by_row()
         (noisy,) = np.nonzero((rows.variance > 0) & (rows.variance < np.inf))
-        width = self._tree.width
+        end = self._tree.width + 1  # of the coefficients, among the drawn values
 
         def given(points: Floats, units: Ints) -> Normal:
             at = noisy[units]
             # A row differs from its group's mean by its own covariates and offset.
             apart = rows.covariates[:, at] - self._tree.sums.covariates[:, groups[at]]
-            mean = points[:, width + groups[at]].T + apart[:-1].T @ points[:, 1:width].T + apart[-1, :, None]
+            mean = points[:, end + groups[at]].T + apart[:-1].T @ points[:, 2:end].T + apart[-1, :, None]
             return Normal(mean, np.sqrt(rows.variance[at, None]) * points[:, 0])
 
         remedies = {
@@ -307,12 +331,11 @@ class NormalResults(Results, ABC):
         return Outcomes(observed, self._draw_groups, given, unit="row", remedies=remedies)
 
     def _draw_groups(self, size: int, rng: np.random.Generator) -> Floats:
-        """Draw sigma, the coefficients and every group's mean together."""
-        posterior, tree = self._posterior, self._tree
-        points, coefficients = posterior.draw(size, rng)
-        groups = Targets(tree.sums.covariates, tree.paths(0, np.arange(tree.sizes[0])))
-        means = posterior.draw_targets(groups, points, coefficients, rng)
-        return np.column_stack([posterior.model.at(points).sigma, coefficients, means])
+        """Draw sigma, tau, the coefficients and every group's mean together."""
+        sums = self._tree.sums
+        return self._units.draw(
+            size, rng, Targets(sums.covariates, self._tree.paths(0, np.arange(len(sums))))
+        )
 
     def held_out(self) -> "Series | None":
         if np.isfinite(self._posterior.effective_draws):

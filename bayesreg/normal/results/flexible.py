@@ -19,8 +19,8 @@ from bayesreg.inference.rules import Rule
 from bayesreg.normal.hierarchy.empirical import Estimates
 from bayesreg.normal.hierarchy.targets import Targets
 from bayesreg.normal.measurements import Measurements
-from bayesreg.normal.mixtures import flexible_priors
 from bayesreg.normal.mixtures.errors import optimism, summaries
+from bayesreg.normal.mixtures.flexible_priors import Family
 from bayesreg.normal.mixtures.posteriors import SameGroups, posteriors
 from bayesreg.normal.mixtures.weights import Sample, evaluate, tolerance
 from bayesreg.normal.results.empirical import FEW_UNITS, PLUG_IN, EmpiricalBayesResults
@@ -34,23 +34,11 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 #: An effect may be at most this many standard errors from the others.
 MOST_STANDARD_ERRORS = 1e11
 _REFITTED_ROWS, _MOST_REFITS = 100_000, 10
-_REPORTED = {"point-normal": ["pi0", "slab_sd", "tau"], "scale-mixture": ["pi0", "tau"]}
 _BOUNDS = {"pi0": (0.0, 1.0), "slab_sd": (0.0, np.inf), "tau": (0.0, np.inf)}
-_MEANINGS = {
-    "point-normal": "pi0 is the share of effects that are 0, slab_sd the sd of the rest, tau that of all.",
-    "scale-mixture": (
-        "pi0 is the share of effects that are 0, and tau the sd of all. No data can tell zero from very "
-        "small effects, so pi0 may be lower than its interval says; the posterior means hardly depend on it."
-    ),
-    "npmle": (
-        "tau is the prior's sd. This prior is a set of points, so intervals end on those and may have no "
-        "width. The posterior means are the answers to rely on."
-    ),
-}
 
 
 class MixturePriorResults(EmpiricalBayesResults):
-    """The results under the ``family`` of priors so named, or under one that is given.
+    """The results under the best prior of a ``family``.
 
     Any slopes are those of ``regression``, the fit under a normal prior.
     """
@@ -61,12 +49,11 @@ class MixturePriorResults(EmpiricalBayesResults):
         statistics: Measurements,
         options: Options,
         regression: Estimates,
-        family: str | NormalMixture,
+        family: Family,
     ) -> None:
         tree, sloped = regression.model.tree, statistics.has_slopes
         sums, self._df = tree.sums, None if tree.moderated is None else tree.moderated.df
         self._family, self._coefficients = family, regression.coefficients if sloped else np.zeros(1)
-        self._estimated = isinstance(family, str)
         self._residuals = sums.means[-1] - self._coefficients @ sums.means[:-1] if sloped else sums.means[-1]
         self._noisy = np.flatnonzero((sums.variance > 0) & (sums.variance < np.inf))
         used = self._noisy if len(self._noisy) < len(sums) else slice(None)  # a slice copies nothing
@@ -75,17 +62,15 @@ class MixturePriorResults(EmpiricalBayesResults):
             sums.variance[used],
             np.ones(len(self._noisy)),
             df=None if self._df is None else self._df[used],
-            line=(sums.means[-1] - self._residuals)[used] if sloped and self._estimated else None,
+            line=(sums.means[-1] - self._residuals)[used] if sloped and family.estimated else None,
         )
-        if isinstance(family, str):
+        if family.estimated:
             _check_sample(self._sample, family, statistics.labels, self._noisy)
-        self._fitted = flexible_priors.fit(
-            self._sample, family if isinstance(family, str) else _array(family)
-        )
+        self._fitted = family.fit(self._sample)
         self._pi0, self._prior, self._overall = _nulls_apart(self._fitted.prior, self._sample.line)
 
-        names = _REPORTED.get(str(family), ["tau"] if sloped else ["mu", "tau"])
-        normal = summaries(self._sample, self._overall, names, family if isinstance(family, str) else None)
+        names = ["tau"] if sloped else family.reported
+        normal = summaries(self._sample, self._overall, names, family)
         if sloped:
             count, names = len(self._coefficients), [*regression.model.coefficients, *names]
             matrix = linalg.block_diag(regression.normal.matrix[:count, :count], normal.matrix)
@@ -95,8 +80,8 @@ class MixturePriorResults(EmpiricalBayesResults):
         )
         params = Table(self._wald.marginals(), self._wald, pd.Index(names))
         diagnostics = Diagnostics(
-            method="ML, plug-in" if self._estimated else "given prior",
-            plug_in=self._estimated,
+            method="ML, plug-in" if family.estimated else "given prior",
+            plug_in=family.estimated,
             shortfall=self._shortfall(),
         )
         posterior = regression.plug_in if sloped else regression.at(1.0)
@@ -106,7 +91,7 @@ class MixturePriorResults(EmpiricalBayesResults):
         prior, _, gap = self._fitted
         if not gap <= 1e3 * tolerance(self._sample.size):
             return f"The search for the prior stopped early: its log likelihood may be {gap:.2g} too low."
-        if self._estimated and prior.shape[1] == 1 and not prior[2, 0]:
+        if self._family.estimated and prior.shape[1] == 1 and not prior[2, 0]:
             return (
                 "The fitted prior is a single point, so every group gets that value and an interval of no "
                 'width. The default, prior="normal", allows for a spread that the data are too few to show.'
@@ -131,7 +116,7 @@ class MixturePriorResults(EmpiricalBayesResults):
 
     @property
     def log_evidence(self) -> float:
-        return super().log_evidence if self._estimated or self.statistics.has_slopes else self.llf
+        return super().log_evidence if self._family.estimated or self.statistics.has_slopes else self.llf
 
     @property
     def fitted_prior(self) -> NormalMixture:
@@ -168,7 +153,7 @@ class MixturePriorResults(EmpiricalBayesResults):
     def _draw_groups(self, size: int, rng: np.random.Generator) -> Floats:
         means = self.groups.joint.sample(size, rng, np.arange(len(self.groups)))
         slopes = np.resize(self._coefficients, self._tree.width - 1)
-        return np.column_stack([np.ones(size), np.tile(slopes, (size, 1)), means])
+        return np.column_stack([np.ones((size, 2)), np.tile(slopes, (size, 1)), means])
 
     @public
     def normal_approximation(self, use_prior: bool = True) -> Table:
@@ -210,7 +195,7 @@ class MixturePriorResults(EmpiricalBayesResults):
         """Refit the prior without each of the most influential units; for the rest, take one Newton step."""
         sample, size = self._sample, len(self._noisy)
         values = self._log_likelihood(np.empty((1, 0)), np.arange(size))[:, 0]
-        if isinstance(self._family, str):
+        if self._family.estimated:
             if size < 2:
                 raise ImproperError("The only group cannot be left out: no prior can be fitted without it.")
             excess = optimism(sample, self._fitted.prior, self._family)
@@ -219,15 +204,15 @@ class MixturePriorResults(EmpiricalBayesResults):
             if size > FEW_UNITS:
                 worst = worst[excess[worst] > 0.05][: max(_MOST_REFITS, FEW_UNITS**2 // size)]
             for unit in worst:
-                others = flexible_priors.fit(sample.take(np.delete(np.arange(size), unit)), self._family)
+                others = self._family.fit(sample.take(np.delete(np.arange(size), unit)))
                 values[unit] = (
                     evaluate(sample.take(unit[None]), *others.prior).log_likelihood + self._within[unit]
                 )
         return pd.Series(values, self._observed.index)
 
     def description(self) -> Description:
-        notes = [_MEANINGS.get(str(self._family), "tau is the prior's sd.")]
-        if self._estimated:
+        notes = [self._family.meaning]
+        if self._family.estimated:
             notes.append(
                 f"{PLUG_IN.format('the fitted prior')} Nor do they, or the false sign rates, allow for "
                 "errors that are dependent, or that are larger than their standard errors say."
@@ -246,13 +231,9 @@ class MixturePriorResults(EmpiricalBayesResults):
             )
         if (self._tree.sums.variance == 0).any():
             notes.append("Exact groups are left out of the likelihood, and so do not inform the prior.")
-        origin = f"{self._family}, estimated" if self._estimated else "given"
+        origin = f"{self._family.name}, estimated" if self._family.estimated else "given"
         prior = f"{self._subject} ~ {self.fitted_prior} ({origin})"
         return Description(self.statistics.outcome, self._facts(), [prior], [*notes, *self._data_notes()])
-
-
-def _array(prior: NormalMixture) -> Floats:
-    return floats([prior.weights, prior.means, prior.sds])
 
 
 def _nulls_apart(prior: Floats, line: Floats | None) -> tuple[float, Floats, Floats]:
@@ -270,12 +251,12 @@ def _nulls_apart(prior: Floats, line: Floats | None) -> tuple[float, Floats, Flo
     return float(prior[0, null].sum()), others, overall[:, np.argsort(overall[1])]
 
 
-def _check_sample(sample: Sample, family: str, labels: Labels, groups: Ints) -> None:
+def _check_sample(sample: Sample, family: Family, labels: Labels, groups: Ints) -> None:
     if not len(groups):
         raise DataError(
             "No group has a positive, finite standard error, so there is nothing to fit a prior to."
         )
-    reach = np.ptp(sample.y) if family == "npmle" else np.abs(sample.y).max()
+    reach = np.abs(sample.y).max() if family.centred else np.ptp(sample.y)
     if len(tiny := groups[sample.variance < (reach / MOST_STANDARD_ERRORS) ** 2]):
         raise DataError(
             f"The standard errors of {labels[tiny[:5]].tolist()} are over {MOST_STANDARD_ERRORS:g} times "

@@ -16,7 +16,7 @@ from bayesreg_kernels.threads import blocks, in_threads
 _CELLS_AT_ONCE = 2**15
 _FEW_GROUPS, _FEW_NODES = 60, 200
 _LATTICE_STEP, _ROUGH = 0.1, 0.05
-_MOST_STEPS, _BOLD_STEPS = 200, 8
+_MOST_STEPS, _LONG_STEPS = 200, 8
 
 
 class StudentTree(Tree):
@@ -78,13 +78,13 @@ class StudentTree(Tree):
 
     def _maxima(self, tau: Floats) -> tuple[Floats, Floats]:
         """Return the best coefficients at each tau, and their log likelihood."""
-        coefficients, height = self._climbed(tau)
+        coefficients, height = self._local_maxima(tau)
         if len(self.variance) > _FEW_GROUPS:
             return coefficients, height
-        others, rival = self._climbed(tau, self._least_absolute)
+        others, rival = self._local_maxima(tau, self._least_absolute)
         return np.where((rival > height)[:, None], others, coefficients), np.fmax(rival, height)
 
-    def _climbed(self, tau: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
+    def _local_maxima(self, tau: Floats, start: Floats | None = None) -> tuple[Floats, Floats]:
         """Return the peak nearest ``start``, which by default is the least-squares fit."""
         taus = tau[:, None]
         factor, height = self.normal.factor(np.ones(len(tau)), taus)
@@ -116,7 +116,7 @@ class StudentTree(Tree):
         height, score, curvature, bound = (np.sum(values, axis=0) for values in zip(*parts, strict=True))
         white = np.linalg.inv(np.linalg.cholesky(bound))
         values, vectors = np.linalg.eigh(white @ curvature @ white.mT)
-        axes, values = white.mT @ vectors, np.maximum(values, 0.25 if count < _BOLD_STEPS else 0.55)
+        axes, values = white.mT @ vectors, np.maximum(values, 0.25 if count < _LONG_STEPS else 0.55)
         pull = (score[:, None] @ axes)[:, 0]
         return height, (roots @ axes @ (pull / values)[..., None])[..., 0], np.sum(pull**2 / values, 1) / 2
 
