@@ -23,8 +23,8 @@ from bayesreg_kernels.likelihoods import Formula
 from bayesreg_kernels.special import log, log1p, where
 
 #: The first rows of a chain's settings. ``DATA`` multiplies the rows' weights, and ``LOG_BASE`` is the
-#: part of the log weight that is without x. The multipliers of the terms' precisions follow.
-ONE, DATA, NUISANCE, LOG_BASE, FIRST_MULTIPLIER = range(5)
+#: part of the log weight that is without x.
+ONE, DATA, NUISANCE, LOG_BASE = range(4)
 #: The rows of the tallies that `advance` adds to.
 HYPER_ACCEPTANCE, ACCEPTANCE, DIVERGENCES = range(3)
 

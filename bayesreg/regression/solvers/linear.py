@@ -176,7 +176,8 @@ class LinearMixed:
         def draw(job: tuple[slice, np.random.Generator]) -> None:
             at, rng = job
             settings = system.settings(coordinates[at.start * LANES : at.stop * LANES])
-            drawn = system.prepared(self.approximation, settings, rng)[0][:, system.width : -1]
+            z = rng.standard_normal((at.stop - at.start, system.size, LANES))
+            drawn = system.prepared(self.approximation, settings, z)[0][:, system.width : -1]
             effects[:, at], x[at] = drawn[:, system.places].transpose(1, 0, 2), drawn[:, count:].mT
 
         jobs = blocks(sets, 2**14 // system.size)

@@ -17,6 +17,7 @@ from bayesreg.inference.normal_scores import NormalScores
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Ellipse, Proposal
 from bayesreg.regression.solvers.sparse_system import SparseSystem
+from bayesreg.regression.solvers.sparse_tilts import Tilts, fit_tilts
 from bayesreg_kernels import mixed
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.lanes import LANES, aligned
@@ -34,6 +35,8 @@ _MOST_WINDOWS = 25
 _MOST_JUMPS = 40
 _REJECTION = 0.2  # of the trajectories
 _LEAST_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.25, 0.75  # of the hyperparameters' moves
+_SLOW = (0.33, 0.6, 0.7)  # autocorrelations, each of which calls for one more round of tilts
+_FITTED_ITERATIONS = 8
 _WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
 _VALUES_PER_CALL = 2**18
 
@@ -111,6 +114,7 @@ class Chains:
         self, system: SparseSystem, approximation: mixed.Approximation, mode: Mode, rng: np.random.Generator
     ) -> None:
         self.system, self._approximation, self._rng = system, approximation, rng
+        self._tilts: Tilts | None = None
         self._count = count = len(mode.point)
         self._coordinates = NormalScores.around(partial(log_marginal, system, approximation), mode)
         self._teams = [_Team(system, rng) for _ in range(TEAMS)]
@@ -138,6 +142,8 @@ class Chains:
         points, log_slope = self._coordinates.points(u)
         settings = self.system.settings(points)
         settings[:, mixed.LOG_BASE] += log_slope - self._proposal.log_density(u)
+        if self._tilts:
+            self._tilts.apply(u, settings)
         return settings.reshape(-1, LANES, self.system.width).transpose(0, 2, 1)
 
     def _held(self, team: _Team) -> Floats:
@@ -160,6 +166,10 @@ class Chains:
             return floats(trace[0, -1])
 
         return np.concatenate(self._each(move, list(zip(self._teams, self._settings(u), strict=True)), 1))
+
+    def _reweigh(self) -> None:
+        """Work out the chains' states anew, after a change of the approximation or the proposal."""
+        self._move_to(np.concatenate([self._held(team) for team in self._teams]))
 
     def _each(self, work: Callable[[T], R], jobs: Sequence[T], length: int) -> list[R]:
         """Do each team's job; in threads, if ``length`` iterations are worth starting them."""
@@ -230,7 +240,7 @@ class Chains:
             trace = self.run(np.ones(batch.stop - batch.start))
             tallies += self.tallies * len(trace) / length
             points.append(trace[:, :, system.width - self._count : system.width].transpose(0, 1, 3, 2))
-            traces = [*traces, *trace][-8:]
+            traces = [*traces, *trace][-_FITTED_ITERATIONS:]
         self.tallies = tallies
         held = np.concatenate(points).reshape(length * CHAINS, -1)
         return self._coordinates.of(held), np.concatenate(traces)
@@ -255,17 +265,17 @@ class Chains:
         self._proposal = self._proposal.refitted_to_chains(u.reshape(-1, CHAINS, self._count))
         return self._innovation > 0.75 * before
 
-    def _refit(self, trace: Floats) -> None:
+    def _refit(self, trace: Floats, tilted: tuple[mixed.Approximation, Tilts] | None = None) -> None:
         """Refit the approximation to a trace, and replace any chain that this leaves far from the others.
 
         Its next trajectory could fling such a chain to where it would never move again.
         """
-        self._approximation, size = self.system.approximation(trace), self.system.size
-        self._move_to(np.concatenate([self._held(team) for team in self._teams]))
+        self._approximation, self._tilts = tilted or (self.system.approximation(trace), None)
+        self._reweigh()
         for team in self._teams:
             heights = team.state[-1] - np.square(self._scores(team)).sum(axis=0) / 2
             middle = np.argsort(heights)[LANES // 2]
-            team.state[:, heights < heights[middle] - 20 - 6 * math.sqrt(size)] = team.state[:, [middle]]
+            team.state[:, heights < heights[middle] - 20 - 6 * math.sqrt(self.system.size)] = team.state[:, [middle]]
 
     def _jump(self) -> bool:
         """Move the chains and the proposal by a Newton step, and tell whether that was a long one.
@@ -287,11 +297,25 @@ class Chains:
         self._move_to((shape.sample(CHAINS, self._rng) + shape.centre) / 2)
         return is_long
 
+    def _tilt(self, u: Floats) -> bool:
+        """Let the approximation follow the hyperparameters over these draws, and tell whether it does."""
+
+        def settings(u: Floats) -> Floats:
+            return self.system.settings(self._coordinates.points(u)[0])
+
+        traces, z = list[Floats](), list[Floats]()
+        for _ in range(_FITTED_ITERATIONS):
+            traces += list(self.run(np.ones(1))[0])
+            z += [self._scores(team).copy() for team in self._teams]
+        if tilted := fit_tilts(self.system, floats(traces), u, floats(z), settings):
+            self._refit(floats(traces), tilted)
+        return bool(tilted)
+
     def learn(self, points: Floats) -> None:
         """Refit the proposal to the hyperparameters' iterations-by-chains ``points`` in a longer run."""
         if self._count:
             self._tune_proposal(self._coordinates.of(points[-200:].reshape(-1, self._count)), adapt=False)
-            self._move_to(np.concatenate([self._held(team) for team in self._teams]))
+            self._reweigh()
 
     def warm_up(self, progress: Progress) -> None:
         """Refit the approximation, the proposal and the steps in windows, until none of them changes much."""
@@ -316,6 +340,14 @@ class Chains:
             if all(settled):
                 break
             before = u
+        for slow in _SLOW if self._count and not self.system.density.family.gaussian else ():
+            if _autocorrelation(u) < slow or not self._tilt(u):
+                break
+            u = self._window(24)[0]
+            self._tune_steps()
+            self._tune_proposal(u, adapt=True)
+            self._reweigh()
+            progress.reach(0)
 
 
 def _alike(u: Floats, before: Floats | None) -> bool:
@@ -326,3 +358,8 @@ def _alike(u: Floats, before: Floats | None) -> bool:
     return bool(
         ((np.abs(u.mean(axis=0) - before.mean(axis=0)) < 0.4 * sd) & (sd < 1.35 * before.std(axis=0))).all()
     )
+
+
+def _autocorrelation(u: Floats) -> float:
+    """Return the greatest correlation of a coordinate in a window with its next draw."""
+    return float(np.max(1 - (u[CHAINS:] - u[:-CHAINS]).var(axis=0) / 2 / u.var(axis=0)))

@@ -17,10 +17,14 @@ from bayesreg.regression.terms.base import Sparse, diagonal
 from bayesreg_kernels import cholesky, mixed
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.lanes import LANES, aligned
-from bayesreg_kernels.mixed import DATA, FIRST_MULTIPLIER, LOG_BASE, NUISANCE, ONE
+from bayesreg_kernels.mixed import DATA, LOG_BASE, NUISANCE, ONE
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
 
+#: After the settings that the kernels name come the amounts of any tilts, the multipliers of the terms'
+#: precisions, and the hyperparameters' coordinates.
+FIRST_TILT, MOST_TILTS = LOG_BASE + 1, 6
+_FIRST_MULTIPLIER = FIRST_TILT + MOST_TILTS
 _AT_REST: tuple[Floats, Floats, int] = np.empty((0, 0, LANES)), np.empty((0, 0, LANES)), 0
 _STRETCHED = (6, 40)  # the directions sought at first, and at most
 
@@ -63,7 +67,7 @@ class SparseSystem:
         self._by_column = self.design.tocsc()
 
         self._precision = effects = self._effects_precision(firsts)
-        self.width = FIRST_MULTIPLIER + sum(len(term.structures) for term in terms) + len(density.hypers)
+        self.width = _FIRST_MULTIPLIER + sum(len(term.structures) for term in terms) + len(density.hypers)
         combinations = density.prior.matrix @ self._to_point
         precision, at = by_rows(effects.row, effects.column, effects.values, self.size)
         i, j = np.nonzero(combinations)
@@ -98,7 +102,7 @@ class SparseSystem:
             for matrix in term.structures
         ]
         row, column = self.places[np.hstack([first + np.array(matrix.coords) for first, matrix in parts])]
-        setting = FIRST_MULTIPLIER + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
+        setting = _FIRST_MULTIPLIER + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
         return _Entries(row, column, np.concatenate([matrix.data for _, matrix in parts]), setting)
 
     def _whole_precision(self, combinations: Floats) -> _Entries:
@@ -139,11 +143,11 @@ class SparseSystem:
 
     def settings(self, points: Floats) -> Floats:
         """Return the points-by-settings numbers that the kernels need, ending with the ``points``."""
-        density, settings = self.density, np.empty((len(points), self.width))
+        density, settings = self.density, np.zeros((len(points), self.width))
         values = density.hypers.values(points)
         nuisance = density.nuisance(values)
         base = density.hypers.log_prior(points) + density.log_normaliser(nuisance)
-        at = FIRST_MULTIPLIER
+        at = _FIRST_MULTIPLIER
         for multipliers, log_root in density.precisions(values):
             settings[:, at : (at := at + multipliers.shape[1])] = multipliers
             base += log_root
@@ -162,10 +166,10 @@ class SparseSystem:
         """Return the x that has no effects, and these coordinates of the coefficients."""
         return np.append(np.zeros(len(self.places)), np.linalg.solve(self._to_point, coefficients))
 
-    def approximation(self, trace: Floats) -> mixed.Approximation:
-        """Fit the normal approximation to the draws in a ``trace``, as `advance` writes it.
+    def pseudo_rows(self, trace: Floats, centre: Floats) -> Floats:
+        """Return the rows' weights and their scores at x = ``centre``, to suit the draws in a ``trace``.
 
-        Each row's weight is the slope of its score on its linear predictor: at a single point, its curvature.
+        A row's weight is the slope of its score on its linear predictor: at a single point, its curvature.
         """
         moments = np.empty((len(self.model.data), 4))
 
@@ -174,13 +178,21 @@ class SparseSystem:
 
         in_threads(regress, blocks(len(moments), 2**14 // len(trace)))
         scores, curvature, variance, covariance = moments.T
-        varies = (variance > 0) & np.any(trace[0, self.width : -1, 0] != trace[-1, self.width : -1, -1])
+        x = trace[:, self.width : -1]
+        varies = (variance > 0) & np.any(x[0, :, 0] != x[-1, :, -1])
         weights = np.maximum(np.where(varies, -covariance / variance, curvature), 1e-9 * np.abs(curvature))
-        values = self._matrix[2].copy()
-        values[self._data_entries] = cholesky.weighted_squares(
+        return np.stack([weights, scores + weights * (self.design @ (x.mean(axis=(0, 2)) - centre))])
+
+    def _squares(self, weights: Floats) -> Floats:
+        return cholesky.weighted_squares(
             self.pattern, self.model.design, compressed(self._by_column), weights
         )
+
+    def approximation(self, trace: Floats) -> mixed.Approximation:
+        """Fit the normal approximation to the draws in a ``trace``, as `advance` writes it."""
         centre = trace[:, self.width : -1].mean(axis=(0, 2))
+        (weights, scores), values = self.pseudo_rows(trace, centre), self._matrix[2].copy()
+        values[self._data_entries] = self._squares(weights)
         row, column, structure, setting = self._precision
         pulls = np.bincount(row * self.width + setting, structure * centre[column], self.size * self.width)
         gradient = -floats(pulls).reshape(self.size, self.width)
@@ -201,6 +213,20 @@ class SparseSystem:
         if not self.detached:
             return found
         return self._stretched(found, weights, trace[-1, : self.width].mean(axis=1))
+
+    def tilted(self, base: mixed.Approximation, tilts: Floats, first: int) -> mixed.Approximation:
+        """Add changes of `pseudo_rows` to an approximation, each times a setting from the ``first`` on."""
+
+        def added(matrix: cholesky.Compressed, columns: Floats) -> cholesky.Compressed:
+            (starts, settings, values), (tilt, row) = matrix, np.nonzero(columns)
+            rows = np.append(np.arange(len(starts) - 1).repeat(np.diff(starts)), row)
+            values = np.append(values, columns[tilt, row])
+            return by_rows(rows, np.append(settings, first + tilt), values, len(starts) - 1)[0]
+
+        return base._replace(
+            matrix=added(base.matrix, floats([self._squares(weights) for weights in tilts[:, 0]])),
+            gradient=added(base.gradient, tilts[:, 1] @ self.design),
+        )
 
     def _stretched(
         self, found: mixed.Approximation, weights: Floats, settings: Floats
@@ -233,12 +259,12 @@ class SparseSystem:
         return found._replace(stretch=np.ascontiguousarray(directions.T[wide]), gains=gains)
 
     def prepared(
-        self, approximation: mixed.Approximation, settings: Floats, rng: np.random.Generator | None = None
+        self, approximation: mixed.Approximation, settings: Floats, z: Floats | None = None
     ) -> tuple[Floats, Floats]:
-        """Return the trace at z = 0 for each of some ``settings``, a lane apiece, and the last state.
+        """Return the trace at each of some ``settings``, a lane apiece, and the last state.
 
-        There the log weight is Laplace's approximation to the hyperparameters' log density. For the
-        normal family it is exact, and x is the conditional mean. With ``rng``, z is a standard normal.
+        ``z`` is sets of lanes. Without it z is 0, where the log weight is Laplace's approximation to the
+        hyperparameters' log density. For the normal family that is exact, and x is the conditional mean.
         """
         count = -(-len(settings) // LANES)
         padded = np.resize(settings, (count, 1, LANES, self.width)).transpose(0, 1, 3, 2)
@@ -248,11 +274,19 @@ class SparseSystem:
             np.full((count, 2, LANES), np.inf),
         )
         trajectories = _AT_REST
-        if rng:  # a quarter turn without kicks puts the momentum in the place of z
-            turns = np.tile([[0.0], [0.0], [1.0]], (count, 1, LANES))
-            trajectories = rng.standard_normal((count, self.size, LANES)), turns, 1
+        if z is not None:  # a quarter turn without kicks puts the momentum in the place of z
+            trajectories = z, np.tile([[0.0], [0.0], [1.0]], (count, 1, LANES)), 1
         self.advance(approximation, state, spare, padded, always, trace, None, trajectories)
         return trace, state
+
+    def trace_at(self, approximation: mixed.Approximation, settings: Floats, z: Floats) -> Floats:
+        """Return the trace of sets of lanes of ``z``, all at the same ``settings``."""
+        trace = np.empty((len(z), self.width + self.size + 1, LANES))
+        state, turns = self.prepared(approximation, settings[None])[1], np.zeros((len(z), 3, LANES))
+        turns[:, 2], no_moves = 1, np.empty((len(z), 0, 0, LANES))
+        always = np.full((len(z), 1, LANES), np.inf)
+        self.advance(approximation, state, aligned(len(state)), no_moves, always, trace, None, (z, turns, 1))
+        return trace
 
     def advance(
         self,

@@ -1,0 +1,99 @@
+"""Let the normal approximation's pseudo-observations follow the hyperparameters.
+
+A small group without events says only that its effect is below some bound, so the normal that suits it
+widens with tau. Under fixed pseudo-observations, z would then tell much about tau, and hold it back. A
+tilt is the change of the pseudo-observations that keeps z as it was, a little way along one direction.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bayesreg.regression.solvers.sparse_system import FIRST_TILT, MOST_TILTS, SparseSystem
+from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.mixed import DATA, Approximation
+from bayesreg_kernels.threads import in_threads
+
+_REACH = 1.5  # in sds of the hyperparameters
+_LEAST_INFORMATION = 0.35  # that z has about a direction, relative to the posterior's
+_PILOT = 4  # sets of lanes
+_MOST_STEPS = 12
+_MOST_FALL = 0.7  # of a row's weight
+
+
+@dataclass(frozen=True)
+class Tilts:
+    """How much of each tilt a point takes.
+
+    Each is whole where the point's distance from the ``centre``, times its column of ``axes``, is 1.
+    It then lowers no row's weight by more than its share in ``falls``.
+    """
+
+    centre: Floats
+    axes: Floats
+    falls: Floats
+
+    def apply(self, u: Floats, settings: Floats) -> None:
+        """Write the amounts at these coordinates into their ``settings``, so that no weight is negative."""
+        amounts = np.maximum((u - self.centre) @ self.axes, 0)
+        amounts *= (settings[:, DATA] / np.maximum(amounts @ self.falls, 1))[:, None]
+        settings[:, FIRST_TILT : FIRST_TILT + len(self.falls)] = amounts
+
+
+def fit_tilts(
+    system: SparseSystem, trace: Floats, u: Floats, z: Floats, settings: Callable[[Floats], Floats]
+) -> tuple[Approximation, Tilts] | None:
+    """Return the approximation that suits a ``trace``, with tilts; or None where they would not pay.
+
+    ``u`` and ``z`` are draws of the hyperparameters' coordinates and of sets of lanes of the scores.
+    ``settings`` takes coordinates to settings.
+    """
+    centre, root = u.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(u.T)))
+    base = system.approximation(trace)
+    middle = system.trace_at(base, settings(centre[None])[0], z)
+    moved = in_threads(partial(system.trace_at, base, z=z[:_PILOT]), list(settings(centre + root.T)))
+    slopes = floats([(one[:, -1] - middle[:_PILOT, -1]).ravel() for one in moved])
+    information, directions = np.linalg.eigh(np.atleast_2d(np.cov(slopes.clip(-1e6, 1e6))))
+    directions = directions[:, information > _LEAST_INFORMATION][:, -MOST_TILTS // 2 :]
+    if not directions.size:
+        return None
+    directions, weights = np.hstack([directions, -directions]), system.pseudo_rows(trace, base.centre)[0]
+    solve = partial(_tilt, system, base, weights, z, middle, system.pseudo_rows(middle, base.centre))
+    tilts = floats(in_threads(solve, list(settings(centre + _REACH * (root @ directions).T))))
+    falls = np.max(-tilts[:, 0] / weights, axis=1, initial=0)
+    axes = floats(np.linalg.solve(root.T, directions)) / _REACH
+    return system.tilted(base, tilts, FIRST_TILT), Tilts(centre, axes, falls)
+
+
+def _tilt(
+    system: SparseSystem,
+    base: Approximation,
+    weights: Floats,
+    z: Floats,
+    middle: Floats,
+    at_middle: Floats,
+    settings: Floats,
+) -> Floats:
+    """Return the change of the rows' weights and scores that suits some other ``settings``.
+
+    It is the change that refitting them to the same z would make, which is a fixed point. The step that
+    is kept is the one under which the log weights vary most like those in the ``middle``.
+    """
+    tilt = best = residual = np.zeros_like(at_middle)
+    least, damping, unit = np.inf, 0.5, np.stack([weights, np.sqrt(weights)]) / np.sqrt(weights)
+    for step in range(_MOST_STEPS):
+        trace = system.trace_at(system.tilted(base, tilt[None], DATA), settings, z)
+        variance = float(np.var(trace[:, -1] - middle[:, -1]))
+        if variance < least:
+            best, least, settled = tilt, variance, variance > 0.9 * least
+            if settled:
+                break
+        before, residual = residual, system.pseudo_rows(trace, base.centre) - at_middle - tilt
+        if step:  # Barzilai and Borwein's (1988) step
+            change = (before - residual) / unit
+            damping = float(np.clip(damping * np.sum(before / unit * change) / np.sum(change**2), 0.15, 1))
+        tilt = np.nan_to_num(tilt + damping * residual)
+        tilt /= np.maximum(-tilt[0] / (_MOST_FALL * weights), 1)
+    return best
