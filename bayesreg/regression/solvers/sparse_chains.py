@@ -36,6 +36,7 @@ _MOST_JUMPS = 40
 _REJECTION = 0.2  # of the trajectories
 _LEAST_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.25, 0.75  # of the hyperparameters' moves
 _SLOW = (0.33, 0.6, 0.7)  # autocorrelations, each of which calls for one more round of tilts
+_MOST_LOSS = 0.2  # in the mean log density that an approximation gives the draws
 _FITTED_ITERATIONS = 8
 _WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
 _VALUES_PER_CALL = 2**18
@@ -167,9 +168,20 @@ class Chains:
 
         return np.concatenate(self._each(move, list(zip(self._teams, self._settings(u), strict=True)), 1))
 
-    def _reweigh(self) -> None:
-        """Work out the chains' states anew, after a change of the approximation or the proposal."""
-        self._move_to(np.concatenate([self._held(team) for team in self._teams]))
+    def _reweigh(self) -> Floats:
+        """Work out the chains' states anew, after a change of the proposal; return their log weights."""
+        return self._move_to(np.concatenate([self._held(team) for team in self._teams]))
+
+    def _adopt(self, approximation: mixed.Approximation, tilts: Tilts | None) -> Floats:
+        """Change the approximation, and z so that x stays as it is. Return the chains' log weights."""
+        size = self.system.size
+        held = [team.state[-2 * size - 1 : -size - 1].copy() for team in self._teams]
+        self._approximation, self._tilts = approximation, tilts
+        self._reweigh()
+        for team, x in zip(self._teams, held, strict=True):
+            step = x - team.state[-2 * size - 1 : -size - 1]
+            self._scores(team)[:] += self.system.step_in_scores(approximation, team.state, step)
+        return self._reweigh()
 
     def _each(self, work: Callable[[T], R], jobs: Sequence[T], length: int) -> list[R]:
         """Do each team's job; in threads, if ``length`` iterations are worth starting them."""
@@ -265,14 +277,15 @@ class Chains:
         self._proposal = self._proposal.refitted_to_chains(u.reshape(-1, CHAINS, self._count))
         return self._innovation > 0.75 * before
 
-    def _refit(self, trace: Floats, tilted: tuple[mixed.Approximation, Tilts] | None = None) -> None:
-        """Refit the approximation to a trace, and replace any chain that this leaves far from the others.
+    def _refit(self, approximation: mixed.Approximation, tilts: Tilts | None = None) -> None:
+        """Take another approximation, unless the chains' draws are much less likely under it.
 
-        Its next trajectory could fling such a chain to where it would never move again.
+        Beside a wall a few draws have huge scores, so a fit to them can be far off.
         """
-        self._approximation, self._tilts = tilted or (self.system.approximation(trace), None)
-        self._reweigh()
-        for team in self._teams:
+        before, old = self._reweigh(), (self._approximation, self._tilts)
+        if not np.mean(self._adopt(approximation, tilts) - before) < _MOST_LOSS:
+            self._adopt(*old)
+        for team in self._teams:  # a chain that lies far below the others might never move again
             heights = team.state[-1] - np.square(self._scores(team)).sum(axis=0) / 2
             middle = np.argsort(heights)[LANES // 2]
             team.state[:, heights < heights[middle] - 20 - 6 * math.sqrt(self.system.size)] = team.state[:, [middle]]
@@ -308,7 +321,7 @@ class Chains:
             traces += list(self.run(np.ones(1))[0])
             z += [self._scores(team).copy() for team in self._teams]
         if tilted := fit_tilts(self.system, floats(traces), u, floats(z), settings):
-            self._refit(floats(traces), tilted)
+            self._refit(*tilted)
         return bool(tilted)
 
     def learn(self, points: Floats) -> None:
@@ -320,11 +333,11 @@ class Chains:
     def warm_up(self, progress: Progress) -> None:
         """Refit the approximation, the proposal and the steps in windows, until none of them changes much."""
         self._window(3)
-        self._refit(self._window(6)[1])
+        self._refit(self.system.approximation(self._window(6)[1]))
         for _ in range(_MOST_JUMPS if self._count and self.tallies[0] < 0.45 else 0):
             steady, trace = self._tune_steps(), self._window(4)[1]
             progress.reach(0)
-            self._refit(trace[-2 * TEAMS :])
+            self._refit(self.system.approximation(trace[-2 * TEAMS :]))
             if not self._jump() and steady:
                 break
         before = None
@@ -335,7 +348,7 @@ class Chains:
                 self.tallies[0] > _AMPLE_ACCEPTANCE or _alike(u, before),
                 not self._count or self._tune_proposal(u, window > 0),
             ]
-            self._refit(trace)
+            self._refit(self.system.approximation(trace))
             progress.reach(0)
             if all(settled):
                 break

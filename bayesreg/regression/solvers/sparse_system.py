@@ -279,6 +279,14 @@ class SparseSystem:
         self.advance(approximation, state, spare, padded, always, trace, None, trajectories)
         return trace, state
 
+    def step_in_scores(self, approximation: mixed.Approximation, state: Floats, step: Floats) -> Floats:
+        """Return the change of z that makes this ``step`` of x, in each lane of a ``state``."""
+        (starts, rows), factor = self.pattern[:2], state[self.width : self.width + self.entries]
+        by_column = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts), (self.size, len(rows)))
+        y = by_column @ (factor[: len(rows)] * step[rows]) + step / factor[len(rows) :]
+        directions, gains = approximation.stretch, approximation.gains[:, None]
+        return floats(y - directions.T @ (gains / (1 + gains) * (directions @ y)))
+
     def trace_at(self, approximation: mixed.Approximation, settings: Floats, z: Floats) -> Floats:
         """Return the trace of sets of lanes of ``z``, all at the same ``settings``."""
         trace = np.empty((len(z), self.width + self.size + 1, LANES))
