@@ -202,6 +202,19 @@ class LinearPrior:
         values, slopes, _ = self._terms(points)
         return values, slopes @ self.matrix
 
+    def linearised(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the precisions of the normal priors that are most like these over some ``points``.
+
+        Each is the slope of a combination's score on its value. The mean gradient is returned too.
+        """
+        (mean, precision, inverse_df), scores = self.student_t, self._terms(points)[1]
+        distance = points @ self.matrix.T + (self.shift - mean)
+        centred, middle = distance - distance.mean(axis=0), distance.mean(axis=0)
+        slope = -np.vecdot(scores, centred, axis=0) / np.vecdot(centred, centred, axis=0)
+        weight = precision * (1 + inverse_df) / (1 + inverse_df * (2 + precision * middle**2))
+        varies = (inverse_df > 0) & (points[0] != points[-1]).any() & np.isfinite(slope)
+        return np.where(varies, slope.clip(weight / 100), weight), scores.mean(axis=0) @ self.matrix
+
     def derivatives(self, point: Floats) -> Derivatives:
         """Return the log density at a point, its gradient and its negated Hessian."""
         value, slope, curvature = self._terms(point)

@@ -37,6 +37,7 @@ _REJECTION = 0.2  # of the trajectories
 _LEAST_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.25, 0.75  # of the hyperparameters' moves
 _SLOW = (0.33, 0.6, 0.7)  # autocorrelations, each of which calls for one more round of tilts
 _MOST_LOSS = 0.2  # in the mean log density that an approximation gives the draws
+_MEDIAN_SQUARE = 0.455  # of a standard normal
 _FITTED_ITERATIONS = 8
 _WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
 _VALUES_PER_CALL = 2**18
@@ -310,6 +311,11 @@ class Chains:
         self._move_to((shape.sample(CHAINS, self._rng) + shape.centre) / 2)
         return is_long
 
+    def _is_standard(self) -> bool:
+        """Tell whether the chains' z have about the spread of a standard normal."""
+        z = np.hstack([self._scores(team) for team in self._teams])
+        return abs(math.log(np.median(z * z) / _MEDIAN_SQUARE + 1e-300)) < 0.3 + 6 / math.sqrt(z.size)
+
     def _tilt(self, u: Floats) -> bool:
         """Let the approximation follow the hyperparameters over these draws, and tell whether it does."""
 
@@ -344,6 +350,7 @@ class Chains:
         for window in range(_MOST_WINDOWS):
             u, trace = self._window(min(12 + 6 * window, 24 + 4 * self._count))
             settled = [
+                self._is_standard(),
                 self._tune_steps(),
                 self.tallies[0] > _AMPLE_ACCEPTANCE or _alike(u, before),
                 not self._count or self._tune_proposal(u, window > 0),

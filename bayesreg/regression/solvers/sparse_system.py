@@ -56,7 +56,7 @@ class SparseSystem:
         count = density.size
         sizes = np.array([term.size for term in terms], dtype=np.intp)
         firsts, by_size = np.cumsum(sizes) - sizes, np.argsort(-sizes, kind="stable")
-        order = np.concatenate([firsts[at] + terms[at].order for at in by_size])
+        order = np.concatenate([sizes[:0], *(firsts[at] + terms[at].order for at in by_size)])
         self.places, self.size = np.argsort(order), len(order) + count
 
         # Centring would fill in a column of mostly zeros, which is near enough to 0 as it is.
@@ -68,7 +68,7 @@ class SparseSystem:
 
         self._precision = effects = self._effects_precision(firsts)
         self.width = _FIRST_MULTIPLIER + sum(len(term.structures) for term in terms) + len(density.hypers)
-        combinations = density.prior.matrix @ self._to_point
+        self._combinations = combinations = density.prior.matrix @ self._to_point
         precision, at = by_rows(effects.row, effects.column, effects.values, self.size)
         i, j = np.nonzero(combinations)
         self.model = mixed.Model(
@@ -86,8 +86,8 @@ class SparseSystem:
             self._by_column, effects[:2], owner, by_size[1:].tolist()
         )
         self.entries = len(self.pattern.rows) + self.size
-        self._prior = self._whole_precision(combinations)
-        self._matrix, self._data_entries = self._assembly()
+        self._corner = np.nonzero(np.abs(combinations.T) @ np.abs(combinations))
+        self._matrix, self._order = self._assembly()
         self.state_rows = self.width + self.entries + self._constraints.size + 4 * self.size + 1
 
     @property
@@ -101,15 +101,15 @@ class SparseSystem:
             for first, term in zip(firsts, self.density.terms, strict=True)
             for matrix in term.structures
         ]
-        row, column = self.places[np.hstack([first + np.array(matrix.coords) for first, matrix in parts])]
+        coordinates = [np.empty((2, 0), np.intp), *(first + np.array(matrix.coords) for first, matrix in parts)]
+        row, column = self.places[np.hstack(coordinates)]
         setting = _FIRST_MULTIPLIER + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
-        return _Entries(row, column, np.concatenate([matrix.data for _, matrix in parts]), setting)
+        return _Entries(row, column, np.concatenate([[], *(matrix.data for _, matrix in parts)]), setting)
 
-    def _whole_precision(self, combinations: Floats) -> _Entries:
-        """Return the prior precision of all of x, where a Student-t counts by its Fisher information."""
-        _, precision, inverse_df = self.density.prior.student_t
-        prior = (combinations.T * (precision * (1 + inverse_df) / (1 + 3 * inverse_df))) @ combinations
-        (i, j), first = np.nonzero(prior), len(self.places)
+    def _whole_precision(self, weights: Floats) -> _Entries:
+        """Return the prior precision of all of x, where the coefficients' priors have these ``weights``."""
+        (i, j), first = self._corner, len(self.places)
+        prior = (self._combinations.T * weights) @ self._combinations
         coefficients: list[Any] = [first + i, first + j, prior[i, j], np.full(len(i), ONE)]
         return _Entries._make(np.append(*pair) for pair in zip(self._precision, coefficients, strict=True))
 
@@ -128,18 +128,20 @@ class SparseSystem:
         return constraints
 
     def _assembly(self) -> tuple[cholesky.Compressed, Ints]:
-        """Return the matrix that takes settings to the factor's entries, and where the rows' part goes."""
-        (row, column, values, setting), size, pattern = self._prior, self.size, self.pattern
+        """Return the matrix that takes settings to the factor's entries, and the order of its values.
+
+        Before that order they are the rows' part of each entry, and then the prior's lower triangle.
+        """
+        row, column, values, setting = self._whole_precision(np.ones(self.density.size))
+        size, pattern, lower = self.size, self.pattern, row >= column
         keys = np.arange(size).repeat(np.diff(pattern.column_starts)) * size + pattern.rows
         position = np.where(row == column, len(keys) + row, np.searchsorted(keys, column * size + row))
-        lower, every = row >= column, np.arange(self.entries)
-        matrix, order = by_rows(
-            np.append(every, position[lower]),
+        return by_rows(
+            np.append(np.arange(self.entries), position[lower]),
             np.append(np.full(self.entries, DATA), setting[lower]),
             np.append(np.zeros(self.entries), values[lower]),
             self.entries,
         )
-        return matrix, np.flatnonzero(order < self.entries)
 
     def settings(self, points: Floats) -> Floats:
         """Return the points-by-settings numbers that the kernels need, ending with the ``points``."""
@@ -191,15 +193,16 @@ class SparseSystem:
     def approximation(self, trace: Floats) -> mixed.Approximation:
         """Fit the normal approximation to the draws in a ``trace``, as `advance` writes it."""
         centre = trace[:, self.width : -1].mean(axis=(0, 2))
-        (weights, scores), values = self.pseudo_rows(trace, centre), self._matrix[2].copy()
-        values[self._data_entries] = self._squares(weights)
+        weights, scores = self.pseudo_rows(trace, centre)
+        coefficients = trace[:, -1 - self.density.size : -1].mT.reshape(-1, self.density.size)
+        prior_weights, prior_gradient = self.density.prior.linearised(self.points(coefficients))
+        prior = self._whole_precision(prior_weights)
+        values = np.append(self._squares(weights), prior.values[prior.row >= prior.column])[self._order]
         row, column, structure, setting = self._precision
         pulls = np.bincount(row * self.width + setting, structure * centre[column], self.size * self.width)
         gradient = -floats(pulls).reshape(self.size, self.width)
         gradient[:, DATA] = scores @ self.design
-        gradient[len(self.places) :, ONE] = (
-            self.density.prior.gradient(self.points(centre[None]))[1][0] @ self._to_point
-        )
+        gradient[len(self.places) :, ONE] = prior_gradient @ self._to_point
         i, j = np.nonzero(gradient)
         found = mixed.Approximation(
             self.pattern,
@@ -212,7 +215,7 @@ class SparseSystem:
         )
         if not self.detached:
             return found
-        return self._stretched(found, weights, trace[-1, : self.width].mean(axis=1))
+        return self._stretched(found, weights, prior, trace[-1, : self.width].mean(axis=1))
 
     def tilted(self, base: mixed.Approximation, tilts: Floats, first: int) -> mixed.Approximation:
         """Add changes of `pseudo_rows` to an approximation, each times a setting from the ``first`` on."""
@@ -229,19 +232,19 @@ class SparseSystem:
         )
 
     def _stretched(
-        self, found: mixed.Approximation, weights: Floats, settings: Floats
+        self, found: mixed.Approximation, weights: Floats, prior: _Entries, settings: Floats
     ) -> mixed.Approximation:
         """Widen the directions in which detached terms trade off with the others, which the factor misses."""
         from scipy.sparse.linalg import LinearOperator, eigsh, splu
 
-        size, pattern, (row, column, values, setting) = self.size, self.pattern, self._prior
+        size, pattern, (row, column, values, setting) = self.size, self.pattern, prior
         factor = self.prepared(found, settings[None])[1][self.width : self.width + self.entries, 0]
         lower = sparse.csc_array((factor[:-size], pattern.rows, pattern.column_starts), shape=(size, size))
         inverse_root = factor[-size:]
         unit_lower = (lower @ diagonal(inverse_root) + diagonal(np.ones(size))).tocsc()
         solve: Any = splu(unit_lower, "NATURAL", diag_pivot_thresh=0).solve
-        prior = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
-        precision = prior + self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
+        precision = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
+        precision += self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
 
         def shortfall(y: Floats) -> Floats:
             """Multiply by the identity less the whitened precision."""
@@ -329,8 +332,7 @@ class SparseSystem:
 
 def _design(rows: Block, places: Ints, shift: Floats) -> Sparse:
     """Return the rows by the variables, with each row's entries in order."""
-    assert rows.effects is not None
-    effects = rows.effects
+    effects = sparse.csr_array((len(rows), 0)) if rows.effects is None else rows.effects
     moved = sparse.csr_array(
         (effects.data, np.take(places, effects.indices), effects.indptr), shape=effects.shape
     )
