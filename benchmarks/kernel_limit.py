@@ -16,7 +16,7 @@ def main() -> None:
     scores = rng.standard_normal((_DRAWS, _COORDINATES), np.float32)
     square = rng.standard_normal((_SIDE, _SIDE), np.float32)
     with threadpool_limits(1):
-        kernel = min(timeit.repeat(lambda: signed_log_likelihoods(tiles, scores, False), number=1, repeat=20))
+        kernel = min(timeit.repeat(lambda: signed_log_likelihoods(tiles, scores), number=1, repeat=20))
         product = min(timeit.repeat(lambda: square @ square, number=1, repeat=5))
     cost, limit = kernel / (_TILES * TILE * _DRAWS), product / _SIDE**3 * _COORDINATES
     print(f"Kernel: {cost * 1e9:.2f} ns for each row and draw.")

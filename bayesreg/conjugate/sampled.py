@@ -65,10 +65,10 @@ class SampledPopulation(Population):
         mode = find_mode(noncentred.log_density, start, width, tolerance=0.1, gradient=noncentred.gradient)
         drawn = sample_posterior(
             noncentred.log_density,
+            noncentred.gradient,
             mode,
             np.random.default_rng(options.seed),
             options.effective_draws,
-            gradient=noncentred.gradient,
             parameters=lambda scores: self.pair.unbounded(noncentred.points(scores)),
         )
         return Sampled(noncentred.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)

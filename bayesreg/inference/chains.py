@@ -6,6 +6,7 @@ from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg_kernels.arrays import Floats, floats
 
 MOST_R_HAT = 1.01
+FAR_FROM_NORMAL = "The posterior is far from normal; more informative priors help."
 
 
 def mixing(draws: Floats) -> tuple[Floats, Floats]:

@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
+from bayesreg.inference.annealing import EVIDENCE_ERROR, anneal
 from bayesreg.inference.bridge import bridge
-from bayesreg.inference.chains import MOST_R_HAT, chains_shortfall, least_mixed
+from bayesreg.inference.chains import FAR_FROM_NORMAL, MOST_R_HAT, chains_shortfall, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.importance import MOST_VALUES, Parameters, Sampled, importance_sample
 from bayesreg.inference.mode import Gradient, LogDensity, Mode
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Ellipse
-from bayesreg.inference.rules import normalise
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.special import HALF_LOG_2PI
 
@@ -22,31 +23,24 @@ _MOST_LEAPFROGS = 200
 _MOST_GRADIENTS = 200_000  # batches of them, for the default number of draws
 _MOST_WINDOWS = 12
 _MOST_RESTARTS = 2
-_EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
 _MOST_BRIDGE_ERROR = 0.07  # past this error, annealing costs less than more draws do
-_PILOT_STEPS = 100
 _MOST_DRAWS_PER_EFFECTIVE = 40
 
 
 def sample_posterior(
     log_density: LogDensity,
+    gradient: Gradient,
     mode: Mode,
     rng: np.random.Generator,
     effective_draws: int = EFFECTIVE_DRAWS,
     *,
-    gradient: Gradient | None = None,
     parameters: Parameters | None = None,
-    evidence: bool = True,
 ) -> Sampled:
-    """Use `importance_sample` where its checks pass, and otherwise, given a ``gradient``, `hmc_sample`."""
-    sampled = importance_sample(
-        log_density, mode, rng, effective_draws, parameters=parameters, patient=gradient is None
-    )
-    if gradient is None or sampled.diagnostics.shortfall is None:
+    """Use `importance_sample` where its checks pass, and otherwise `hmc_sample`."""
+    sampled = importance_sample(log_density, mode, rng, effective_draws, parameters=parameters, patient=False)
+    if sampled.diagnostics.shortfall is None:
         return sampled
-    return hmc_sample(
-        log_density, gradient, mode, rng, effective_draws, parameters=parameters, evidence=evidence
-    )
+    return hmc_sample(log_density, gradient, mode, rng, effective_draws, parameters=parameters)
 
 
 def hmc_sample(
@@ -57,12 +51,10 @@ def hmc_sample(
     effective_draws: int = EFFECTIVE_DRAWS,
     *,
     parameters: Parameters | None = None,
-    evidence: bool = True,
 ) -> Sampled:
-    """Run chains until they agree and every parameter has ``effective_draws``.
+    """Run chains until they agree, every parameter has ``effective_draws``, and the integral is precise.
 
-    The arguments are those of `importance_sample`. With ``evidence``, the chains also run until
-    bridge sampling has the log integral to a standard error of 0.02; without, it is ``nan``.
+    The arguments are those of `importance_sample`. The integral is by bridge sampling, or else annealing.
     """
     size = len(mode.point)
     most = min(_MOST_DRAWS_PER_EFFECTIVE * max(effective_draws, EFFECTIVE_DRAWS), MOST_VALUES // 4 // size)
@@ -82,23 +74,21 @@ def hmc_sample(
             values = points if parameters is None else parameters(points)
             effective, r_hat = least_mixed(values.reshape(length, _CHAINS, -1))
             shortage = max(effective_draws / max(effective, 1), (r_hat - 1) / (MOST_R_HAT - 1))
-            if evidence and (shortage <= 1 or length >= most):
+            if shortage <= 1 or length >= most:
                 third = length // 3
                 proposal = _matched(chains.shape, draws[:third], gradients[:third])
-                spaced = draws[:third:3].reshape(
-                    -1, size
-                )  # where the density falls steeply, the gradients alone mislead
+                # Where the density falls steeply, the gradients alone mislead.
+                spaced = draws[:third:3].reshape(-1, size)
                 proposal = proposal.refitted(spaced, np.ones(len(spaced)))
                 more = len(points) * max(chains.leapfrogs // 3, 1)  # each costs one density, and no gradient
                 log_integral, error = bridge(
                     log_density, draws[third:], log_densities[third:], proposal, more, rng
                 )
                 if error > _MOST_BRIDGE_ERROR:
-                    log_integral, error = min(
-                        (log_integral, error), chains.anneal(proposal, budget), key=lambda found: found[1]
-                    )
+                    annealed = anneal(partial(chains.tempered, proposal), budget, progress)
+                    log_integral, error = min((log_integral, error), annealed, key=lambda found: found[1])
                     break
-                shortage = max(shortage, (error / _EVIDENCE_ERROR) ** 2)
+                shortage = max(shortage, (error / EVIDENCE_ERROR) ** 2)
             if shortage <= 1 or length >= most:
                 break
             length = min(int(length * min(1.1 * shortage, 4)), most)
@@ -116,10 +106,9 @@ def hmc_sample(
 
 
 def _shortfall(found: Diagnostics, target: int) -> str | None:
-    cause = "The posterior is far from normal; more informative priors help."
-    if shortfall := chains_shortfall(found, target, cause):
+    if shortfall := chains_shortfall(found, target, FAR_FROM_NORMAL):
         return shortfall
-    if found.evidence_error > 1.25 * _EVIDENCE_ERROR:
+    if found.evidence_error > 1.25 * EVIDENCE_ERROR:
         return (
             f"The log evidence has a standard error of {found.evidence_error:.2g}; the estimates are sound."
         )
@@ -259,37 +248,15 @@ class _Chains:
         draws, log_densities, gradients = map(floats, zip(*self._kept, strict=True))
         return draws, log_densities, gradients
 
-    def _anneal_once(self, path: _Tempered, moves: int, done: float, share: float) -> Floats:
-        """Take the chains along the path, which is a ``share`` of the job; return their log weights."""
-        points = path.start.at(self._rng.standard_normal(self._state[0].shape))
-        log_weights = np.zeros(_CHAINS)
-        for move in range(1, moves + 1):
-            path.power = move / moves
-            log_densities, gradients, gap = path.with_gap(points)
-            log_weights += gap / moves
+    def tempered(self, start: Ellipse, powers: Floats) -> Floats:
+        """Take the chains from a normal toward the posterior, as `anneal` asks."""
+        path, divergences = _Tempered(self._gradient, start), self.divergences
+        points, log_ratios = start.at(self._rng.standard_normal(self._state[0].shape)), []
+        for path.power in powers:
+            log_densities, gradients, log_ratio = path.with_gap(points)
+            log_ratios.append(log_ratio)
             self._state = points, log_densities, gradients
             self._move(path)
             points = self._state[0]
-            self._progress.reach(done + share * path.power)
-        return log_weights
-
-    def anneal(self, start: Ellipse, most: int) -> tuple[float, float]:
-        """Return the log integral and its error by annealed importance sampling (Neal 2001).
-
-        The chains go from a normal to the posterior, again and again. A short pilot run shows how
-        slowly they must go for their weights to be nearly even.
-        """
-        path, divergences = _Tempered(self._gradient, start), self.divergences
-        difficulty = _PILOT_STEPS * float(
-            np.nan_to_num(self._anneal_once(path, _PILOT_STEPS, 0, 0).var(), nan=most)
-        )
-        moves = int(np.clip(5 * difficulty, _PILOT_STEPS / 4, most / 2))
-        expected = max(difficulty / moves / _CHAINS / _EVIDENCE_ERROR**2, 2)
-        runs: list[Floats] = []
-        while True:
-            runs.append(self._anneal_once(path, moves, len(runs) / expected, 1 / expected))
-            weights, log_total = normalise(np.concatenate(runs))
-            error = math.sqrt(max(float(weights @ weights) - 1 / len(weights), 0.0))
-            if len(runs) > 1 and (error < 1.2 * _EVIDENCE_ERROR or len(runs) * moves >= most):
-                self.divergences = divergences
-                return log_total - math.log(len(weights)), error
+        self.divergences = divergences
+        return floats([*log_ratios, path.with_gap(points)[2]])

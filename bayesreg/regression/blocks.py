@@ -113,20 +113,15 @@ class Block:
             (len(self), len(nuisance)),
         )
 
-    def log_likelihood(
-        self, centre: Floats, points: Floats, nuisance: Floats, with_gradient: bool = False
-    ) -> tuple[Floats, Floats]:
-        """Return the log likelihood at each point, without `Family.log_normaliser`; and its gradient."""
+    def log_likelihood(self, centre: Floats, points: Floats, nuisance: Floats) -> Floats:
+        """Return the log likelihood at each point, without `Family.log_normaliser`."""
         summed = kernels(self.family.formula).log_likelihoods
 
-        def part(rows: slice, at: slice) -> tuple[Floats, Floats]:
-            return summed(
-                self.columns, centre, rows.start, self.data(rows), points[at], nuisance[at], with_gradient
-            )
+        def part(rows: slice, at: slice) -> Floats:
+            return summed(self.columns, centre, rows.start, self.data(rows), points[at], nuisance[at])
 
         work = min(len(self), _ROWS_PER_JOB) * (len(centre) + 40)
-        values, gradients = shared_out(part, blocks(len(self), _ROWS_PER_JOB), work, points, with_gradient)
-        return values + self.constant, gradients
+        return shared_out(part, blocks(len(self), _ROWS_PER_JOB), work, len(points)) + self.constant
 
     def derivatives(self, centre: Floats, point: Floats, nuisance: float) -> Derivatives:
         """Return that log likelihood at one point, its gradient and the information."""
@@ -227,19 +222,11 @@ def summed(parts: Sequence[Derivatives]) -> Derivatives:
 
 
 def shared_out(
-    part: Callable[[slice, slice], tuple[Floats, Floats]],
-    rows: Sequence[slice],
-    work: int,
-    points: Floats,
-    with_gradient: bool,
-) -> tuple[Floats, Floats]:
-    """Sum ``part(rows, points)`` in threads. A point costs ``work`` in each block of ``rows``."""
-    jobs = [(some, at) for some in rows for at in blocks(len(points), max(_WORK_PER_JOB // (work + 1), 192))]
-    if len(jobs) == 1:
-        return part(*jobs[0])
-    values, gradients = np.zeros(len(points)), np.zeros(points.shape if with_gradient else 0)
-    for (_, at), (value, gradient) in zip(jobs, in_threads(lambda job: part(*job), jobs), strict=True):
+    part: Callable[[slice, slice], Floats], rows: Sequence[slice], work: int, count: int
+) -> Floats:
+    """Sum ``part(rows, points)`` in threads. Each of ``count`` points costs ``work`` in a block of rows."""
+    jobs = [(some, at) for some in rows for at in blocks(count, max(_WORK_PER_JOB // (work + 1), 192))]
+    values = np.zeros(count)
+    for (_, at), value in zip(jobs, in_threads(lambda job: part(*job), jobs), strict=True):
         values[at] += value
-        if with_gradient:
-            gradients[at] += gradient
-    return values, gradients
+    return values

@@ -197,10 +197,9 @@ class LinearPrior:
         """Return the log density at each point."""
         return self._terms(points)[0]
 
-    def gradient(self, points: Floats) -> tuple[Floats, Floats]:
-        """Return the log density at each point, and its gradient."""
-        values, slopes, _ = self._terms(points)
-        return values, slopes @ self.matrix
+    def gradient(self, points: Floats) -> Floats:
+        """Return the gradient of the log density at each point."""
+        return self._terms(points)[1] @ self.matrix
 
     def linearised(self, points: Floats) -> tuple[Floats, Floats]:
         """Return the precisions of the normal priors that are most like these over some ``points``.

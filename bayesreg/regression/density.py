@@ -22,10 +22,10 @@ from bayesreg.regression.terms.base import Sparse, Term, picking
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.panels import ORDER
 
-Likelihood = Callable[[Floats, Floats, bool], tuple[Floats, Floats]]
+Likelihood = Callable[[Floats, Floats], Floats]
 
 _SUSPECT_SD = 30.0  # on the link's scale: no row that the model fits imperfectly leaves a coefficient so free
-_DIFFERENCE = 1e-3  # in a hyperparameter's coordinate
+DIFFERENCE = 1e-3  # in a hyperparameter's coordinate
 _THINNING = 16
 _REMEDY = "use a proper one, such as priors.UnitFree() or priors.Normal(mean=0, sd=2.5)."
 
@@ -156,11 +156,11 @@ class Density:
         values = self.hypers.values(coordinates)
         return values, self.hypers.log_prior(coordinates) + self.log_normaliser(self.nuisance(values))
 
-    def likelihood(self, points: Floats, values: Floats, with_gradient: bool) -> tuple[Floats, Floats]:
-        """Return the log likelihood without its normaliser, and if asked its gradient in the coefficients."""
-        work = partial(_log_likelihood, self.covariates.centre, points, self.nuisance(values), with_gradient)
-        totals, gradients = zip(*self.data.map(work), strict=True)
-        return floats(sum(totals)), floats(sum(gradients) if with_gradient else ())
+    def likelihood(self, points: Floats, values: Floats) -> Floats:
+        """Return the log likelihood without its normaliser."""
+        centre, nuisance = self.covariates.centre, self.nuisance(values)
+        work = partial(Block.log_likelihood, centre=centre, points=points, nuisance=nuisance)
+        return floats(sum(self.data.map(work)))
 
     def log_density(self, points: Floats) -> Floats:
         """Return the log of likelihood times prior, with all constants."""
@@ -169,7 +169,7 @@ class Density:
     def log_density_with(self, likelihood: Likelihood, points: Floats) -> Floats:
         """Return the same with a stand-in for `likelihood`."""
         coefficients, (values, rest) = points[:, : self.size], self._log_rest(points[:, self.size :])
-        return likelihood(coefficients, values, False)[0] + self.prior.log_density(coefficients) + rest
+        return likelihood(coefficients, values) + self.prior.log_density(coefficients) + rest
 
     def log_density_of_values(self, values: Floats) -> Floats:
         """Return the log density, up to a constant, of the parameters in their own units."""
@@ -180,17 +180,6 @@ class Density:
             log_slope += scale.log_slope(column)
         inside = np.isfinite(points).all(axis=1)
         return np.where(inside, self.condensed().log_density(points) - log_slope, -np.inf)
-
-    def gradient(self, points: Floats) -> tuple[Floats, Floats]:
-        """Return the log density and its gradient; that in the hyperparameters is by differences."""
-        coefficients, (values, rest) = points[:, : self.size], self._log_rest(points[:, self.size :])
-        total, gradient = self.likelihood(coefficients, values, True)
-        prior, prior_gradient = self.prior.gradient(coefficients)
-        slopes = [
-            (self.log_density(points + step) - self.log_density(points - step)) / (2 * _DIFFERENCE)
-            for step in _DIFFERENCE * np.eye(points.shape[1])[self.size :]
-        ]
-        return total + prior + rest, np.column_stack([gradient + prior_gradient, *slopes])
 
     def derivatives_at(self, coefficients: Floats, coordinates: Floats) -> list[Derivatives]:
         """Return the derivatives in the coefficients, at each of the hyperparameters' ``coordinates``."""
@@ -206,13 +195,13 @@ class Density:
         if not len(self.hypers):
             return self.derivatives_at(point, np.empty((1, 0)))[0]
         middle, up, down = self.derivatives_at(
-            point[:size], point[size:] + _DIFFERENCE * floats([[0], [1], [-1]])
+            point[:size], point[size:] + DIFFERENCE * floats([[0], [1], [-1]])
         )
         information = np.empty((size + 1, size + 1))
         information[:size, :size] = middle[2]
-        information[size, :size] = information[:size, size] = (down[1] - up[1]) / (2 * _DIFFERENCE)
-        information[size, size] = (2 * middle[0] - up[0] - down[0]) / _DIFFERENCE**2
-        return middle[0], np.append(middle[1], (up[0] - down[0]) / (2 * _DIFFERENCE)), information
+        information[size, :size] = information[:size, size] = (down[1] - up[1]) / (2 * DIFFERENCE)
+        information[size, size] = (2 * middle[0] - up[0] - down[0]) / DIFFERENCE**2
+        return middle[0], np.append(middle[1], (up[0] - down[0]) / (2 * DIFFERENCE)), information
 
     def without_prior(self) -> Self:
         """Return the likelihood alone."""
@@ -333,12 +322,6 @@ class Density:
 
 def _tally(block: Block) -> tuple[Floats, Floats]:
     return block.family.tally(block.outcome)
-
-
-def _log_likelihood(
-    centre: Floats, points: Floats, nuisance: Floats, with_gradient: bool, block: Block
-) -> tuple[Floats, Floats]:
-    return block.log_likelihood(centre, points, nuisance, with_gradient)
 
 
 def _derivatives(

@@ -21,7 +21,7 @@ _POINTS = 96
 class Kernels(NamedTuple):
     """The kernels for one family's formula."""
 
-    log_likelihoods: Callable[..., tuple[Floats, Floats]]
+    log_likelihoods: Callable[..., Floats]
     derivatives: Callable[..., tuple[float, Floats, Floats]]
     pointwise: Callable[..., Floats]
 
@@ -53,17 +53,10 @@ def kernels(row_terms: Formula) -> Kernels:
     @kernel
     @named_after(row_terms)
     def log_likelihoods(
-        columns: Floats,
-        centre: Floats,
-        start: int,
-        data: Floats,
-        points: Floats,
-        nuisance: Floats,
-        with_gradient: bool,
-    ) -> tuple[Floats, Floats]:
-        """Return the log likelihood at each point, and its gradient if asked."""
-        size = len(columns)
-        values, gradients = np.zeros(len(points)), np.zeros((len(points) if with_gradient else 0, size))
+        columns: Floats, centre: Floats, start: int, data: Floats, points: Floats, nuisance: Floats
+    ) -> Floats:
+        """Return the log likelihood at each point."""
+        values = np.zeros(len(points))
         room = _apart(min(_ROWS, data.shape[1]) * min(_POINTS, len(points)))
         for first in range(0, data.shape[1], _ROWS):
             rows = slice(first, first + _ROWS)
@@ -76,15 +69,9 @@ def kernels(row_terms: Formula) -> Kernels:
                 for k in range(len(some)):
                     eta, own, total = predictors[k], nuisance[begin + k], 0.0
                     for i in range(len(y)):
-                        value, eta[i], _ = row_terms(eta[i] + offset[i], y[i], n[i], width[i], own)
-                        total += value
+                        total += row_terms(eta[i] + offset[i], y[i], n[i], width[i], own)[0]
                     values[begin + k] += total
-                if with_gradient:
-                    part = np.dot(predictors, block.T)
-                    for k in range(len(some)):
-                        for j in range(size):
-                            gradients[begin + k, j] += part[k, j]
-        return values, gradients
+        return values
 
     @kernel
     @named_after(row_terms)

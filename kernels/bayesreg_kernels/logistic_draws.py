@@ -19,42 +19,25 @@ _ZERO, _ONE, _SQRT_HALF = np.float32(0), np.float32(1), np.float32(0.5**0.5)
 
 
 @kernel
-def signed_log_likelihoods(tiles: Singles, scores: Singles, with_slopes: bool) -> tuple[Floats, Floats]:
-    """Return the log likelihood, but for a constant, at each row of ``scores``; and its gradient if asked.
+def signed_log_likelihoods(tiles: Singles, scores: Singles) -> Floats:
+    """Return the log likelihood, but for a constant, at each row of ``scores``.
 
     ``tiles`` is tiles by coordinates by rows, and x is ``scores @ tile``.
     """
-    size, rows = tiles.shape[1], tiles.shape[2]
-    values, slopes = np.zeros(len(scores)), np.zeros((len(scores) if with_slopes else 0, size))
-    room, part = np.empty((_POINTS, rows), np.float32), np.empty((_POINTS, size), np.float32)
-    products = np.empty(_POINTS)
+    values, rows = np.zeros(len(scores)), tiles.shape[2]
+    room, products = np.empty((_POINTS, rows), np.float32), np.empty(_POINTS)
     for index in range(len(tiles)):
-        tile = tiles[index]
         for begin in range(0, len(scores), _POINTS):
             some, sums = scores[begin : begin + _POINTS], values[begin : begin + _POINTS]
-            np.dot(some, tile, room[: len(some)])
+            np.dot(some, tiles[index], room[: len(some)])
             for k in range(len(some)):
                 hinge, product = _ZERO, _ONE
-                if with_slopes:
-                    for i in range(rows):
-                        x = room[k, i]
-                        e = exp_single(-abs(x))
-                        hinge += x if x > _ZERO else _ZERO
-                        product *= _SQRT_HALF + _SQRT_HALF * e
-                        room[k, i] = (_ONE if x > _ZERO else e) / (_ONE + e)
-                else:
-                    for i in range(rows):
-                        x = room[k, i]
-                        hinge += x if x > _ZERO else _ZERO
-                        product *= _SQRT_HALF + _SQRT_HALF * exp_single(-abs(x))
+                for i in range(rows):
+                    x = room[k, i]
+                    hinge += x if x > _ZERO else _ZERO
+                    product *= _SQRT_HALF + _SQRT_HALF * exp_single(-abs(x))
                 sums[k] -= hinge
                 products[k] = product
             for k in range(len(some)):
                 sums[k] -= log(products[k])
-            if with_slopes:
-                np.dot(room[: len(some)], tile.T, part[: len(some)])
-                for k in range(len(some)):
-                    slope = slopes[begin + k]
-                    for j in range(size):
-                        slope[j] -= part[k, j]
-    return values, slopes
+    return values

@@ -93,7 +93,7 @@ def test_importance_sampling_recovers_from_a_poor_start():
 
 def test_hmc_takes_over_where_importance_sampling_fails():
     target = LogGammas(np.full(60, 1.5))
-    sampled = sample_posterior(target, target.mode, np.random.default_rng(3), gradient=target.gradient)
+    sampled = sample_posterior(target, target.gradient, target.mode, np.random.default_rng(3))
     assert sampled.diagnostics.method == "HMC"
     assert sampled.diagnostics.r_hat <= 1.01
     assert_matches(sampled, target)
@@ -110,7 +110,7 @@ def test_divergences_that_shorter_steps_do_not_end_are_a_shortfall():
         return np.where(points[:, 0] < 2, -np.sum(points**2, axis=1) / 2, -np.inf), -points
 
     start = Mode(np.zeros(2), 0.0, np.eye(2))
-    found = hmc_sample(lambda x: cut_off(x)[0], cut_off, start, np.random.default_rng(0), evidence=False)
+    found = hmc_sample(lambda x: cut_off(x)[0], cut_off, start, np.random.default_rng(0))
     assert (
         f"{found.diagnostics.divergences:,} of {len(found):,} transitions diverged"
         in found.diagnostics.shortfall

@@ -1,6 +1,7 @@
 """BayesLogit's posterior against brute force, statsmodels, and one route against another."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,6 @@ from scipy import integrate, special, stats
 
 import bayesreg as br
 from bayesreg import priors
-from bayesreg.inference.hmc import hmc_sample
 from bayesreg.regression.solvers.whitened import Whitened
 from tests.support.logit_reference import BruteForce, assert_alike, simulate, weighted_prior_draws
 
@@ -84,17 +84,16 @@ def test_importance_sampling_against_the_grid(data, sd):
     assert_alike(model.fit(data, method="sample"), model.fit(data))
 
 
-def test_hmc_against_importance_sampling():
+def test_hmc_against_importance_sampling(monkeypatch):
     formula, data = simulate(150, 6)
-    results = br.BayesLogit(formula, prior=priors.StudentT(df=5, scale=1)).fit(data, effective_draws=20_000)
-    density = results._posterior.density
-    with np.errstate(all="ignore"):
-        chains = hmc_sample(density.log_density, density.gradient, density.mode, np.random.default_rng(0))
-    draws = density.parameters(chains.points)
-    assert results.diagnostics.method == "importance sampling"
-    assert (np.abs(draws.mean(axis=0) - results.params) < 0.07 * results.bse).all()
-    assert draws.std(axis=0) == pytest.approx(results.bse, rel=0.05)
-    assert chains.log_integral == pytest.approx(results.log_evidence, abs=0.05)
+    model = br.BayesLogit(formula, prior=priors.StudentT(df=5, scale=1))
+    results = model.fit(data, effective_draws=20_000)
+    monkeypatch.setattr("bayesreg.regression.solvers.choose._weighted", mock.Mock())  # with a shortfall
+    chains = model.fit(data)
+    assert (results.diagnostics.method, chains.diagnostics.method) == ("importance sampling", "HMC")
+    assert (np.abs(chains.params - results.params) < 0.07 * results.bse).all()
+    assert chains.bse.to_numpy() == pytest.approx(results.bse, rel=0.05)
+    assert chains.log_evidence == pytest.approx(results.log_evidence, abs=0.05)
 
 
 def test_more_coefficients_than_rows():
@@ -345,12 +344,6 @@ def test_the_samplers_quick_density_is_the_exact_one(rows, size):
     formula = "y ~ offset(known) + " + " + ".join(data.columns[:size])
     exact = br.BayesLogit(formula).fit(data, method="laplace")._posterior.density
     quick, scores = Whitened.of(exact), 2 * rng.normal(size=(70, size + 1))
-    (values, slopes), (true_values, true_slopes) = (
-        quick.gradient(scores),
-        exact.gradient(quick.points(scores)),
-    )
-    for found in (values, quick.log_density(scores)):
-        np.testing.assert_allclose(
-            found - np.linalg.slogdet(quick.root)[1], true_values, rtol=0, atol=2e-5 + 6e-6 * rows**0.5
-        )
-    np.testing.assert_allclose(slopes, true_slopes @ quick.root, rtol=0, atol=1e-4)
+    found = quick.log_density(scores) - np.linalg.slogdet(quick.root)[1]
+    expected = exact.log_density(quick.points(scores))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 + 6e-6 * rows**0.5)

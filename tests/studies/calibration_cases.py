@@ -314,7 +314,7 @@ def logit_regression(run):
 
 def logit_chains(run):
     """Problems that need the chains are slow, so importance sampling is made to fall short on a small one."""
-    with mock.patch("bayesreg.inference.hmc.importance_sample") as importance_sample:
+    with mock.patch("bayesreg.regression.solvers.choose._weighted") as importance_sample:
         importance_sample.return_value.diagnostics.shortfall = "Too few effective draws."
         yield from _logit(run, 2, [3] * 8)
 

@@ -8,8 +8,7 @@ from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.scales import LINEAR
 from bayesreg.distributions.views import OnScale, Stacked
 from bayesreg.errors import ImproperError, warn
-from bayesreg.inference.hmc import sample_posterior
-from bayesreg.inference.importance import Sampled
+from bayesreg.inference.importance import Sampled, importance_sample
 from bayesreg.inference.mode import Mode
 from bayesreg.inference.newton import Laplace, laplace_error
 from bayesreg.inference.planar import Plane
@@ -46,11 +45,10 @@ def solve(density: Density, options: Options) -> Posterior:
             f'model has {count} parameters. Use "auto".'
         )
     if not density.terms:
-        rule = (
-            Linear(density) if linear else on_grid(density) if gridded else _sampled(density, options, False)
-        )
-        later = partial(_chains_evidence, density, options) if np.isnan(rule.log_integral) else None
-        return Posterior(density, rule, _marginals(density, rule), options, powers, later)
+        rule = Linear(density) if linear else on_grid(density) if gridded else _weighted(density, options)
+        # Chains would read every partition thousands of times.
+        if linear or gridded or not rule.diagnostics.shortfall or density.data.whole is None:
+            return Posterior(density, rule, _marginals(density, rule), options, powers)
     system = SparseSystem(density)
     start = find_start(system, density.without_terms().coefficients.point, density.hypers.start())
     if linear and not system.detached:
@@ -64,6 +62,8 @@ def solve(density: Density, options: Options) -> Posterior:
     points, joint, diagnostics = sparse_sampler.sample(chains, options.effective_draws)
     rule = Sampled(points, np.full(len(points), 1 / len(points)), diagnostics)
     marginals, later = rule.marginals(density.values), partial(sparse_sampler.log_evidence, chains)
+    if not density.terms:
+        return Posterior(density, rule, marginals, options, powers, later)
     return MixedPosterior(density, rule, marginals, options, powers, partial(_given, joint), later)
 
 
@@ -94,31 +94,18 @@ def on_grid(density: Density) -> Rule:
     return Plane(density.condensed().log_density, density.mode, density.covariates.to_coefficients)
 
 
-def _sampled(density: Density, options: Options, evidence: bool) -> Rule:
-    """Sample a model without terms. Importance sampling always gives the ``evidence``; chains, if asked."""
-    rng = np.random.default_rng(options.seed)
-    if drawn := sample_by_cubic(density, rng, options.effective_draws):
+def _weighted(density: Density, options: Options) -> Rule:
+    """Sample a model without terms by importance sampling, under the quickest density that serves."""
+    rng, target = np.random.default_rng(options.seed), options.effective_draws
+    if drawn := sample_by_cubic(density, rng, target):
         return drawn
     start = clear_of_walls(density)
     if start is density.mode and (quick := Whitened.of(density)):
-        return quick.sample(rng, options.effective_draws, evidence)
-    in_memory = density.data.whole is not None  # chains would read every partition thousands of times
-    return sample_posterior(
-        density.log_density,
-        start,
-        rng,
-        options.effective_draws,
-        gradient=density.gradient if in_memory else None,
-        parameters=density.parameters,
-        evidence=evidence,
+        return quick.sample(rng, target)
+    patient = density.data.whole is None
+    return importance_sample(
+        density.log_density, start, rng, target, parameters=density.parameters, patient=patient
     )
-
-
-def _chains_evidence(density: Density, options: Options) -> tuple[float, float]:
-    rule = _sampled(density, options, True)
-    if rule.diagnostics.shortfall:
-        warn(rule.diagnostics.shortfall)
-    return rule.log_integral, rule.diagnostics.evidence_error
 
 
 def _marginals(density: Density, rule: Rule) -> Marginals:

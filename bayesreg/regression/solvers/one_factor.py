@@ -9,7 +9,7 @@ import numpy as np
 
 from bayesreg.inference.mode import Mode, find_mode
 from bayesreg.regression.blocks import Block, outcome_sd
-from bayesreg.regression.density import Density
+from bayesreg.regression.density import DIFFERENCE, Density
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.intercepts import NOTHING, SCORES, integrator
 from bayesreg_kernels.lanes import LANES
@@ -92,7 +92,21 @@ class OneFactor(Density):
             for at in blocks(-(-points // LANES), _CELLS_PER_JOB // LANES // (len(rows) + len(starts)))
         ]
 
-    def likelihood(self, points: Floats, values: Floats, with_gradient: bool) -> tuple[Floats, Floats]:
+    def likelihood(self, points: Floats, values: Floats) -> Floats:
+        return self._sums(points, values, False)[0]
+
+    def gradient(self, points: Floats) -> tuple[Floats, Floats]:
+        """Return the log density and its gradient; that in the hyperparameters is by differences."""
+        coefficients = points[:, : self.size]
+        total, gradient = self._sums(coefficients, self.hyper_values(points), True)
+        slopes = [
+            (self.log_density(points + step) - self.log_density(points - step)) / (2 * DIFFERENCE)
+            for step in DIFFERENCE * np.eye(points.shape[1])[self.size :]
+        ]
+        gradient += self.prior.gradient(coefficients)
+        return self.log_density_with(lambda *_: total, points), np.column_stack([gradient, *slopes])
+
+    def _sums(self, points: Floats, values: Floats, with_gradient: bool) -> tuple[Floats, Floats]:
         def part(job: tuple[int, slice]) -> tuple[Floats, Floats | float]:
             batch, at = job
             found = self._integrals(batch, points[at], values[at], SCORES if with_gradient else NOTHING)

@@ -289,7 +289,9 @@ class Chains:
         for team in self._teams:  # a chain that lies far below the others might never move again
             heights = team.state[-1] - np.square(self._scores(team)).sum(axis=0) / 2
             middle = np.argsort(heights)[LANES // 2]
-            team.state[:, heights < heights[middle] - 20 - 6 * math.sqrt(self.system.size)] = team.state[:, [middle]]
+            team.state[:, heights < heights[middle] - 20 - 6 * math.sqrt(self.system.size)] = team.state[
+                :, [middle]
+            ]
 
     def _jump(self) -> bool:
         """Move the chains and the proposal by a Newton step, and tell whether that was a long one.

@@ -1,4 +1,4 @@
-"""Run a mixed model's chains until they have the draws wanted, or on to its evidence."""
+"""Run a regression's chains until they have the draws wanted, or on to its evidence."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,22 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bayesreg.errors import ImproperError, warn
-from bayesreg.inference.chains import MOST_R_HAT, chains_shortfall, least_mixed
+from bayesreg.inference.annealing import EVIDENCE_ERROR, anneal
+from bayesreg.inference.chains import FAR_FROM_NORMAL, MOST_R_HAT, chains_shortfall, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.progress import Progress
-from bayesreg.inference.rules import normalise
 from bayesreg.regression.posterior import MOST_KEPT, JointDraws
 from bayesreg.regression.solvers.sparse_chains import CHAINS, Chains
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.lanes import LANES
 
 _MOST_ITERATIONS = 15_000  # for the default number of draws
 _MOST_WORK = 1e12  # in entries of one team: about half an hour
 _MOST_RESTARTS = 3
 _LONGEST_LEARNING = 1_000  # iterations, after which the proposal stays as it is
-_EVIDENCE_ERROR = 0.02  # the standard error that keeps the log evidence within 0.05
 _EVIDENCE_WORK = 2e10
-_PILOT_STEPS = 40
 _CAUSE = (
     "The posterior is far from normal, as when events are too rare or too clustered to pin a tau down, or "
     "the data hardly tell some terms apart. Fewer terms, centred slopes or a narrower prior on tau help."
@@ -122,8 +120,9 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
                 length = min(int(length * min(1.05 * shortage, 2)) + 4, most)
     chains.release()
     points = record.points.reshape(length * CHAINS, -1)
+    has_terms = bool(chains.system.density.terms)
     diagnostics = Diagnostics(
-        method="sparse HMC",
+        method="sparse HMC" if has_terms else "HMC",
         error=max(effective, 1) ** -0.5,
         evidence_error=math.nan,
         effective_draws=max(effective, 1),
@@ -131,45 +130,30 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
         r_hat=r_hat,
         divergences=record.divergences,
     )
-    diagnostics = replace(diagnostics, shortfall=chains_shortfall(diagnostics, target, _CAUSE))
+    diagnostics = replace(
+        diagnostics, shortfall=chains_shortfall(diagnostics, target, _CAUSE if has_terms else FAR_FROM_NORMAL)
+    )
     return points, record.joint(effective), diagnostics
 
 
 def log_evidence(chains: Chains) -> tuple[float, float]:
-    """Return the log evidence and its standard error, by annealed importance sampling (Neal 2001).
+    """Return the log evidence and its standard error, by annealing from the sampler's approximation."""
 
-    Chains start from the sampler's approximation, and the power of their log weight rises from 0 to 1.
-    A quick pilot shows how slowly it must rise for their weights to be nearly even.
-    """
-
-    def anneal(steps: int) -> Floats:
-        powers = np.linspace(0, 1, steps + 1) ** 2
-        heights = [chains.restart()[None]]
-        for batch in chains.batches(steps - 1) if steps > 1 else ():
-            heights.append(chains.run(powers[1:-1][batch])[:, :, -1].reshape(-1, CHAINS))
+    def run(powers: Floats) -> Floats:
+        log_weights = [chains.restart()[None]]
+        for batch in chains.batches(len(powers)):
+            log_weights.append(chains.run(powers[batch])[:, :, -1].reshape(-1, CHAINS))
             progress.reach(0)
-        return floats(np.diff(powers) @ np.concatenate(heights).clip(-1e200))
+        return np.concatenate(log_weights)
 
-    budget = max(_EVIDENCE_WORK / chains.work, 2_000)
     with Progress("Evidence") as progress:
-        lower, upper = np.quantile(np.concatenate([anneal(_PILOT_STEPS) for _ in range(2)]), [0.16, 0.84])
-        difficulty = _PILOT_STEPS * ((upper - lower) / 2) ** 2
-        if not math.sqrt(difficulty / budget / CHAINS) < 5 * _EVIDENCE_ERROR:
-            chains.release()
-            raise ImproperError(
-                "The evidence of this model is out of reach: its posterior is too far from normal in too "
-                "many effects for a run of reasonable length. Compare the models with loo()."
-            )
-        steps = int(np.clip(4 * difficulty, 8, budget / 4))
-        runs: list[Floats] = []
-        while True:
-            runs.append(anneal(steps))
-            weights, log_total = normalise(np.concatenate(runs))
-            error = math.sqrt(max(float(weights @ weights) - 1 / len(weights), 0.0))
-            progress.reach(min((_EVIDENCE_ERROR / max(error, 1e-9)) ** 2, 1))
-            if len(runs) >= 4 and (error < 0.85 * _EVIDENCE_ERROR or len(runs) * steps >= budget):
-                break
+        value, error = anneal(run, max(_EVIDENCE_WORK / chains.work, 2_000), progress)
     chains.release()
-    if error > 1.25 * _EVIDENCE_ERROR:
+    if math.isinf(error):
+        raise ImproperError(
+            "The evidence of this model is out of reach: its posterior is too far from normal in too "
+            "many directions for a run of reasonable length. Compare the models with loo()."
+        )
+    if error > 1.25 * EVIDENCE_ERROR:
         warn(f"The log evidence has a standard error of {error:.2g}, since a longer run was out of reach.")
-    return log_total - math.log(len(weights)), error
+    return value, error

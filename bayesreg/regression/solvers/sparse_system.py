@@ -101,7 +101,10 @@ class SparseSystem:
             for first, term in zip(firsts, self.density.terms, strict=True)
             for matrix in term.structures
         ]
-        coordinates = [np.empty((2, 0), np.intp), *(first + np.array(matrix.coords) for first, matrix in parts)]
+        coordinates = [
+            np.empty((2, 0), np.intp),
+            *(first + np.array(matrix.coords) for first, matrix in parts),
+        ]
         row, column = self.places[np.hstack(coordinates)]
         setting = _FIRST_MULTIPLIER + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
         return _Entries(row, column, np.concatenate([[], *(matrix.data for _, matrix in parts)]), setting)
@@ -285,7 +288,9 @@ class SparseSystem:
     def step_in_scores(self, approximation: mixed.Approximation, state: Floats, step: Floats) -> Floats:
         """Return the change of z that makes this ``step`` of x, in each lane of a ``state``."""
         (starts, rows), factor = self.pattern[:2], state[self.width : self.width + self.entries]
-        by_column = sparse.csr_array((np.ones(len(rows)), np.arange(len(rows)), starts), (self.size, len(rows)))
+        by_column = sparse.csr_array(
+            (np.ones(len(rows)), np.arange(len(rows)), starts), (self.size, len(rows))
+        )
         y = by_column @ (factor[: len(rows)] * step[rows]) + step / factor[len(rows) :]
         directions, gains = approximation.stretch, approximation.gains[:, None]
         return floats(y - directions.T @ (gains / (1 + gains) * (directions @ y)))

@@ -81,7 +81,7 @@ class _Cubic:
         *terms, self._kept = zip(*parts, strict=True)
         self._values, self._gradients, self._information, self._cubic = (floats(sum(term)) for term in terms)
 
-    def __call__(self, points: Floats, values: Floats, with_gradient: bool) -> tuple[Floats, Floats]:
+    def __call__(self, points: Floats, values: Floats) -> Floats:
         density, total = self._density, np.zeros(len(points))
         steps, own = points - density.mode.point[: density.size], density.own(values)
         for at, node in enumerate(self._nodes):  # Lagrange's polynomial
@@ -95,8 +95,8 @@ class _Cubic:
         for i, score in enumerate(scores.T):
             total += score * np.vecdot(scores[:, i:] @ self._cubic[i, i:, i:], scores[:, i:])
         for block in filter(len, self._kept):
-            total += block.log_likelihood(density.covariates.centre, points, density.nuisance(values))[0]
-        return total, np.empty(0)
+            total += block.log_likelihood(density.covariates.centre, points, density.nuisance(values))
+        return total
 
 
 def sample_by_cubic(density: Density, rng: np.random.Generator, effective_draws: int) -> Sampled | None:

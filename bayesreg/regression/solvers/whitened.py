@@ -1,11 +1,10 @@
-"""A logit of single trials as its samplers see it: in standard scores about the mode."""
+"""A logit of single trials as importance sampling sees it: in standard scores about the mode."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesreg.inference.hmc import sample_posterior
-from bayesreg.inference.importance import Sampled
+from bayesreg.inference.importance import Sampled, importance_sample
 from bayesreg.inference.mode import Mode
 from bayesreg.regression.blocks import shared_out
 from bayesreg.regression.coefficients import LinearPrior
@@ -70,39 +69,27 @@ class Whitened:
         """Return the points in the exact density's coordinates."""
         return self.exact.mode.point + scores @ self.root.T
 
-    def _likelihood(self, scores: Floats, with_slopes: bool) -> tuple[Floats, Floats]:
-        singles = np.empty((len(scores), len(self.root) + 1), dtype=np.float32)
-        singles[:, :-1], singles[:, -1] = scores, 1
-
-        def part(tiles: slice, at: slice) -> tuple[Floats, Floats]:
-            values, slopes = signed_log_likelihoods(self.tiles[tiles], singles[at], with_slopes)
-            return values, slopes[:, :-1]
-
-        work = min(len(self.tiles), _TILES_PER_JOB) * self.tiles.shape[2] * (len(self.root) + 24)
-        return shared_out(part, blocks(len(self.tiles), _TILES_PER_JOB), work, scores, with_slopes)
-
     def log_density(self, scores: Floats) -> Floats:
         """Return the log of likelihood times prior, with all constants."""
-        return self._likelihood(scores, False)[0] + self.prior.log_density(scores) + self.constant
-
-    def gradient(self, scores: Floats) -> tuple[Floats, Floats]:
-        """Return the log density and its gradient."""
-        (values, slopes), (prior_values, prior_slopes) = (
-            self._likelihood(scores, True),
-            self.prior.gradient(scores),
+        singles = np.empty((len(scores), len(self.root) + 1), dtype=np.float32)
+        singles[:, :-1], singles[:, -1] = scores, 1
+        likelihood = shared_out(
+            lambda tiles, at: signed_log_likelihoods(self.tiles[tiles], singles[at]),
+            blocks(len(self.tiles), _TILES_PER_JOB),
+            min(len(self.tiles), _TILES_PER_JOB) * self.tiles.shape[2] * (len(self.root) + 24),
+            len(scores),
         )
-        return values + prior_values + self.constant, slopes + prior_slopes
+        return likelihood + self.prior.log_density(scores) + self.constant
 
-    def sample(self, rng: np.random.Generator, effective_draws: int, evidence: bool) -> Sampled:
+    def sample(self, rng: np.random.Generator, effective_draws: int) -> Sampled:
         """Sample the posterior, and return the draws in the exact density's coordinates."""
         origin = np.zeros(len(self.root))
-        drawn = sample_posterior(
+        drawn = importance_sample(
             self.log_density,
             Mode(origin, float(self.log_density(origin[None])[0]), np.eye(len(origin))),
             rng,
             effective_draws,
-            gradient=self.gradient,
             parameters=lambda scores: self.exact.parameters(self.points(scores)),
-            evidence=evidence,
+            patient=False,
         )
         return Sampled(self.points(drawn.points), drawn.weights, drawn.diagnostics, drawn.log_integral)
