@@ -209,7 +209,7 @@ class LinearPrior:
         (mean, precision, inverse_df), scores = self.student_t, self._terms(points)[1]
         distance = points @ self.matrix.T + (self.shift - mean)
         centred, middle = distance - distance.mean(axis=0), distance.mean(axis=0)
-        slope = -np.vecdot(scores, centred, axis=0) / np.vecdot(centred, centred, axis=0)
+        slope = -np.vecdot(scores.T, centred.T) / np.vecdot(centred.T, centred.T)
         weight = precision * (1 + inverse_df) / (1 + inverse_df * (2 + precision * middle**2))
         varies = (inverse_df > 0) & (points[0] != points[-1]).any() & np.isfinite(slope)
         return np.where(varies, slope.clip(weight / 100), weight), scores.mean(axis=0) @ self.matrix

@@ -6,8 +6,8 @@ import numpy as np
 
 from bayesreg.distributions.families import Normal
 from bayesreg.regression.density import Density
-from bayesreg.regression.solvers.sparse_chains import find_start
-from bayesreg.regression.solvers.sparse_system import SparseSystem
+from bayesreg.regression.solvers.sparse.start import find_start
+from bayesreg.regression.solvers.sparse.system import SparseSystem
 from bayesreg_kernels import mixed
 from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.lanes import LANES

@@ -16,11 +16,12 @@ from bayesreg.inference.quadrature import integrate
 from bayesreg.inference.rules import Rule
 from bayesreg.regression.density import Density
 from bayesreg.regression.posterior import JointDraws, MixedPosterior, Posterior
-from bayesreg.regression.solvers import sparse_sampler
 from bayesreg.regression.solvers.linear import Linear, LinearMixed
 from bayesreg.regression.solvers.one_factor import OneFactor
-from bayesreg.regression.solvers.sparse_chains import Chains, find_start
-from bayesreg.regression.solvers.sparse_system import SparseSystem
+from bayesreg.regression.solvers.sparse.chains import Chains
+from bayesreg.regression.solvers.sparse.sampler import log_evidence, sample
+from bayesreg.regression.solvers.sparse.start import find_start
+from bayesreg.regression.solvers.sparse.system import SparseSystem
 from bayesreg.regression.solvers.starts import clear_of_walls
 from bayesreg.regression.solvers.taylor import sample_by_cubic
 from bayesreg.regression.solvers.whitened import Whitened
@@ -59,9 +60,9 @@ def solve(density: Density, options: Options) -> Posterior:
         rule, simulate = on_grid(OneFactor.of(density)), partial(_joint_draws, system, start, options)
         return MixedPosterior(density, rule, _marginals(density, rule), options, powers, simulate)
     chains = Chains(system, *start, np.random.default_rng(options.seed))
-    points, joint, diagnostics = sparse_sampler.sample(chains, options.effective_draws)
+    points, joint, diagnostics = sample(chains, options.effective_draws)
     rule = Sampled(points, np.full(len(points), 1 / len(points)), diagnostics)
-    marginals, later = rule.marginals(density.values), partial(sparse_sampler.log_evidence, chains)
+    marginals, later = rule.marginals(density.values), partial(log_evidence, chains)
     if not density.terms:
         return Posterior(density, rule, marginals, options, powers, later)
     return MixedPosterior(density, rule, marginals, options, powers, partial(_given, joint), later)
@@ -125,7 +126,7 @@ def _given(joint: JointDraws) -> JointDraws:
 def _joint_draws(system: SparseSystem, start: tuple[Approximation, Mode], options: Options) -> JointDraws:
     chains = Chains(system, *start, np.random.default_rng(options.seed))
     cheap = chains.work < _CHEAP_WORK  # then the effects come nearer to the parameters' accuracy
-    _, joint, diagnostics = sparse_sampler.sample(chains, options.effective_draws * (4 if cheap else 1))
+    _, joint, diagnostics = sample(chains, options.effective_draws * (4 if cheap else 1))
     if diagnostics.shortfall:
         warn(diagnostics.shortfall)
     return joint

@@ -21,8 +21,8 @@ from bayesreg.inference.rules import Rule
 from bayesreg.regression.blocks import Block, summed
 from bayesreg.regression.density import Density
 from bayesreg.regression.posterior import MOST_KEPT, JointDraws
-from bayesreg.regression.solvers.sparse_chains import log_marginal
-from bayesreg.regression.solvers.sparse_system import SparseSystem
+from bayesreg.regression.solvers.sparse.start import log_marginal
+from bayesreg.regression.solvers.sparse.system import SparseSystem
 from bayesreg.results.estimator import Options
 from bayesreg_kernels import mixed
 from bayesreg_kernels.arrays import Floats, Ints, floats

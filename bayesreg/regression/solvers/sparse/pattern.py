@@ -73,8 +73,11 @@ def _by_columns_and_bands(starts: Ints, columns: Ints) -> cholesky.Pattern:
     bands = np.append(every, rows) // cholesky.BAND
     keys, first = np.unique(bands * size + np.append(every, every.repeat(np.diff(starts))), return_index=True)
     positions = np.append(starts[:-1], np.arange(len(rows)))[first]
-    banded = np.append(0, np.cumsum(np.bincount(bands[first]))), keys % size, positions
-    return cholesky.Pattern(starts, rows, *(part.astype(np.int32) for part in banded), _chained(starts, rows))
+    band_starts = np.append(0, np.cumsum(np.bincount(bands[first])))
+    band_starts, columns, positions = (
+        part.astype(np.int32) for part in (band_starts, keys % size, positions)
+    )
+    return cholesky.Pattern(starts, rows, band_starts, columns, positions, _chained(starts, rows))
 
 
 def _chained(starts: cholesky.Indices, rows: cholesky.Indices) -> Bools:
@@ -83,4 +86,4 @@ def _chained(starts: cholesky.Indices, rows: cholesky.Indices) -> Bools:
     column = np.arange(len(lengths)).repeat(lengths)
     differing = np.bincount(column, rows != rows[np.arange(len(rows)) - lengths[column]], len(lengths))
     below = lengths - np.bincount(column, rows == column + 1, len(lengths))
-    return np.append((below[:-1] == lengths[1:]) & (differing[1:] == 0), False) & (lengths > 0)
+    return np.append((below[:-1] == lengths[1:]) & (differing[1:] == 0) & (lengths[:-1] > 0), False)

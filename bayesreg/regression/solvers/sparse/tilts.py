@@ -11,7 +11,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesreg.regression.solvers.sparse_system import FIRST_TILT, MOST_TILTS, SparseSystem
+from bayesreg.regression.solvers.sparse.system import FIRST_TILT, MOST_TILTS, SparseSystem
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.mixed import DATA, Approximation
 from bayesreg_kernels.threads import in_threads

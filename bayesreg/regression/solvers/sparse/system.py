@@ -1,4 +1,4 @@
-"""A mixed model as sparse matrices, and the normal approximations of its coefficients and effects.
+"""A regression as sparse matrices, and the normal approximations of its coefficients and effects.
 
 The variables x are the terms' effects, the largest term first, and then the coefficients. In that order
 a Cholesky factor has no fill-in between nested terms.
@@ -12,7 +12,7 @@ from scipy import sparse
 from bayesreg.errors import DataError
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
-from bayesreg.regression.solvers.sparse_pattern import MOST_ENTRIES, by_rows, compressed, factor_pattern
+from bayesreg.regression.solvers.sparse.pattern import MOST_ENTRIES, by_rows, compressed, factor_pattern
 from bayesreg.regression.terms.base import Sparse, diagonal
 from bayesreg_kernels import cholesky, mixed
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -39,7 +39,7 @@ class _Entries(NamedTuple):
 
 
 class SparseSystem:
-    """The kernels' view of a ``density`` that has random terms.
+    """The kernels' view of a ``density``.
 
     Attributes
     ----------
@@ -247,7 +247,7 @@ class SparseSystem:
         unit_lower = (lower @ diagonal(inverse_root) + diagonal(np.ones(size))).tocsc()
         solve: Any = splu(unit_lower, "NATURAL", diag_pivot_thresh=0).solve
         precision = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
-        precision += self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
+        precision = precision + self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
 
         def shortfall(y: Floats) -> Floats:
             """Multiply by the identity less the whitened precision."""
@@ -264,6 +264,10 @@ class SparseSystem:
         gains = np.maximum(1 - shortfalls[wide], 1e-8) ** -0.5 - 1
         return found._replace(stretch=np.ascontiguousarray(directions.T[wide]), gains=gains)
 
+    def new_trace(self, *shape: int) -> Floats:
+        """Return room for the settings, x and log weights of so many iterations."""
+        return np.empty((*shape, self.width + self.size + 1, LANES))
+
     def prepared(
         self, approximation: mixed.Approximation, settings: Floats, z: Floats | None = None
     ) -> tuple[Floats, Floats]:
@@ -275,10 +279,7 @@ class SparseSystem:
         count = -(-len(settings) // LANES)
         padded = np.resize(settings, (count, 1, LANES, self.width)).transpose(0, 1, 3, 2)
         state, spare = aligned(self.state_rows), aligned(self.state_rows)
-        trace, always = (
-            np.empty((count, self.width + self.size + 1, LANES)),
-            np.full((count, 2, LANES), np.inf),
-        )
+        trace, always = self.new_trace(count), np.full((count, 2, LANES), np.inf)
         trajectories = _AT_REST
         if z is not None:  # a quarter turn without kicks puts the momentum in the place of z
             trajectories = z, np.tile([[0.0], [0.0], [1.0]], (count, 1, LANES)), 1
@@ -297,7 +298,7 @@ class SparseSystem:
 
     def trace_at(self, approximation: mixed.Approximation, settings: Floats, z: Floats) -> Floats:
         """Return the trace of sets of lanes of ``z``, all at the same ``settings``."""
-        trace = np.empty((len(z), self.width + self.size + 1, LANES))
+        trace = self.new_trace(len(z))
         state, turns = self.prepared(approximation, settings[None])[1], np.zeros((len(z), 3, LANES))
         turns[:, 2], no_moves = 1, np.empty((len(z), 0, 0, LANES))
         always = np.full((len(z), 1, LANES), np.inf)

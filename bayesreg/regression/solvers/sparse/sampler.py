@@ -12,14 +12,17 @@ from bayesreg.inference.chains import FAR_FROM_NORMAL, MOST_R_HAT, chains_shortf
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.progress import Progress
 from bayesreg.regression.posterior import MOST_KEPT, JointDraws
-from bayesreg.regression.solvers.sparse_chains import CHAINS, Chains
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg.regression.solvers.sparse.chains import CHAINS, TEAMS, Chains
+from bayesreg.regression.solvers.sparse.warm_up import tune_proposal, warm_up
+from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.lanes import LANES
+from bayesreg_kernels.threads import blocks, in_threads
 
 _MOST_ITERATIONS = 15_000  # for the default number of draws
 _MOST_WORK = 1e12  # in entries of one team: about half an hour
 _MOST_RESTARTS = 3
 _LONGEST_LEARNING = 1_000  # iterations, after which the proposal stays as it is
+_HOPELESS = 20  # times the longest run, if that is what the chains would need
 _EVIDENCE_WORK = 2e10
 _CAUSE = (
     "The posterior is far from normal, as when events are too rare or too clustered to pin a tau down, or "
@@ -33,7 +36,7 @@ class _Record:
     def __init__(self, chains: Chains, target: int) -> None:
         self._system, count = chains.system, len(chains.system.places)
         self._room = 2 * max(min(5 * target, MOST_KEPT // max(count, 1)) // (2 * CHAINS), 4)
-        self._effects = np.empty((self._room, count, CHAINS), dtype=np.float32)
+        self._effects = np.empty((self._room, TEAMS, count, LANES), dtype=np.float32)
         self._points: list[Floats] = []
         self.length, self._stride, self.divergences = 0, 1, 0
 
@@ -48,17 +51,14 @@ class _Record:
             part.transpose(0, 1, 3, 2).reshape(len(trace), CHAINS, -1) for part in by_chain
         )
         self._points.append(np.concatenate([system.points(coefficients), hypers], axis=2))
-        for draw in trace:
-            if self.length == self._room * self._stride:
-                for slot in range(1, self._room // 2):
-                    self._effects[slot] = self._effects[2 * slot]
-                self._stride *= 2
-            if self.length % self._stride == 0:
-                slot = self._effects[self.length // self._stride].reshape(
-                    len(system.places), len(draw), LANES
-                )
-                slot[:] = draw[:, first : first + len(slot)].transpose(1, 0, 2)
-            self.length += 1
+        while self.length + len(trace) > self._room * self._stride:
+            for slot in range(1, self._room // 2):
+                self._effects[slot] = self._effects[2 * slot]
+            self._stride *= 2
+        kept = trace[-self.length % self._stride :: self._stride, :, first : first + len(system.places)]
+        slots = self._effects[-(-self.length // self._stride) :][: len(kept)]
+        in_threads(lambda at: np.copyto(slots[at], kept[at]), blocks(len(kept), 2**18 // (kept[:1].size + 1)))
+        self.length += len(trace)
 
     @property
     def points(self) -> Floats:
@@ -77,7 +77,8 @@ class _Record:
         """Return the draws that have effects. Some effects may be worth less than the parameters."""
         points, places = self.points[:: self._stride], self._system.places
         effects = self._effects[: len(points)]
-        some = effects[:, :: len(places) // 64 + 1].transpose(0, 2, 1).astype(np.float64)
+        some = floats(effects[:, :, :: len(places) // 64 + 1].mT)
+        some = some.reshape(len(points), CHAINS, some.shape[-1])
         effective = effective if self._stride == 1 else self.mixing(self._stride)[0]
         worth = min(effective, least_mixed(some, spreads=False)[0])
         return JointDraws(points.reshape(-1, points.shape[2]), _ByVariable(effects, places), max(worth, 1))
@@ -91,7 +92,7 @@ class _ByVariable:
     places: Ints
 
     def __getitem__(self, variables: Ints) -> NDArray[np.float32]:
-        chosen = self.held.transpose(1, 0, 2)[self.places[variables]]
+        chosen = self.held.transpose(2, 0, 1, 3)[self.places[variables]]
         return chosen.reshape(len(variables), len(self.held) * CHAINS)
 
 
@@ -99,8 +100,8 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
     """Return all the draws of the parameters, those that have effects too, and how well the chains mixed."""
     scale = max(target / EFFECTIVE_DRAWS, 1)
     with Progress("Sampling") as progress:
-        chains.warm_up(progress)
-        length, record, restarts = max(int(1.6 * target / CHAINS), 100), _Record(chains, target), 0
+        warm_up(chains, progress)
+        length, record, restarts = max(int(1.35 * target / CHAINS), 100), _Record(chains, target), 0
         while True:
             most = max(int(scale * min(_MOST_ITERATIONS, _MOST_WORK / chains.work)), 100)
             for batch in chains.batches(length - record.length):
@@ -113,10 +114,12 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
             else:
                 effective, r_hat = record.mixing()
                 shortage = max(target / max(effective, 1), (r_hat - 1) / (MOST_R_HAT - 1))
-                if shortage <= 1 or length >= most:
+                hopeless = length >= _LONGEST_LEARNING and length * shortage > _HOPELESS * most
+                if shortage <= 1 or length >= most or hopeless:
                     break
                 if shortage > 1.3 and length < _LONGEST_LEARNING:
-                    chains.learn(record.points[..., chains.system.density.size :])
+                    latest = record.points[-200:, :, chains.system.density.size :]
+                    tune_proposal(chains, chains.coordinates.of(np.concatenate(latest)), adapt=False)
                 length = min(int(length * min(1.05 * shortage, 2)) + 4, most)
     chains.release()
     points = record.points.reshape(length * CHAINS, -1)
