@@ -31,6 +31,9 @@ def caterpillar(
 
     Every row is named if there is room, and otherwise the highest and the lowest are.
     """
+    from matplotlib.lines import Line2D  # added as they are, lines spare the axes a search for limits
+    from matplotlib.patches import Patch
+
     count, first, legend = len(labels), len(drawn(ax, "estimate")), dict[str, Any]()
     lower, medians, upper = next(iter(series.values())).T
     order, at = np.lexsort([lower + upper, medians]), np.arange(1, count + 1)
@@ -45,15 +48,15 @@ def caterpillar(
         x, shade = at + 0.6 * number / max(len(series), 3) - 0.3 * (1 - 1 / len(series)), axes.colour(number)
         width, opacity = np.clip(100 / count, 0.4, 1.5), 1 if count <= 100 else 0.5 if count <= 1000 else 0.2
         style: dict[str, Any] = {"color": shade, "linewidth": width, "alpha": opacity, "gid": "interval"}
-        ax.plot(*axes.segments(x, *values[order][:, [0, 2]].T), solid_capstyle="butt", **style)
+        ax.add_line(Line2D(*axes.segments(x, *values[order][:, [0, 2]].T), solid_capstyle="butt", **style))
         style = axes.dots(count * len(series)) | {"zorder": 3, "label": plain(name), "gid": "estimate"}
-        ax.plot(x, values[order, 1], color=shade, **style)
+        ax.add_line(Line2D(x, values[order, 1], color=shade, **style))
     points = drawn(ax, "estimate")
-    keys = list(axes.by_name(points))
     if len(points) == 1:
-        keys = [f"Posterior median, {axes.percent(alpha)} interval"]
-    for name, line in zip(keys, points, strict=True):
-        legend[name] = axes.key(color=line.get_color(), marker="o", markersize=4)
+        name = f"Posterior median, {axes.percent(alpha)} interval"
+        legend[name] = axes.key(color=points[0].get_color(), marker="o", markersize=4)
+    else:
+        legend |= {name: Patch(color=line.get_color()) for name, line in axes.by_name(points).items()}
     if raw is not None and count <= _MOST_RAW and len(points) == 1:
         style = {"markersize": axes.dots(count)["markersize"], "markeredgewidth": 0.7, "gid": "observed"}
         (legend["Observed"],) = ax.plot(at, raw[order], "x", color=GREY, **style)
@@ -70,7 +73,9 @@ def caterpillar(
         ax.set_xticks(at, names, fontsize=np.clip(spacing, 4, axes.SMALL), rotation=90 * upright)
     elif not first:
         axes.grow(ax, 540, 320)
-        _name_extremes(ax, labels, medians, order, f"for {keys[0]}" if len(series) > 1 else "medians")
+        _name_extremes(
+            ax, labels, medians, order, f"for {next(iter(legend))}" if len(series) > 1 else "medians"
+        )
     axes.finish(ax, "" if names else "Rank, from the lowest median", quantity.name, legend)
 
 

@@ -42,18 +42,18 @@ def categories(table: Plotted) -> list[Hashable]:
     if not isinstance(index, pd.MultiIndex) or not table.row_keys.categories:
         return []
     codes = np.array(index.codes)
-    first = pd.unique(codes[-1])
-    if not 1 < len(first) <= len(COLOURS) or len(index) % len(first):
+    width = np.count_nonzero(np.bincount(codes[-1] + 1))
+    if not 1 < width <= len(COLOURS) or len(index) % width:
         return []
-    by_group = codes.reshape(index.nlevels, -1, len(first))
-    regular = (by_group[-1] == first).all() and (by_group[:-1] == by_group[:-1, :, :1]).all()
-    return index.levels[-1][first].tolist() if regular else []
+    by_group = codes.reshape(index.nlevels, -1, width)
+    regular = (by_group[-1] == codes[-1, :width]).all() and (by_group[:-1] == by_group[:-1, :, :1]).all()
+    return [index.levels[-1][code] for code in codes[-1, :width].tolist()] if regular else []
 
 
 def by_category(table: Plotted, view: View) -> tuple[Labels, list[Hashable], Floats]:
     """Return the groups' labels, their categories if any, and the intervals as groups by categories by 3."""
     names, index = categories(table), table.index
-    labels = without_last(index)[:: len(names)] if names else index
+    labels = without_last(index[:: len(names)]) if names else index
     return labels, names, view.intervals(table).reshape(len(labels), -1, 3)
 
 
