@@ -5,7 +5,6 @@ Each function takes Series, arrays or numbers, and returns a DataFrame with the 
 gap gets NaN. The values are those of ``escalc`` in the R package metafor.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -124,17 +123,12 @@ def log_rate_ratio(
        effect     se
     0  -0.784  0.405
     """
-
-    def measure(rows: Rows) -> tuple[Floats, Floats]:
-        a, c = (rows.counts(name, events=False) for name in ("events", "control_events"))
-        log_times = np.log(_above(rows, "time", 0)) - np.log(_above(rows, "control_time", 0))
-        half, none = 0.5 * (a * c == 0), a + c == 0
-        effect, variance = np.log((a + half) / (c + half)) - log_times, 1 / (a + half) + 1 / (c + half)
-        return np.where(none, 0.0, effect), np.where(none, np.inf, variance)
-
-    return _measured(
-        measure, events=events, time=time, control_events=control_events, control_time=control_time
-    )
+    rows = _Studies(events=events, time=time, control_events=control_events, control_time=control_time)
+    a, c = (rows.counts(name, events=False) for name in ("events", "control_events"))
+    log_times = np.log(_above(rows, "time", 0)) - np.log(_above(rows, "control_time", 0))
+    half, none = 0.5 * (a * c == 0), a + c == 0
+    effect, variance = np.log((a + half) / (c + half)) - log_times, 1 / (a + half) + 1 / (c + half)
+    return rows.table(np.where(none, 0.0, effect), np.where(none, np.inf, variance))
 
 
 @public
@@ -162,14 +156,11 @@ def mean_difference(
        effect     se
     0   -20.0  6.365
     """
-
-    def measure(rows: Rows) -> tuple[Floats, Floats]:
-        difference, sds, sizes = _two_means(rows)
-        return difference, np.sum(sds**2 / sizes, axis=0)
-
-    return _measured(
-        measure, mean=mean, sd=sd, n=n, control_mean=control_mean, control_sd=control_sd, control_n=control_n
+    rows = _Studies(
+        mean=mean, sd=sd, n=n, control_mean=control_mean, control_sd=control_sd, control_n=control_n
     )
+    difference, sds, sizes = _two_means(rows)
+    return rows.table(difference, np.sum(sds**2 / sizes, axis=0))
 
 
 @public
@@ -194,20 +185,17 @@ def hedges_g(
        effect     se
     0  -0.355  0.114
     """
-
     # statsmodels approximates the correction and has another variance, so its values are not metafor's.
-    def measure(rows: Rows) -> tuple[Floats, Floats]:
-        difference, sds, sizes = _two_means(rows)
-        df = sizes.sum(axis=0) - 2
-        rows.refuse(df < 2, "n", "and 'control_n' must add up to 4 or more")
-        pooled = np.sqrt(np.sum((sizes - 1) * sds**2, axis=0) / df)
-        rows.refuse(pooled == 0, "sd", "and 'control_sd' show no spread to measure the difference by")
-        g = difference / pooled * special.poch((df - 1) / 2, 0.5) / np.sqrt(df / 2)
-        return g, np.sum(1 / sizes, axis=0) + g**2 / (2 * (df + 2))
-
-    return _measured(
-        measure, mean=mean, sd=sd, n=n, control_mean=control_mean, control_sd=control_sd, control_n=control_n
+    rows = _Studies(
+        mean=mean, sd=sd, n=n, control_mean=control_mean, control_sd=control_sd, control_n=control_n
     )
+    difference, sds, sizes = _two_means(rows)
+    df = sizes.sum(axis=0) - 2
+    rows.refuse(df < 2, "n", "and 'control_n' must add up to 4 or more")
+    pooled = np.sqrt(np.sum((sizes - 1) * sds**2, axis=0) / df)
+    rows.refuse(pooled == 0, "sd", "and 'control_sd' show no spread to measure the difference by")
+    g = difference / pooled * special.poch((df - 1) / 2, 0.5) / np.sqrt(df / 2)
+    return rows.table(g, np.sum(1 / sizes, axis=0) + g**2 / (2 * (df + 2)))
 
 
 @public
@@ -226,13 +214,10 @@ def fisher_z(r: ArrayLike, n: ArrayLike) -> pd.DataFrame:
        effect     se
     0    0.31  0.146
     """
-
-    def measure(rows: Rows) -> tuple[Floats, Floats]:
-        correlation = rows.numbers("r")
-        rows.refuse(np.abs(correlation) >= 1, "r", "must lie strictly between -1 and 1")
-        return np.arctanh(correlation), 1 / (_above(rows, "n", 3) - 3)
-
-    return _measured(measure, r=r, n=n)
+    rows = _Studies(r=r, n=n)
+    correlation = rows.numbers("r")
+    rows.refuse(np.abs(correlation) >= 1, "r", "must lie strictly between -1 and 1")
+    return rows.table(np.arctanh(correlation), 1 / (_above(rows, "n", 3) - 3))
 
 
 @public
@@ -252,12 +237,9 @@ def logit_proportion(events: ArrayLike, n: ArrayLike) -> pd.DataFrame:
     0  -1.232  0.430
     1  -3.714  1.431
     """
-
-    def measure(rows: Rows) -> tuple[Floats, Floats]:
-        a, b = _with_halves(floats(_cells(rows, "events", "n")))
-        return np.log(a / b), 1 / a + 1 / b
-
-    return _measured(measure, events=events, n=n)
+    rows = _Studies(events=events, n=n)
+    a, b = _with_halves(floats(_cells(rows, "events", "n")))
+    return rows.table(np.log(a / b), 1 / a + 1 / b)
 
 
 @public
@@ -283,35 +265,46 @@ def log_ratio(estimate: ArrayLike, lower: ArrayLike, upper: ArrayLike, alpha: fl
     """
     check_probability("alpha", alpha)
 
-    def measure(rows: Rows) -> tuple[Floats, Floats]:
-        remedy = "Give ratios, not their logarithms, and with more digits if one was rounded to 0."
-        middle, low, high = (np.log(_above(rows, name, 0, remedy)) for name in ("estimate", "lower", "upper"))
-        rows.refuse(low >= high, "lower", "must be less than 'upper'")
-        rows.refuse((middle < low) | (middle > high), "estimate", "must lie between 'lower' and 'upper'")
-        if (lopsided := np.abs(middle - (low + high) / 2) > _LOPSIDED * (high - low)).any():
-            warn(
-                f"In row(s) {listed(rows.index[lopsided])} the estimate is far from the middle of its "
-                "interval on the log scale, so the standard error is rough. Check for a misprint.",
-                DataWarning,
-            )
-        return middle, ((high - low) / (2 * special.ndtri(alpha / 2))) ** 2
+    rows = _Studies(estimate=estimate, lower=lower, upper=upper)
+    remedy = "Give ratios, not their logarithms, and with more digits if one was rounded to 0."
+    middle, low, high = (np.log(_above(rows, name, 0, remedy)) for name in ("estimate", "lower", "upper"))
+    rows.refuse(low >= high, "lower", "must be less than 'upper'")
+    rows.refuse((middle < low) | (middle > high), "estimate", "must lie between 'lower' and 'upper'")
+    if (lopsided := np.abs(middle - (low + high) / 2) > _LOPSIDED * (high - low)).any():
+        warn(
+            f"In row(s) {listed(rows.index[lopsided])} the estimate is far from the middle of its "
+            "interval on the log scale, so the standard error is rough. Check for a misprint.",
+            DataWarning,
+        )
+    return rows.table(middle, ((high - low) / (2 * special.ndtri(alpha / 2))) ** 2)
 
-    return _measured(measure, estimate=estimate, lower=lower, upper=upper)
+
+class _Studies(Rows):
+    """The studies that have no gap in any of the ``arguments``."""
+
+    def __init__(self, **arguments: ArrayLike) -> None:
+        self._all = _aligned(arguments)
+        self._complete = ~np.any([is_blank(values) for _, values in self._all.items()], axis=0)
+        super().__init__(self._all[self._complete], arguments)
+
+    def table(self, effect: Floats, variance: Floats) -> pd.DataFrame:
+        """Return their effects and standard errors, with NaN for the other studies."""
+        values = np.full((len(self._all), 2), np.nan)
+        values[self._complete] = np.column_stack([effect, np.sqrt(variance)])
+        return pd.DataFrame(values, self._all.index, ["effect", "se"])
 
 
 def _two_by_two(statistic: str, **arms: ArrayLike) -> pd.DataFrame:
     from statsmodels.stats.meta_analysis import effectsize_2proportions
 
-    def measure(rows: Rows) -> tuple[Floats, Floats]:
-        cells = floats([*_cells(rows, "events", "n"), *_cells(rows, "control_events", "control_n")])
-        # statsmodels' own zero_correction would also change the tables that have no empty cell.
-        a, b, c, d = _with_halves(cells)
-        effect, variance = effectsize_2proportions(a, a + b, c, c + d, statistic=statistic)
-        nobody, everybody = cells[:2] + cells[2:] == 0
-        undefined = {"odds-ratio": nobody | everybody, "risk-ratio": nobody, "diff": False}[statistic]
-        return np.where(undefined, 0.0, effect), np.where(undefined, np.inf, variance)
-
-    return _measured(measure, **arms)
+    rows = _Studies(**arms)
+    cells = floats([*_cells(rows, "events", "n"), *_cells(rows, "control_events", "control_n")])
+    # statsmodels' own zero_correction would also change the tables that have no empty cell.
+    a, b, c, d = _with_halves(cells)
+    effect, variance = effectsize_2proportions(a, a + b, c, c + d, statistic=statistic)
+    nobody, everybody = cells[:2] + cells[2:] == 0
+    undefined = {"odds-ratio": nobody | everybody, "risk-ratio": nobody, "diff": False}[statistic]
+    return rows.table(np.where(undefined, 0.0, effect), np.where(undefined, np.inf, variance))
 
 
 def _cells(rows: Rows, events: str, size: str) -> tuple[Floats, Floats]:
@@ -342,17 +335,7 @@ def _above(rows: Rows, name: str, bound: float, remedy: str = "") -> Floats:
     return values
 
 
-def _measured(measure: Callable[[Rows], tuple[Floats, Floats]], **arguments: ArrayLike) -> pd.DataFrame:
-    """Apply ``measure``, which gives effects and variances, to the studies that have no gap."""
-    studies = _studies(arguments)
-    complete = ~np.any([is_blank(values) for _, values in studies.items()], axis=0)
-    effect, se = np.full((2, len(studies)), np.nan)
-    effect[complete], variance = measure(Rows(studies[complete], arguments))
-    se[complete] = np.sqrt(variance)
-    return pd.DataFrame({"effect": effect, "se": se}, index=studies.index)
-
-
-def _studies(arguments: dict[str, Any]) -> pd.DataFrame:
+def _aligned(arguments: dict[str, Any]) -> pd.DataFrame:
     """Return the arguments as the columns of one table."""
     for name, values in arguments.items():
         if isinstance(values, str) or np.ndim(values) > 1:

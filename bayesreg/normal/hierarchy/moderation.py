@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.errors import DataError
+from bayesreg.inference.newton import Derivatives, newton
 from bayesreg_kernels.arrays import Floats, floats
 
 
@@ -47,11 +48,13 @@ def moderate(variance: Floats, df: Floats) -> Moderated:
 
 
 def _inverse_trigamma(value: float) -> float:
-    """Solve by Newton's method on 1 / trigamma, which is convex and nearly linear."""
-    x = 0.5 + 1 / value
-    for _ in range(50):
-        trigamma, slope = special.polygamma([1, 2], x)
-        x += (step := float(trigamma * (1 - trigamma / value) / slope))
-        if abs(step) < 1e-10 * x:
-            break
-    return x
+    """Maximise digamma(x) - value x. Trigamma exceeds 1 / x and 1 / x^2, so the start is below the root."""
+
+    def derivatives(x: Floats) -> Derivatives:
+        return (
+            float(special.digamma(x[0]) - value * x[0]),
+            special.polygamma(1, x) - value,
+            -special.polygamma(2, x[None]),
+        )
+
+    return float(newton(derivatives, floats([max(1 / value, value**-0.5)])).point[0])

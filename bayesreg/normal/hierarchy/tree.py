@@ -87,10 +87,7 @@ class Tree:
         if len(self.variance) and (self.means[0] == 1).all() and not self.within[:, 0].any():
             self._origin[1:] = self.means[1:, np.argmin(self.variance)]
             self.means -= self._origin[:, None]
-        self._levels = [*self._sort(), _top(len(self.informed[-1]))]
-        self._between: Between | None = None
-        if not parents and (len(self.variance) > _FEW_GROUPS or not many_nodes):
-            self._between = (Condensed if many_nodes else Between)(self.means, self.variance)
+        self._many_nodes, self._lower = many_nodes, list(self._sort())
 
     def of(self, sums: Sums, many_nodes: bool) -> "Tree":
         """Return the likelihood of other statistics of the same groups."""
@@ -105,6 +102,13 @@ class Tree:
             self.informed.append(informed)
             best = best[order[starts]]
             yield _Siblings(order, counts)
+
+    @cached_property
+    def _between(self) -> Between | None:
+        """A lone level's regression, unless `pool` is the faster. For few nodes it compiles nothing."""
+        if self.parents or (self._many_nodes and len(self.variance) <= _FEW_GROUPS):
+            return None
+        return (Condensed if self._many_nodes else Between)(self.means, self.variance)
 
     @cached_property
     def _scaled(self) -> tuple[Floats, Floats, Floats]:
@@ -172,7 +176,9 @@ class Tree:
             return combine([factor, *within]), log_determinant
 
         if (between := self._between) is None:
-            factor, log_determinant = self._climb(self._levels, sigma, taus, factored=True)
+            count = len(self.informed[-1])
+            top = _Siblings(np.arange(count), np.array([count]), top=True)
+            factor, log_determinant = self._climb([*self._lower, top], sigma, taus, factored=True)
         else:
             length = _CELLS_AT_ONCE // (between.cells + self.width**2)
             factor, log_determinant = _in_blocks(partial(one_level, between), len(sigma), length)
@@ -182,7 +188,7 @@ class Tree:
     def group_means(self, level: int, slots: Ints, sigma: Floats, taus: Floats) -> GroupMeans:
         """Return the means of these `informed` groups of a higher level, from their descendants alone."""
         levels: list[_Siblings] = []
-        for siblings in reversed(self._levels[:level]):
+        for siblings in reversed(self._lower[:level]):
             levels.insert(0, siblings.only(levels[0].order if levels else slots))
         levels[1:] = [_Siblings(np.arange(len(order)), counts) for order, counts, _ in levels[1:]]
         means, variance = self._climb(levels, sigma, taus, factored=False)
@@ -200,7 +206,7 @@ class Tree:
         """Return a level's informed groups, less those of the ``columns`` that are constant within them."""
         within = self.within
         if level:
-            within = self._climb(self._levels[:level], np.ones(1), np.ones((1, level)), factored=True)[0][0]
+            within = self._climb(self._lower[:level], np.ones(1), np.ones((1, level)), factored=True)[0][0]
         if not (within := within[:, columns]).any():
             return len(self.informed[level]) - len(columns)
         return len(self.informed[level]) - int(np.sum(echelon(within).diagonal() == 0))
@@ -228,11 +234,6 @@ class Tree:
 def _pivots(upper: Floats) -> Floats:
     """Return a writable view of the squared pivots, by nodes."""
     return upper.reshape(-1, upper.shape[2])[:: len(upper) + 1]
-
-
-def _top(count: int) -> _Siblings:
-    """Return so many children of one parent, whose effect is known to be 0."""
-    return _Siblings(np.arange(count), np.array([count]), top=True)
 
 
 def _in_blocks(work: Callable[[slice], _Pair], nodes: int, length: int) -> _Pair:

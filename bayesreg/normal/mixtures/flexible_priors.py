@@ -14,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from bayesreg.inference.newton import Derivatives, newton
-from bayesreg.normal.mixtures.weights import Sample, evaluate, fit_weights, tolerance
+from bayesreg.normal.mixtures.weights import Sample, evaluate, fit_weights, peaks, tolerance
 from bayesreg.priors import Normal, NormalMixture
 from bayesreg_kernels.arrays import Floats, floats
 
@@ -195,10 +195,8 @@ def point_normal(sample: Sample) -> Fitted:
     """Fit a point mass at 0 and one zero-mean normal, by profiling over the normal's sd."""
     sds = _scales(sample)
     heights = floats([_profile(sample.binned, sd)[1][0] for sd in sds])
-    padded = np.r_[-np.inf, heights, -np.inf]
-    (peaks,) = np.nonzero((heights >= padded[:-2]) & (heights >= padded[2:]))
     best = null = _as_given(_NULL, sample)
-    for peak in sorted(peaks, key=lambda peak: -heights[peak])[:3]:
+    for peak in sorted(peaks(heights), key=lambda peak: -heights[peak])[:3]:
         sd = _best_sd(sample.binned, sds[peak])
         sd = sd if sample.binned is sample else _best_sd(sample, sd)
         share = _profile(sample, sd)[0]

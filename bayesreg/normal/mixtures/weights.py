@@ -191,7 +191,7 @@ def _with_missing_components(sample: Sample, solution: Solution, means: Floats, 
     Newton's method would only double such a weight at each step.
     """
     for _ in range(_MOST_STEPS):
-        if not len(lacking := _peaks(solution.gradient, 8.0)):
+        if not len(lacking := peaks(solution.gradient, 8.0)):
             break
         weights = solution.weights.copy()
         weights[lacking] += np.maximum(weights[lacking], 1 / sample.size)
@@ -199,9 +199,10 @@ def _with_missing_components(sample: Sample, solution: Solution, means: Floats, 
     return solution
 
 
-def _peaks(gradient: Floats, least: float) -> Ints:
-    padded = np.concatenate([[0], gradient, [0]])
-    return np.flatnonzero((gradient > least) & (gradient >= padded[:-2]) & (gradient >= padded[2:]))
+def peaks(values: Floats, least: float = -np.inf) -> Ints:
+    """Return the positions of the local maxima that are above ``least``."""
+    padded = np.concatenate([[least], values, [least]])
+    return np.flatnonzero((values > least) & (values >= padded[:-2]) & (values >= padded[2:]))
 
 
 def _newton(sample: Sample, at: Solution, means: Floats, sds: Floats) -> Floats:
@@ -209,7 +210,7 @@ def _newton(sample: Sample, at: Solution, means: Floats, sds: Floats) -> Floats:
     from scipy.optimize import nnls
 
     wanted = (at.weights > 0) | (len(means) <= _FEW_COMPONENTS)
-    wanted[np.clip(_peaks(at.gradient, 1.0)[:, None] + [-1, 0, 1], 0, len(means) - 1)] = True
+    wanted[np.clip(peaks(at.gradient, 1.0)[:, None] + [-1, 0, 1], 0, len(means) - 1)] = True
     (used,) = np.nonzero(wanted & (at.gradient > 1e-30))
     hessian = sample.information(floats([at.weights, means, sds])[:, used]) / sample.size
     unit = np.sqrt(np.diag(hessian))
