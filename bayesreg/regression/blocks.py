@@ -10,6 +10,7 @@ import numpy as np
 from bayesreg.data.groups import distinct_rows
 from bayesreg.inference.newton import Derivatives
 from bayesreg.regression.families.base import Family, Observed
+from bayesreg.regression.medians import sampled
 from bayesreg.regression.terms.base import Sparse
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.glm import kernels
@@ -68,6 +69,12 @@ class Block:
         columns = self.columns[:, rows] if isinstance(rows, slice) else self.columns.take(rows, axis=1)
         effects = None if self.effects is None else self.effects[rows]
         return Block(self.family, columns, offset, self.outcome[rows], self.size[rows], width, effects)
+
+    def sample(self) -> "Block":
+        """Return a few rows that stand for them all. For an additive family, so does their likelihood."""
+        rows, size = sampled(self.size)
+        some = self.take(rows)
+        return replace(some, outcome=some.outcome * (size / some.size), size=size)
 
     @property
     def suppressed(self) -> Bools:
@@ -188,6 +195,15 @@ class Treated:
 def _treated(family: Family, work: Callable[[Block], T], block: Block) -> T:
     rows = block.take(np.flatnonzero(block.offset > CONTROL)) if len(block.offset) else block
     return work(replace(rows, family=family))
+
+
+def joined(parts: Sequence[Block]) -> Block:
+    """Return the rows of blocks without random terms as one, without the constant."""
+    fields = zip(
+        *((part.columns, part.offset, part.outcome, part.size, part.width) for part in parts), strict=True
+    )
+    columns, offset, outcome, size, width = (np.concatenate(field, axis=-1) for field in fields)
+    return Block(parts[0].family, columns, offset, outcome, size, width)
 
 
 def outcome_sd(data: Blocks) -> float:

@@ -8,6 +8,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,7 +38,7 @@ class _Totals(NamedTuple):
     adds_to_one: Bools
 
 
-def _totals(terms: Bools, block: Block) -> list[_Totals]:
+def _totals(terms: Bools, with_sample: bool, block: Block) -> tuple[list[_Totals], list[Block]]:
     def of(rows: slice) -> _Totals:
         part = block.take(rows)
         offset = part.offset @ part.size if len(part.offset) else 0.0
@@ -46,7 +47,9 @@ def _totals(terms: Bools, block: Block) -> list[_Totals]:
         ones = [np.abs(part.columns[term].sum(axis=0) - 1).max(initial=0) < 1e-14 for term in terms]
         return _Totals(len(part), bool(len(part.offset)), sums, least, most, np.array(ones, dtype=bool))
 
-    return in_threads(of, blocks(len(block), 2**18 // len(block.columns)))
+    return in_threads(of, blocks(len(block), 2**18 // len(block.columns))), [
+        block.sample()
+    ] if with_sample else []
 
 
 class Covariates:
@@ -61,6 +64,8 @@ class Covariates:
         What is subtracted from each column.
     to_coefficients : ndarray
         The matrix that takes a point to the coefficients.
+    samples : list of Block
+        Where the rows are not in memory, a sample of each block.
     """
 
     def __init__(self, data: Blocks, family: Family, encoder: Encoder) -> None:
@@ -69,7 +74,8 @@ class Covariates:
         self._family, self.names, self.terms, self._sources = family, names, np.array(terms), sources
         candidates = self.terms == np.array(list(dict.fromkeys(terms)))[:, None]
         candidates = candidates[candidates.sum(axis=1) > 1] if sources[0] else candidates[:1]
-        parts = [part for block in data.map(partial(_totals, candidates)) for part in block]
+        found = data.map(partial(_totals, candidates, data.whole is None))
+        parts, self.samples = (list(chain(*lists)) for lists in zip(*found, strict=True))
         rows, has_offset, sums, least, most, adds_to_one = map(np.array, zip(*parts, strict=True))
         self.has_offset = bool(has_offset.any())
         self.rows, self.least, self.most = int(rows.sum()), least.min(axis=0), most.max(axis=0)
@@ -121,7 +127,12 @@ class Covariates:
     def standardised(self) -> tuple[Floats, Floats, float]:
         """Return the matrix that takes a point to effects at the medians, their units and the offset."""
         origin, cleared, unit, offset = robust_scaling(
-            self._data, self.terms.tolist(), self._sources, self.constant, self.most - self.least
+            self._data,
+            self.samples,
+            self.terms.tolist(),
+            self._sources,
+            self.constant,
+            self.most - self.least,
         )
         to_medians = np.eye(len(unit)) + np.outer(self.constant, origin - self.centre)
         return floats(np.linalg.solve(cleared, to_medians)), unit, offset

@@ -13,7 +13,7 @@ from bayesreg.inference.condense import on_panels
 from bayesreg.inference.mode import Mode
 from bayesreg.inference.newton import Derivatives, newton
 from bayesreg.priors import Flat
-from bayesreg.regression.blocks import Block, Blocks, summed
+from bayesreg.regression.blocks import Block, Blocks, joined, summed
 from bayesreg.regression.coefficients import Covariates, LinearPrior
 from bayesreg.regression.families import Family
 from bayesreg.regression.hypers import Hypers
@@ -219,14 +219,13 @@ class Density:
 
     @cached_property
     def _sample(self) -> "Density | None":
-        rows = self.data.whole
-        if (
-            self.terms
-            or not self.family.additive
-            or rows is None
-            or len(rows) < _THINNING * max(4_000, 100 * self.size)
-        ):
+        rows, least = self.data.whole, max(4_000, 100 * self.size)
+        count = self.covariates.rows if rows is None else len(rows)
+        if self.terms or not self.family.additive or count < _THINNING * least:
             return None
+        if rows is None:  # its samples lack any controls
+            some = joined(self.covariates.samples)
+            return None if len(some) < least or self.family.has_controls else replace(self, data=some)
         some = rows.take(
             np.sort(np.random.default_rng(0).choice(len(rows), len(rows) // _THINNING, replace=False))
         )

@@ -6,14 +6,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: Values, and the number of times that each counts; None for once each.
 Weighted: TypeAlias = tuple[Floats, Floats | None]
 #: Takes a block to its variables, one after another.
 Reader: TypeAlias = Callable[[Any], Any]
 
-_SKETCH = 1024
+_SAMPLE = 2048  # rows of a block
+_REACH = 4.0
 
 
 def middle_values(values: Floats, weights: Floats | None) -> tuple[float, float, float]:
@@ -30,43 +31,55 @@ def middle_values(values: Floats, weights: Floats | None) -> tuple[float, float,
     return values[order[lower]], values[order[upper]], below[-1]
 
 
-def middle_values_in_blocks(data: Any, read: Reader) -> Floats:
+def sampled(sizes: Floats) -> tuple[Ints, Floats]:
+    """Pick some of a block's rows in proportion to their ``sizes``; return them, and what each stands for."""
+    if len(sizes) <= _SAMPLE:
+        return np.arange(len(sizes)), sizes
+    below, jitter = sizes.cumsum(), np.random.default_rng(len(sizes)).random(_SAMPLE)
+    share = below[-1] / _SAMPLE
+    return below[:-1].searchsorted((np.arange(_SAMPLE) + jitter) * share), np.full(_SAMPLE, share)
+
+
+def middle_values_in_blocks(data: Any, read: Reader, samples: Sequence[Any]) -> Floats:
     """Return the `middle_values`, 3 by variables, of the `Weighted` that ``read`` yields.
 
-    ``data`` is one block, which has a length, or has a ``map`` over several. Then a first pass brackets
-    each median by the blocks' quantiles. Clipping values to the bracket leaves the median as it is, so a
-    second pass need only bring back the few distinct values within it.
+    ``data`` is one block, which has a length, or has a ``map`` over several. Then ``samples`` of their rows
+    bracket each median, so a pass need only bring back the values within the bracket, and the weight on
+    either side. In the rare case that a median lies outside, the pass is made again with wider ones.
     """
     if isinstance(data, Sized):
         return floats([middle_values(*variable) for variable in read(data)]).T
-    sketches = [_pooled(parts) for parts in zip(*data.map(partial(_sketches, read)), strict=True)]
-    brackets = [_quantiles(*sketch, 0.5 + floats([-2, 2]) / _SKETCH) for sketch in sketches]
-    tallies = zip(*data.map(partial(_tallies, read, brackets)), strict=True)
-    return floats([middle_values(*_pooled(parts)) for parts in tallies]).T
+    variables, reach = [_pooled(parts) for parts in zip(*map(read, samples), strict=True)], _REACH
+    while True:
+        brackets = [_bracket(*variable, reach) for variable in variables]
+        tallies = zip(*data.map(partial(_tallies, read, brackets)), strict=True)
+        found = floats([middle_values(*_pooled(parts)) for parts in tallies]).T
+        if not np.isinf(found[:2]).any():
+            return found
+        reach *= 8
 
 
-def _quantiles(values: Floats, weights: Floats | None, levels: Floats) -> Floats:
-    if not len(values):
-        return np.empty(0)  # a view of no values would keep its whole block in memory
-    return floats(np.quantile(values, levels, weights=weights, method="inverted_cdf"))
+def _bracket(values: Floats, weights: Floats, reach: float) -> Floats:
+    """Return the quantiles that lie ``reach`` standard errors from a sample's median, or else infinities."""
+    order = values.argsort()
+    below, margin = weights[order].cumsum(), reach * np.linalg.norm(weights) / 2
+    ends = below.searchsorted(weights.sum() / 2 + floats([-margin, margin]))
+    return np.concatenate([[-np.inf], values[order], [np.inf]])[ends + np.array([0, 1])]
 
 
-def _sketches(read: Reader, block: Any) -> list[tuple[Floats, Floats]]:
-    sketches = []
-    for values, weights in read(block):
-        points = _quantiles(values, weights, (np.arange(_SKETCH) + 0.5) / _SKETCH)
-        sketches.append((points, np.full(len(points), len(values) if weights is None else weights.sum())))
-    return sketches
-
-
-def _tallies(read: Reader, brackets: Sequence[Floats], block: Any) -> list[tuple[Floats, Floats]]:
-    tallies = []
-    for (values, weights), bracket in zip(read(block), brackets, strict=True):
-        distinct, which = np.unique(values.clip(*bracket) if len(values) else values, return_inverse=True)
-        tallies.append((distinct, floats(np.bincount(which, weights))))
+def _tallies(read: Reader, brackets: Sequence[Floats], block: Any) -> list[Weighted]:
+    """Return each variable's distinct values within its bracket, and all the others as infinities."""
+    tallies: list[Weighted] = []
+    for (values, weights), (lower, upper) in zip(read(block), brackets, strict=True):
+        weights = np.ones(len(values)) if weights is None else weights
+        below, above = values < lower, values > upper
+        within = np.flatnonzero(~(below | above))
+        distinct, which = np.unique(values[within], return_inverse=True)
+        totals = np.append(np.bincount(which, weights[within]), [weights @ below, weights @ above])
+        tallies.append((np.append(distinct, [-np.inf, np.inf])[totals > 0], totals[totals > 0]))
     return tallies
 
 
-def _pooled(parts: Sequence[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
-    values, weights = map(np.concatenate, zip(*parts, strict=True))
-    return values, floats(weights)
+def _pooled(parts: Sequence[Weighted]) -> tuple[Floats, Floats]:
+    weights = [np.ones(len(values)) if weights is None else weights for values, weights in parts]
+    return np.concatenate([values for values, _ in parts]), np.concatenate(weights)

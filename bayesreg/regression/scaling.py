@@ -22,7 +22,12 @@ class Scaling(NamedTuple):
 
 
 def robust_scaling(
-    data: Blocks, terms: Sequence[str], sources: Sequence[frozenset[Hashable]], constant: Bools, span: Floats
+    data: Blocks,
+    samples: Sequence[Block],
+    terms: Sequence[str],
+    sources: Sequence[frozenset[Hashable]],
+    constant: Bools,
+    span: Floats,
 ) -> Scaling:
     """Return the columns' medians and units, with products and powers cleared of their lower terms.
 
@@ -31,9 +36,9 @@ def robust_scaling(
     """
     size, products = len(terms), list(_products(terms, sources, constant))
     sums = [product.own for product in products if product.nested]
-    lower, upper, trials = middle_values_in_blocks(data, partial(_variables, constant, sums))
+    lower, upper, trials = middle_values_in_blocks(data, partial(_variables, constant, sums), samples)
     median = np.nan_to_num((lower + upper) / 2)
-    near, far, differing = middle_values_in_blocks(data, partial(_distances, constant, sums, median))
+    near, far, differing = middle_values_in_blocks(data, partial(_distances, constant, sums, median), samples)
     distance, share = (near + far) / 2, (differing / trials.clip(1e-300))[:size]
     unit = np.where(distance > 0, distance, np.where(median != 0, np.abs(median), 1.0))
     # A median that falls midway between a column's only two values would halve the step.

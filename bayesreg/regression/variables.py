@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.data.formulas import Design, Encoder
 from bayesreg.data.rows import Rows
-from bayesreg.regression.medians import Weighted, middle_values_in_blocks
+from bayesreg.regression.medians import Weighted, middle_values_in_blocks, sampled
 from bayesreg.results.covariates import Amount, Category, along, as_numbers, summarised, with_values
 from bayesreg_kernels.arrays import Floats, Ints
 
@@ -41,6 +41,11 @@ class Cases:
     def take(self, rows: Ints | slice) -> "Cases":
         """Return some of the rows."""
         return Cases(self.frame.iloc[rows], self.size[rows], self.groups[rows])
+
+    def sample(self) -> "Cases":
+        """Return a few rows that stand for them all."""
+        rows, size = sampled(self.size)
+        return Cases(self.frame.iloc[rows], size, self.groups[rows])
 
     def with_values(self, setting: Mapping[Hashable, Any]) -> Rows:
         """Return the rows to encode, with some columns set."""
@@ -78,8 +83,9 @@ class Variables:
         """Return each number's median over the trials, and each category's commonest level."""
         if not self.amounts:
             return self.typical
-        found = middle_values_in_blocks(self.cases, partial(_weighted, list(self.amounts)))[:2].mean(axis=0)
-        pairs = zip(self.amounts.items(), found, strict=True)
+        read = partial(_weighted, list(self.amounts))
+        found = middle_values_in_blocks(self.cases, read, self.cases.map(Cases.sample))
+        pairs = zip(self.amounts.items(), found[:2].mean(axis=0), strict=True)
         return self.typical | {name: amount.value(median) for (name, amount), median in pairs}
 
     def design(self, name: Hashable, values: Any, held: Mapping[Hashable, Any] | None = None) -> Design:

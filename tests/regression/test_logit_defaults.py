@@ -70,7 +70,12 @@ def test_a_large_spread_between_groups_is_found():
 
 @pytest.mark.parametrize("size", [1, 6, 7, 40_000])
 @pytest.mark.parametrize("decimals", [0, 9])
-def test_medians_are_those_of_the_repeated_values(size, decimals):
+@pytest.mark.parametrize(
+    "sample",
+    [lambda size: np.arange(0, size, 9), lambda size: np.arange(size // 4)],
+    ids=["fair", "misleading"],
+)
+def test_medians_are_those_of_the_repeated_values(size, decimals, sample):
     rng = np.random.default_rng(size)
     values, weights = np.sort(rng.lognormal(size=size).round(decimals)), rng.integers(1, 4, size)
     repeated = values.repeat(weights)
@@ -81,6 +86,7 @@ def test_medians_are_those_of_the_repeated_values(size, decimals):
     found = middle_values_in_blocks(
         SimpleNamespace(map=lambda work: [work(part) for part in parts]),
         lambda part: [(values[part], 1.0 * weights[part])],
+        [sample(size)],
     )
     assert found[:, 0].tolist() == expected
 

@@ -347,3 +347,11 @@ def test_the_samplers_quick_density_is_the_exact_one(rows, size):
     found = quick.log_density(scores) - np.linalg.slogdet(quick.root)[1]
     expected = exact.log_density(quick.points(scores))
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-5 + 6e-6 * rows**0.5)
+
+
+def test_a_rare_level_that_a_sample_of_the_rows_would_separate():
+    formula, data = simulate(70_000, 1)
+    data = data.assign(rare=data.index < 20, y=data["y"].mask(data.index < 20, data.index == 0).astype(int))
+    found = br.BayesLogit(formula + " + rare", prior=priors.Flat()).fit(data, method="laplace")
+    expected = smf.logit(formula + " + rare", data).fit(disp=False).params
+    assert np.sort(found.params) == pytest.approx(np.sort(expected), rel=1e-6)

@@ -77,6 +77,8 @@ def approximate(density: Density, options: Options) -> Posterior:
         )
     rng, smooth = np.random.default_rng(options.seed), OneFactor.of(density) if density.terms else density
     mode, likeness = smooth.mode, smooth.thinned
+    if likeness is not smooth and not (likeness.rough_mode.sd < 2 * smooth.rough_mode.sd).all():
+        likeness = smooth  # the sample lacks a rare level's rows or events
     rule = Laplace(
         mode, rng, laplace_error(likeness.log_density, mode if likeness is smooth else likeness.mode, rng)
     )
