@@ -30,6 +30,7 @@ _FIRST_SAMPLE = 512  # rows
 _MOST_SHARE = 0.25  # of the rows; a larger sample saves too little
 _TOLERANCE = 0.01  # in posterior sds, for each draw; 4,000 draws leave 0.016 in the mean
 _STEP = 1e-5  # of a variable's scale, for central differences
+_MICROSECOND = 1 / 86_400e6  # in days: the least step of a date
 _JUMP = 0.01  # of a column's range: more than a smooth column moves in such a step
 
 
@@ -197,10 +198,14 @@ def _ends(cases: Cases, slope: _Slope) -> tuple[list[Rows], Floats]:
     # The scale is a value's own size where a logarithm may be taken, and the centre's where not.
     size = np.abs(x) + (0 if amount.least >= 0 else min(-amount.least, abs(amount.most)))
     step = _STEP * np.minimum(reach or np.inf, np.where(size > 0, size, reach or 1.0))
+    step = np.maximum(step, _MICROSECOND * amount.dates)
     lower, upper = x - step, x + step
     if reach:  # a spline or a root may not exist beyond the values fitted
         lower, upper = lower.clip(np.minimum(x, amount.least)), upper.clip(None, np.maximum(x, amount.most))
-    return [cases.with_values({name: amount.value(end)}) for end in (lower, upper)], upper - lower
+    ends = [cases.with_values({name: amount.value(end)}) for end in (lower, upper)]
+    if amount.origin is not None:  # times are rounded, so the step is measured as it was taken
+        lower, upper = (amount.numbers(rows.frame[name]) for rows in ends)
+    return ends, upper - lower
 
 
 def _derivative(encoder: Encoder, cases: Cases, slope: _Slope, span: Floats) -> tuple[Floats, Floats]:

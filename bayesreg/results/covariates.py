@@ -10,21 +10,19 @@ import pandas as pd
 
 from bayesreg.data.groups import factorize
 from bayesreg.data.rows import Rows
+from bayesreg.data.transforms import in_days
 from bayesreg.errors import DataError, suggestion
 from bayesreg_kernels.arrays import Floats, floats
-
-_DAY = pd.Timedelta(days=1)
 
 
 def as_numbers(cells: "pd.Series[Any]") -> tuple[Floats, Any]:
     """Return a column of numbers, and None; or one of dates or durations in days, and their zero."""
     kind = pd.api.types.infer_dtype(cells.iloc[:1])
     if kind.startswith("timedelta"):
-        return floats(pd.to_timedelta(cells) / _DAY), pd.Timedelta(0)
+        return floats(in_days(pd.to_timedelta(cells))), pd.Timedelta(0)
     if kind.startswith(("date", "period")):
         times = cells.dt.to_timestamp() if kind == "period" else pd.to_datetime(cells)
-        origin = pd.Timestamp(0, tz=times.dt.tz)
-        return floats((times - origin) / _DAY), origin
+        return floats(in_days(times)), pd.Timestamp(0, tz=times.dt.tz)
     return Rows(pd.DataFrame({cells.name: cells}, copy=False), ()).numbers(cells.name), None
 
 

@@ -188,3 +188,11 @@ def test_the_covariance_of_effects_gives_the_sd_of_their_difference(by_sex_and_r
     weights = np.r_[1, -1, np.zeros(14)]
     sd = effects.contrast(*effects.index[:2]).bse.iloc[0]
     assert np.sqrt(weights @ effects.cov_params() @ weights) == pytest.approx(sd, rel=0.01)
+
+
+def test_times_that_span_seconds_have_their_slope_per_day():
+    rng = np.random.default_rng(1)
+    seconds, x = rng.integers(6, size=60), rng.normal(size=60)
+    data = pd.DataFrame({"t": pd.Timestamp("2020") + pd.to_timedelta(seconds, "s"), "x": x})
+    results = br.BayesGLM("y ~ t + offset(x)").fit(data.assign(y=2 * seconds + x + rng.normal(0, 0.001, 60)))
+    assert results.get_margeff().params["t"] == pytest.approx(2 * 86_400, rel=2e-4)
