@@ -4,8 +4,10 @@ import numpy as np
 
 from bayesreg.inference.diagnostics import Diagnostics
 from bayesreg_kernels.arrays import Floats, floats
+from bayesreg_kernels.threads import blocks, in_threads
 
 MOST_R_HAT = 1.01
+_PARAMETERS_AT_ONCE = 16
 FAR_FROM_NORMAL = "The posterior is far from normal; more informative priors help."
 
 
@@ -14,18 +16,31 @@ def mixing(draws: Floats) -> tuple[Floats, Floats]:
 
     If any chain never moved in a parameter, that has no effective draws and an infinite R-hat.
     """
+    return _mixing(_halves(draws))
+
+
+def _halves(draws: Floats) -> Floats:
+    """Return parameters by iterations by half chains, so that an autocovariance is one inner product."""
     length = len(draws) // 2
-    halves = np.concatenate([draws[:length], draws[length : 2 * length]], axis=1)
-    stuck = (halves == halves[0]).all(axis=0).any(axis=0)
-    means = halves.mean(axis=0)
-    halves -= means
-    count = length * halves.shape[1]
+    halves = draws[: 2 * length].reshape(2, length, *draws.shape[1:]).transpose(3, 1, 0, 2)
+    return halves.copy().reshape(draws.shape[2], length, 2 * draws.shape[1])
+
+
+def _mixing(halves: Floats) -> tuple[Floats, Floats]:
+    """Return the same from `_halves`, which are centred in place."""
+    length, width = halves.shape[1:]
+    stuck = (halves[:, 0] == halves[:, -1]).any(axis=1)
+    stuck[stuck] = (halves[stuck] == halves[stuck, :1]).all(axis=1).any(axis=1)
+    means = np.full(length, 1 / length) @ halves
+    halves -= means[:, None]
+    count = length * width
+    series = halves.reshape(len(halves), count)
 
     def autocovariance(lag: int) -> Floats:
-        return floats(np.einsum("tcp,tcp->p", halves[lag:], halves[: length - lag]) / count)
+        return floats(np.vecdot(series[:, lag * width :], series[:, : count - lag * width]) / count)
 
     within = autocovariance(0) * length / (length - 1)
-    total = within * (length - 1) / length + means.var(axis=0, ddof=1)
+    total = within * (length - 1) / length + means.var(axis=1, ddof=1)
     # Geyer's (1992) rule: sum pairs of autocorrelations while they are positive and falling.
     time, pair = np.full(len(total), -1.0), np.where(stuck, 0.0, 2.0)
     lag = 0
@@ -38,9 +53,16 @@ def mixing(draws: Floats) -> tuple[Floats, Floats]:
 
 def least_mixed(values: Floats, spreads: bool = True) -> tuple[float, float]:
     """Return the least effective draws and the greatest R-hat, over locations and, if asked, spreads."""
-    both = np.concatenate([values, np.abs(values - values.mean(axis=(0, 1)))], axis=2) if spreads else values
-    effective, r_hat = mixing(both)
-    return float(effective.min(initial=np.inf)), float(r_hat.max(initial=1))
+
+    def extremes(parameters: slice) -> tuple[float, float]:
+        halves = _halves(values[..., parameters])
+        if spreads:
+            halves = np.concatenate([halves, np.abs(halves - halves.mean(axis=(1, 2), keepdims=True))])
+        effective, r_hat = _mixing(halves)
+        return effective.min(initial=np.inf), r_hat.max(initial=1)
+
+    effective, r_hat = np.transpose(in_threads(extremes, blocks(values.shape[2], _PARAMETERS_AT_ONCE)))
+    return float(effective.min()), float(r_hat.max())
 
 
 def chains_shortfall(found: Diagnostics, target: int, cause: str) -> str | None:

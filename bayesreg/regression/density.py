@@ -127,8 +127,10 @@ class Density:
 
     def parameters(self, points: Floats) -> Floats:
         """Return the coefficients at each point, followed by the hyperparameters' coordinates."""
-        coefficients = points[:, : self.size] @ self.covariates.to_coefficients.T
-        return np.hstack([coefficients, points[:, self.size : self.size + len(self.hypers)]])
+        parameters = points[:, : self.size + len(self.hypers)].copy()
+        shift = parameters[:, : self.size] @ self.covariates.centre
+        parameters[:, np.flatnonzero(self.covariates.constant)] -= shift[:, None]
+        return parameters
 
     def values(self, points: Floats) -> Floats:
         """Return the parameters at each point, as the summary shows them."""

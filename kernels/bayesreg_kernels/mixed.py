@@ -18,7 +18,7 @@ import numpy as np
 from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.cholesky import BAND, Compressed, Indices, Pattern, factorise, solve_lower, solve_upper
 from bayesreg_kernels.jit import formula, kernel, named_after, subroutine
-from bayesreg_kernels.lanes import get, in_every_lane, put
+from bayesreg_kernels.lanes import any_lane, get, in_every_lane, put
 from bayesreg_kernels.likelihoods import Formula
 from bayesreg_kernels.special import log, log1p, where
 
@@ -284,19 +284,22 @@ def sampler(row_terms: Formula) -> Sampler:
         its ``steps``; a standard exponential ``slack`` for each of its Metropolis tests; and the power
         to which the log weight is taken. Its settings, x and log weight go into ``trace``.
         """
-        settings, _, _, shift, moving = _parts(model, approximation, state)
-        size, always, trial = len(shift), in_every_lane(1.0), spare[len(spare) - len(moving) :]
-        momentum, scratch = work[:size], work[size:]
+        size, always, given = len(approximation.centre), in_every_lane(1.0), state
+        momentum, scratch, last = work[:size], work[size:], len(state) - 3 * size - 1
         for t in range(len(powers)):
             power, moves = powers[t], proposals.shape[1]
             for move in range(moves):
                 _copy(always, proposals[t, move], spare)
                 _prepare(model, approximation, spare)
-                _copy(always, moving[:size], trial)
-                evaluate(model, approximation, spare, trial, scratch, moves > 0)
-                margin = power * (get(trial, 3 * size) - get(moving, 3 * size)) + get(slack[t], move)
-                _copy(margin, spare, state)
-                put(tallies, HYPER_ACCEPTANCE, get(tallies, HYPER_ACCEPTANCE) + where(margin > 0.0, 1.0, 0.0))
+                _copy(always, state[last : last + size], spare[last:])
+                evaluate(model, approximation, spare, spare[last:], scratch, moves > 0)
+                gain = get(spare, len(state) - 1) - get(state, len(state) - 1)
+                accepted = where(power * gain + get(slack[t], move) > 0.0, 1.0, 0.0)
+                put(tallies, HYPER_ACCEPTANCE, get(tallies, HYPER_ACCEPTANCE) + accepted)
+                if any_lane(accepted < 1.0):
+                    _copy(1.0 - accepted, state, spare)
+                state, spare = spare, state  # the factor that is in the cache serves the trajectory
+            moving, trial = state[last:], spare[last:]
             if leapfrogs:
                 _copy(always, moving, trial)
                 _copy(always, momenta[t], momentum)
@@ -315,9 +318,12 @@ def sampler(row_terms: Formula) -> Sampler:
                 _copy(margin, trial, moving)
                 put(tallies, ACCEPTANCE, get(tallies, ACCEPTANCE) + where(margin > 0.0, 1.0, 0.0))
                 put(tallies, DIVERGENCES, get(tallies, DIVERGENCES) + where(gain > -1000.0, 0.0, 1.0))
-            _copy(always, settings, trace[t])
-            _copy(always, moving[size : 2 * size], trace[t, len(settings) :])
-            put(trace[t], len(settings) + size, get(moving, 3 * size))
+            width = trace.shape[1] - size - 1
+            _copy(always, state[:width], trace[t])
+            _copy(always, moving[size : 2 * size], trace[t, width:])
+            put(trace[t], width + size, get(moving, 3 * size))
+        if len(powers) * proposals.shape[1] % 2:
+            _copy(always, state, given)
 
     @kernel
     @named_after(row_terms)

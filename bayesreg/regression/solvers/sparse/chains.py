@@ -30,7 +30,7 @@ CHAINS = TEAMS * LANES
 MOST_LEAPFROGS = 64
 
 _WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
-_VALUES_PER_CALL = 2**18
+_VALUES_PER_CALL = 2**16
 
 
 class _Team:

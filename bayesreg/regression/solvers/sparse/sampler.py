@@ -37,20 +37,24 @@ class _Record:
         self._system, count = chains.system, len(chains.system.places)
         self._room = 2 * max(min(5 * target, MOST_KEPT // max(count, 1)) // (2 * CHAINS), 4)
         self._effects = np.empty((self._room, TEAMS, count, LANES), dtype=np.float32)
-        self._points: list[Floats] = []
+        self._points, self._values = list[Floats](), list[Floats]()
         self.length, self._stride, self.divergences = 0, 1, 0
 
     def add(self, trace: Floats) -> None:
         """Take the iterations-by-teams traces of a run."""
-        system, first = self._system, self._system.width
-        by_chain = (
-            trace[:, :, first - len(system.density.hypers) : first],
-            trace[:, :, -1 - system.density.size : -1],
-        )
+        system, first, density = self._system, self._system.width, self._system.density
         hypers, coefficients = (
-            part.transpose(0, 1, 3, 2).reshape(len(trace), CHAINS, -1) for part in by_chain
+            trace[:, :, end - count : end].mT.reshape(len(trace) * CHAINS, count)
+            for end, count in ((first, len(density.hypers)), (-1, density.size))
         )
-        self._points.append(np.concatenate([system.points(coefficients), hypers], axis=2))
+        points = np.hstack([system.points(coefficients), hypers])
+        values, is_sd = (
+            density.values(points),
+            [one.upper == math.inf for one in density.hypers.scales.values()],
+        )
+        values[:, density.size + np.flatnonzero(is_sd)] **= 0.5  # its tail may be too heavy to judge by
+        self._points.append(points.reshape(len(trace), CHAINS, -1))
+        self._values.append(values.reshape(len(trace), CHAINS, -1))
         while self.length + len(trace) > self._room * self._stride:
             for slot in range(1, self._room // 2):
                 self._effects[slot] = self._effects[2 * slot]
@@ -67,11 +71,7 @@ class _Record:
 
     def mixing(self, stride: int = 1) -> tuple[float, float]:
         """Return the parameters' least effective draws and greatest R-hat."""
-        points, density = self.points[::stride], self._system.density
-        values = density.values(points.reshape(-1, points.shape[2])).reshape(points.shape)
-        is_sd = [scale.upper == math.inf for scale in density.hypers.scales.values()]
-        values[..., density.size + np.flatnonzero(is_sd)] **= 0.5  # its tail may be too heavy to judge by
-        return least_mixed(values)
+        return least_mixed(np.concatenate(self._values)[::stride])
 
     def joint(self, effective: float) -> JointDraws:
         """Return the draws that have effects. Some effects may be worth less than the parameters."""
@@ -120,7 +120,7 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
                 if shortage > 1.3 and length < _LONGEST_LEARNING:
                     latest = record.points[-200:, :, chains.system.density.size :]
                     tune_proposal(chains, chains.coordinates.of(np.concatenate(latest)), adapt=False)
-                length = min(int(length * min(1.05 * shortage, 2)) + 4, most)
+                length = min(int(length * min(1.07 * shortage, 2)) + 4, most)
     chains.release()
     points = record.points.reshape(length * CHAINS, -1)
     has_terms = bool(chains.system.density.terms)

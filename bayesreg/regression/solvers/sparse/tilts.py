@@ -5,6 +5,7 @@ widens with tau. Under fixed pseudo-observations, z would then tell much about t
 tilt is the change of the pseudo-observations that keeps z as it was, a little way along one direction.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -16,9 +17,11 @@ from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.mixed import DATA, Approximation
 from bayesreg_kernels.threads import in_threads
 
+#: Takes the hyperparameters' coordinates to settings without tilts.
+Settings = Callable[[Floats], Floats]
+
 _REACH = 1.5  # in sds of the hyperparameters
-_LEAST_INFORMATION = 0.35  # that z has about a direction, relative to the posterior's
-_PILOT = 4  # sets of lanes
+_LEAST_INFORMATION = 0.25  # that z has about a direction, relative to the posterior's
 _MOST_STEPS = 12
 _MOST_FALL = 0.7  # of a row's weight
 
@@ -42,23 +45,31 @@ class Tilts:
         settings[:, FIRST_TILT : FIRST_TILT + len(self.falls)] = amounts
 
 
-def fit_tilts(
-    system: SparseSystem, trace: Floats, u: Floats, z: Floats, settings: Callable[[Floats], Floats]
-) -> tuple[Approximation, Tilts] | None:
-    """Return the approximation that suits a ``trace``, with tilts; or None where they would not pay.
+def _ellipse(u: Floats) -> tuple[Floats, Floats]:
+    return u.mean(axis=0), floats(np.linalg.cholesky(np.atleast_2d(np.cov(u.T))))
 
-    ``u`` and ``z`` are draws of the hyperparameters' coordinates and of sets of lanes of the scores.
-    ``settings`` takes coordinates to settings.
+
+def held_directions(
+    system: SparseSystem, base: Approximation, u: Floats, z: Floats, settings: Settings
+) -> Floats:
+    """Return, as columns, the directions of the whitened ``u`` about which the scores ``z`` tell much.
+
+    ``u`` is draws of the hyperparameters' coordinates, and ``z`` is sets of lanes.
     """
-    centre, root = u.mean(axis=0), np.linalg.cholesky(np.atleast_2d(np.cov(u.T)))
-    base = system.approximation(trace)
+    centre, root = _ellipse(u)
+    points = settings(np.vstack([centre, centre + root.T]))
+    middle, *moved = (system.trace_at(base, point, z)[:, -1].ravel() for point in points)
+    information, directions = np.linalg.eigh(np.atleast_2d(np.cov((moved - middle).clip(-1e6, 1e6))))
+    by_chance = (1 + math.sqrt((len(centre) - 1) / len(middle))) ** 2  # the greatest of equal eigenvalues
+    return floats(directions[:, information > _LEAST_INFORMATION * by_chance][:, -MOST_TILTS // 2 :])
+
+
+def fit_tilts(
+    system: SparseSystem, trace: Floats, u: Floats, z: Floats, settings: Settings, directions: Floats
+) -> tuple[Approximation, Tilts]:
+    """Return the approximation that suits a ``trace`` of the scores ``z``, tilted along some ``directions``."""
+    (centre, root), base = _ellipse(u), system.approximation(trace)
     middle = system.trace_at(base, settings(centre[None])[0], z)
-    moved = in_threads(partial(system.trace_at, base, z=z[:_PILOT]), list(settings(centre + root.T)))
-    slopes = floats([(one[:, -1] - middle[:_PILOT, -1]).ravel() for one in moved])
-    information, directions = np.linalg.eigh(np.atleast_2d(np.cov(slopes.clip(-1e6, 1e6))))
-    directions = directions[:, information > _LEAST_INFORMATION][:, -MOST_TILTS // 2 :]
-    if not directions.size:
-        return None
     directions, weights = np.hstack([directions, -directions]), system.pseudo_rows(trace, base.centre)[0]
     solve = partial(_tilt, system, base, weights, z, middle, system.pseudo_rows(middle, base.centre))
     tilts = floats(in_threads(solve, list(settings(centre + _REACH * (root @ directions).T))))

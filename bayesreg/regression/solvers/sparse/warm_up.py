@@ -8,7 +8,7 @@ import numpy as np
 from bayesreg.inference.progress import Progress
 from bayesreg.inference.proposals import Proposal
 from bayesreg.regression.solvers.sparse.chains import CHAINS, MOST_LEAPFROGS, TEAMS, Chains
-from bayesreg.regression.solvers.sparse.tilts import Tilts, fit_tilts
+from bayesreg.regression.solvers.sparse.tilts import Tilts, fit_tilts, held_directions
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.lanes import LANES
 from bayesreg_kernels.mixed import Approximation
@@ -17,7 +17,7 @@ _MOST_WINDOWS = 25
 _MOST_JUMPS = 40
 _REJECTION = 0.2  # of the trajectories
 _LEAST_ACCEPTANCE, _AMPLE_ACCEPTANCE = 0.25, 0.75  # of the hyperparameters' moves
-_SLOW = (0.33, 0.6, 0.7)  # autocorrelations, each of which calls for one more round of tilts
+_SLOW = (0.3, 0.6, 0.7)  # autocorrelations, each of which calls for one more round of tilts
 _MOST_LOSS = 0.2  # in the mean log density that an approximation gives the draws
 _MEDIAN_SQUARE = 0.455  # of a standard normal
 _FITTED_ITERATIONS = 8
@@ -167,10 +167,13 @@ def _tilt(chains: Chains, u: Floats) -> bool:
     def settings(u: Floats) -> Floats:
         return chains.system.settings(chains.coordinates.points(u)[0])
 
-    traces, z = list[Floats](), list[Floats]()
+    traces, z = list[Floats](), [team.z.copy() for team in chains.teams]
+    directions = held_directions(chains.system, chains.approximation, u, floats(z), settings)
+    if not directions.size:
+        return False
+    z.clear()
     for _ in range(_FITTED_ITERATIONS):
         traces += list(chains.run(np.ones(1))[0])
         z += [team.z.copy() for team in chains.teams]
-    if tilted := fit_tilts(chains.system, floats(traces), u, floats(z), settings):
-        _refit(chains, *tilted)
-    return bool(tilted)
+    _refit(chains, *fit_tilts(chains.system, floats(traces), u, floats(z), settings, directions))
+    return True
