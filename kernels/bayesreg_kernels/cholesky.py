@@ -13,7 +13,8 @@ from bayesreg_kernels.jit import formula, kernel, subroutine
 from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.special import log, where
 
-Indices: TypeAlias = NDArray[np.signedinteger[Any]]
+#: Unsigned indices spare each lookup Numba's test for a negative one.
+Indices: TypeAlias = NDArray[np.integer[Any]]
 #: A sparse matrix by rows or by columns: where each starts, and its entries' indices and values.
 Compressed: TypeAlias = tuple[Indices, Indices, Floats]
 #: The rows that are factorised together, so that each entry read from memory serves them all.

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayesreg_kernels.arrays import Floats, Ints
+from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.cholesky import BAND, Compressed, Indices, Pattern, factorise, solve_lower, solve_upper
 from bayesreg_kernels.jit import formula, kernel, named_after, subroutine
 from bayesreg_kernels.lanes import any_lane, get, in_every_lane, put
@@ -44,7 +44,7 @@ class Model(NamedTuple):
     ends: Indices
     data: Floats
     precision: Compressed
-    multipliers: Ints
+    multipliers: Indices
     combinations: Compressed
     priors: Floats
 

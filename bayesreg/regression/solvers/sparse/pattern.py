@@ -15,7 +15,9 @@ MOST_ENTRIES = 4_000_000
 
 def compressed(matrix: Any) -> cholesky.Compressed:
     """Return a SciPy matrix as the kernels take it."""
-    starts, indices = (array.astype(np.int32, copy=False) for array in (matrix.indptr, matrix.indices))
+    starts, indices = (
+        array.astype(np.int32, copy=False).view(np.uint32) for array in (matrix.indptr, matrix.indices)
+    )
     return starts, indices, matrix.data
 
 
@@ -23,7 +25,7 @@ def by_rows(rows: Ints, columns: Ints, values: Floats, count: int) -> tuple[chol
     """Return these entries as a matrix of ``count`` rows, which keeps repeats apart, and their order."""
     order = np.argsort(rows, kind="stable")
     starts = np.append(0, np.cumsum(np.bincount(rows, minlength=count)))
-    return (starts.astype(np.int32), columns[order].astype(np.int32), values[order]), order
+    return (starts.astype(np.uint32), columns[order].astype(np.uint32), values[order]), order
 
 
 def factor_pattern(
@@ -75,7 +77,7 @@ def _by_columns_and_bands(starts: Ints, columns: Ints) -> cholesky.Pattern:
     positions = np.append(starts[:-1], np.arange(len(rows)))[first]
     band_starts = np.append(0, np.cumsum(np.bincount(bands[first])))
     band_starts, columns, positions = (
-        part.astype(np.int32) for part in (band_starts, keys % size, positions)
+        part.astype(np.uint32) for part in (band_starts, keys % size, positions)
     )
     return cholesky.Pattern(starts, rows, band_starts, columns, positions, _chained(starts, rows))
 

@@ -76,7 +76,7 @@ class SparseSystem:
             *_dense_part(self.design, rows, shift),
             np.ascontiguousarray(rows.data().T),
             precision,
-            effects.setting[at],
+            effects.setting[at].astype(np.uint32),
             by_rows(i, len(order) + j, combinations[i, j], count)[0],
             np.ascontiguousarray(density.prior.student_t.T),
         )
