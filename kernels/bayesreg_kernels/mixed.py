@@ -18,7 +18,7 @@ import numpy as np
 from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.cholesky import BAND, Compressed, Indices, Pattern, factorise, solve_lower, solve_upper
 from bayesreg_kernels.jit import formula, kernel, named_after, subroutine
-from bayesreg_kernels.lanes import any_lane, get, in_every_lane, put
+from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.likelihoods import Formula
 from bayesreg_kernels.special import log, log1p, where
 
@@ -284,7 +284,7 @@ def sampler(row_terms: Formula) -> Sampler:
         its ``steps``; a standard exponential ``slack`` for each of its Metropolis tests; and the power
         to which the log weight is taken. Its settings, x and log weight go into ``trace``.
         """
-        size, always, given = len(approximation.centre), in_every_lane(1.0), state
+        size, always = len(approximation.centre), in_every_lane(1.0)
         momentum, scratch, last = work[:size], work[size:], len(state) - 3 * size - 1
         for t in range(len(powers)):
             power, moves = powers[t], proposals.shape[1]
@@ -296,9 +296,7 @@ def sampler(row_terms: Formula) -> Sampler:
                 gain = get(spare, len(state) - 1) - get(state, len(state) - 1)
                 accepted = where(power * gain + get(slack[t], move) > 0.0, 1.0, 0.0)
                 put(tallies, HYPER_ACCEPTANCE, get(tallies, HYPER_ACCEPTANCE) + accepted)
-                if any_lane(accepted < 1.0):
-                    _copy(1.0 - accepted, state, spare)
-                state, spare = spare, state  # the factor that is in the cache serves the trajectory
+                _copy(accepted, spare, state)
             moving, trial = state[last:], spare[last:]
             if leapfrogs:
                 _copy(always, moving, trial)
@@ -322,8 +320,6 @@ def sampler(row_terms: Formula) -> Sampler:
             _copy(always, state[:width], trace[t])
             _copy(always, moving[size : 2 * size], trace[t, width:])
             put(trace[t], width + size, get(moving, 3 * size))
-        if len(powers) * proposals.shape[1] % 2:
-            _copy(always, state, given)
 
     @kernel
     @named_after(row_terms)
