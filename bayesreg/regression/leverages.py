@@ -52,7 +52,7 @@ class Leverages:
             for some, part in parts:
                 vectors = np.zeros((*part.shape, LANES))
                 vectors[part.coords] = part.data[:, None]
-                mixed.whitened(system.model, approximation, state, vectors=vectors)
+                mixed.whitened(approximation, state, vectors=vectors)
                 variance[some] = np.einsum("ijk,ijk->ik", vectors, vectors)
             residual = (outcome - offset)[:, None] - design @ trace[0, system.width : -1]
             return np.stack([residual, variance])[..., : at.stop - at.start]

@@ -64,7 +64,7 @@ def _bracket(values: Floats, weights: Floats, reach: float) -> Floats:
     order = values.argsort()
     below, margin = weights[order].cumsum(), reach * np.linalg.norm(weights) / 2
     ends = below.searchsorted(weights.sum() / 2 + floats([-margin, margin]))
-    return np.concatenate([[-np.inf], values[order], [np.inf]])[ends + np.array([0, 1])]
+    return np.concatenate([[-np.inf], values[order], [np.inf]]).take([ends[0], ends[1] + 1])
 
 
 def _tallies(read: Reader, brackets: Sequence[Floats], block: Any) -> list[Weighted]:

@@ -81,8 +81,6 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
             raise ValueError(
                 "A term spatial(area) and neighbors=, its map, go together. Give both, or neither."
             )
-        if isinstance(self.neighbors, pd.DataFrame):  # the caller may go on to change theirs
-            object.__setattr__(self, "neighbors", self.neighbors.copy())
 
     @property
     @abstractmethod

@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, cast
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload, register_jitable
 
 from bayesreg_kernels.arrays import read_only
@@ -47,6 +49,19 @@ class _Cache(FunctionCache):  # type: ignore[misc]
             super().save_overload(*args)
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Put off garbage collection, which a compilation's many small objects would set off again and again."""
+    with global_compiler_lock:
+        was_enabled = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_enabled:
+                gc.enable()
+
+
 def kernel(function: Callable[P, R]) -> Callable[P, R]:
     """Compile ``function``, on its first call, as an entry point from Python.
 
@@ -56,6 +71,7 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     # Numba's cache overlooks a changed callee in another file, but it is keyed on this name.
     function.__qualname__ += "_" + _sources_digest()
     compiled = numba.njit(function, nogil=True, **_LOOPS)
+    compiled.compile = _collector_paused()(compiled.compile)
     with contextlib.suppress(RuntimeError, OSError):  # nowhere to write a cache
         compiled._cache = _Cache(function)
 

@@ -1,4 +1,4 @@
-"""Transitions of the mixed models' sampler, with a chain in each lane.
+"""Transitions of the regressions' sampler, with a chain in each lane.
 
 The coefficients and effects are x = centre + K (K' r + z), where K K' is the covariance of a normal
 approximation given the hyperparameters, and r is that one's gradient at the centre. So z is nearly a
@@ -62,7 +62,7 @@ class Approximation(NamedTuple):
 
 
 @subroutine
-def _parts(model: Model, approximation: Approximation, state: Floats) -> tuple[Floats, ...]:
+def _parts(approximation: Approximation, state: Floats) -> tuple[Floats, ...]:
     """Return a state's settings, factor, constraints' normals, K' r, and z, x, force and log weight."""
     size, entries = len(approximation.centre), len(approximation.matrix[0]) - 1
     moving = len(state) - 3 * size - 1
@@ -110,8 +110,7 @@ def _add_product(matrix: Floats, x: Floats, total: Floats) -> None:
 
 
 @subroutine
-def _stretch(approximation: Approximation, y: Floats) -> None:
-    directions, gains = approximation.stretch, approximation.gains
+def _stretch(directions: Floats, gains: Floats, y: Floats) -> None:
     for k in range(len(gains)):
         along = in_every_lane(0.0)
         for j in range(len(y)):
@@ -135,7 +134,7 @@ def _project(normals: Floats, y: Floats) -> None:
 def _whiten(approximation: Approximation, factor: Floats, normals: Floats, y: Floats) -> None:
     """Replace y by K' y."""
     solve_lower(approximation.pattern, factor, y)
-    _stretch(approximation, y)
+    _stretch(approximation.stretch, approximation.gains, y)
     _project(normals, y)
 
 
@@ -155,9 +154,9 @@ def _copy(where_to: Any, source: Floats, target: Floats) -> None:
 
 
 @subroutine
-def _prepare(model: Model, approximation: Approximation, state: Floats) -> None:
+def _prepare(approximation: Approximation, state: Floats) -> None:
     """Make K and K' r from a state's settings, and add K's log determinant to its log base."""
-    settings, factor, normals, shift, _ = _parts(model, approximation, state)
+    settings, factor, normals, shift, _ = _parts(approximation, state)
     _multiply(approximation.matrix, settings, factor)
     size = len(shift)
     room = state[len(state) - BAND * size :]  # what lies there is written afterwards
@@ -222,7 +221,7 @@ def sampler(row_terms: Formula) -> Sampler:
 
         The log weight is right only with ``weigh``: it is dear, and a trajectory needs only its last.
         """
-        settings, factor, normals, shift, _ = _parts(model, approximation, state)
+        settings, factor, normals, shift, _ = _parts(approximation, state)
         size, centre, data = len(shift), approximation.centre, model.data
         x, force, free, tile = moving[size : 2 * size], moving[2 * size : 3 * size], work[:size], work[size:]
         for j in range(size):
@@ -230,7 +229,7 @@ def sampler(row_terms: Formula) -> Sampler:
         _project(normals, free)
         for j in range(size):
             put(x, j, get(shift, j) + get(free, j))
-        _stretch(approximation, x)
+        _stretch(approximation.stretch, approximation.gains, x)
         solve_upper(approximation.pattern, factor, x)
         for j in range(size):
             put(x, j, get(x, j) + centre[j])
@@ -290,7 +289,7 @@ def sampler(row_terms: Formula) -> Sampler:
             power, moves = powers[t], proposals.shape[1]
             for move in range(moves):
                 _copy(always, proposals[t, move], spare)
-                _prepare(model, approximation, spare)
+                _prepare(approximation, spare)
                 _copy(always, state[last : last + size], spare[last:])
                 evaluate(model, approximation, spare, spare[last:], scratch, moves > 0)
                 gain = get(spare, len(state) - 1) - get(state, len(state) - 1)
@@ -338,10 +337,8 @@ def sampler(row_terms: Formula) -> Sampler:
             scores = weights = shifts = squares = products = in_every_lane(0.0)
             for t in range(len(trace)):
                 draw = trace[t]
-                eta, unit = (
-                    data[i, 0] + _dot(starts[i], starts[i + 1], columns, values, draw[first:]),
-                    1.0 / get(draw, DATA),
-                )
+                eta = data[i, 0] + _dot(starts[i], starts[i + 1], columns, values, draw[first:])
+                unit = 1.0 / get(draw, DATA)
                 _, score, weight = row_terms(eta, data[i, 1], data[i, 2], data[i, 3], get(draw, NUISANCE))
                 scores, weights = scores + unit * score, weights + unit * weight
                 shifts, squares = shifts + (eta - origin), squares + (eta - origin) * (eta - origin)
@@ -366,8 +363,8 @@ def workspace_rows(size: int) -> int:
 
 
 @kernel
-def whitened(model: Model, approximation: Approximation, state: Floats, vectors: Floats) -> None:
+def whitened(approximation: Approximation, state: Floats, vectors: Floats) -> None:
     """Replace each of the ``vectors`` v by K' v, whose squared length is the approximate variance of v' x."""
-    _, factor, normals, _, _ = _parts(model, approximation, state)
+    _, factor, normals, _, _ = _parts(approximation, state)
     for k in range(len(vectors)):
         _whiten(approximation, factor, normals, vectors[k])

@@ -63,3 +63,37 @@ def test_a_walk_beside_a_covariate_is_not_lost_at_a_tiny_tau():
     model = br.BayesGLM("y ~ x + walk(t)", prior=priors.Normal(mean=0, sd=1), **spreads)
     data = {"t": t, "x": x, "y": np.random.default_rng(1).normal(size=12)}
     assert_summary(model.fit(data, method="sample"), model.fit(data).summary_frame().iloc[:, :5].to_numpy())
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_counts_without_any_event(seed):
+    """The likelihood is a wall, at which a few draws have huge scores. Weighted prior draws are the truth."""
+    rng, g = np.random.default_rng(4), np.arange(10).repeat(3)
+    data = {"g": g, "x": rng.normal(size=30), "y": 0}
+    model = br.BayesGLM("y ~ x + (1 | g)", family="poisson", prior=WIDE, tau=priors.HalfNormal(scale=1))
+    a, b, tau = rng.normal(0, [[10], [10], [1]], (3, 200_000))
+    effects = tau * rng.normal(size=(10, len(tau)))
+    weights = np.exp(-np.exp(a + np.outer(data["x"], b) + effects[g]).sum(axis=0))
+    mean = np.average([a, b, abs(tau)], axis=1, weights=weights)
+    sd = np.sqrt(np.cov([a, b, abs(tau)], aweights=weights).diagonal())
+    assert_moments(model.fit(data, rng=seed), mean, sd)
+
+
+def small_binary_groups(groups, rows, tau):
+    rng, (g, t) = np.random.default_rng(5), np.divmod(np.arange(groups * rows), rows)
+    chance = special.expit(rng.normal(-2, tau, groups)[g])
+    return pd.DataFrame({"g": g, "t": t - t.mean(), "y": rng.binomial(1, chance)})
+
+
+def test_small_binary_groups_do_not_hold_a_large_tau_back():
+    """Under pseudo-observations that stayed fixed, only a fifth of the draws would be effective."""
+    model, data = br.BayesLogit("y ~ 1 + (1 | g)"), small_binary_groups(300, 5, 4.0)
+    exact, sampled = model.fit(data), model.fit(data, method="sample")
+    assert_summary(sampled, exact.summary_frame().iloc[:, :5].to_numpy())
+    assert sampled.log_evidence == pytest.approx(exact.log_evidence, abs=0.05)
+    assert sampled.effective_draws > 0.35 * sampled.diagnostics.nodes
+
+
+def test_nor_the_spread_and_correlation_of_their_slopes():
+    results = br.BayesLogit("y ~ t + (t | g)").fit(small_binary_groups(300, 4, 2.2))
+    assert results.effective_draws > max(4_000, 0.15 * results.diagnostics.nodes)

@@ -196,6 +196,6 @@ class LinearMixed:
             for some in blocks(density.size, 2**16 // system.size):
                 vectors = np.zeros((some.stop - some.start, system.size, LANES))
                 vectors[:, -density.size :] = directions[some, :, None]
-                mixed.whitened(system.model, self.approximation, state, vectors=vectors)
+                mixed.whitened(self.approximation, state, vectors=vectors)
                 moments[1, some, at] = np.sqrt(np.einsum("ijk,ijk->ik", vectors, vectors))[:, :count]
         return Normal(*moments).__getitem__

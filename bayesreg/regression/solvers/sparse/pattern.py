@@ -68,17 +68,15 @@ def _meetings(design: "sparse.csc_array[Any]", effects: int) -> Ints:
     return np.hstack([rest[np.array((marks.T @ marks).tocoo().coords)], with_full, corner])
 
 
-def _by_columns_and_bands(starts: Ints, columns: Ints) -> cholesky.Pattern:
-    size = len(starts) - 1
-    by_column = sparse.csr_array((np.ones(len(columns)), columns, starts), shape=(size, size)).tocsc()
+def _by_columns_and_bands(row_starts: Ints, by_row: Ints) -> cholesky.Pattern:
+    size = len(row_starts) - 1
+    by_column = sparse.csr_array((np.ones(len(by_row)), by_row, row_starts), shape=(size, size)).tocsc()
     (starts, rows, _), every = compressed(by_column), np.arange(size)
-    bands = np.append(every, rows) // cholesky.BAND
+    bands = np.append(every, rows) // cholesky.BAND  # of the diagonal, and then of the entries
     keys, first = np.unique(bands * size + np.append(every, every.repeat(np.diff(starts))), return_index=True)
-    positions = np.append(starts[:-1], np.arange(len(rows)))[first]
-    band_starts = np.append(0, np.cumsum(np.bincount(bands[first])))
-    band_starts, columns, positions = (
-        part.astype(np.uint32) for part in (band_starts, keys % size, positions)
-    )
+    band_starts = np.append(0, np.cumsum(np.bincount(bands[first]))).astype(np.uint32)
+    positions = np.append(starts[:-1], np.arange(len(rows)))[first].astype(np.uint32)
+    columns = (keys % size).astype(np.uint32)
     return cholesky.Pattern(starts, rows, band_starts, columns, positions, _chained(starts, rows))
 
 

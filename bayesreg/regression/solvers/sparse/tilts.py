@@ -67,7 +67,7 @@ def held_directions(
 def fit_tilts(
     system: SparseSystem, trace: Floats, u: Floats, z: Floats, settings: Settings, directions: Floats
 ) -> tuple[Approximation, Tilts]:
-    """Return the approximation that suits a ``trace`` of the scores ``z``, tilted along some ``directions``."""
+    """Return the approximation that suits a ``trace`` and its ``z``, tilted along some ``directions``."""
     (centre, root), base = _ellipse(u), system.approximation(trace)
     middle = system.trace_at(base, settings(centre[None])[0], z)
     directions, weights = np.hstack([directions, -directions]), system.pseudo_rows(trace, base.centre)[0]
