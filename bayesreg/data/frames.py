@@ -86,7 +86,7 @@ def _arrow_column(values: Any, declared: bool = False) -> Any:
         if arrow.types.is_integer(values.type) and values.null_count:  # floats would round long identifiers
             return pd.arrays.IntegerArray(np.array(values.fill_null(0)), np.array(values.is_null()))
         return values.to_pandas().array
-    except (arrow.ArrowException, ValueError, OverflowError):
+    except (arrow.ArrowException, ValueError, OverflowError, KeyError):  # the last for an unknown time zone
         return pd.Series(
             [None if gap else [f"Arrow {values.type}"] for gap in np.array(values.is_null())]
         ).array

@@ -83,12 +83,15 @@ def test_arviz_takes_the_prior_alone():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("package", "write"), [("h5netcdf", "to_netcdf"), ("zarr", "to_zarr")])
+@pytest.mark.parametrize(
+    ("package", "write", "options"),
+    [("h5netcdf", "to_netcdf", {"engine": "h5netcdf"}), ("zarr", "to_zarr", {})],
+)
 @pytest.mark.parametrize("name", ["proportions", "shares", "rows"])
-def test_the_tree_survives_a_file(name, package, write, tmp_path):
+def test_the_tree_survives_a_file(name, package, write, options, tmp_path):
     pytest.importorskip(package)
     tree = fit(name).to_datatree(draws=10)
-    getattr(tree, write)(tmp_path / "tree")
+    getattr(tree, write)(tmp_path / "tree", **options)
     with pytest.importorskip("xarray").open_datatree(tmp_path / "tree", engine=package) as read:
         assert read.load().equals(tree)
 

@@ -67,7 +67,7 @@ def test_count_hierarchies(kind, seed):
     data = random_counts(np.random.default_rng(seed))
     results, brute = count_model(kind).fit(data), Brute(kind, data["y"], data["n"])
     found, u = results.diagnostics, np.linspace(-18, 22, 1200)
-    t = np.linspace(-46, 12, 600) if kind == "binomial" else np.linspace(-25, 2.5, 600)
+    t = np.linspace(-46, 12, 600) if kind == "binomial" else np.linspace(-25, 4, 630)
     log_evidence, expected = brute.hyperparameters(u, t)
     assert_within(results, expected, found.error)
     y, n = data.to_numpy(float).T
