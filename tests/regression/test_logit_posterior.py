@@ -88,7 +88,7 @@ def test_hmc_against_importance_sampling(monkeypatch):
     formula, data = simulate(150, 6)
     model = br.BayesLogit(formula, prior=priors.StudentT(df=5, scale=1))
     results = model.fit(data, effective_draws=20_000)
-    monkeypatch.setattr("bayesreg.regression.solvers.choose._weighted", mock.Mock())  # with a shortfall
+    monkeypatch.setattr("bayesreg.regression.solvers.choose._weighted", mock.Mock(return_value=None))
     chains = model.fit(data)
     assert (results.diagnostics.method, chains.diagnostics.method) == ("importance sampling", "HMC")
     assert (np.abs(chains.params - results.params) < 0.07 * results.bse).all()

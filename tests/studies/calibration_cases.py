@@ -314,8 +314,7 @@ def logit_regression(run):
 
 def logit_chains(run):
     """Problems that need the chains are slow, so importance sampling is made to fall short on a small one."""
-    with mock.patch("bayesreg.regression.solvers.choose._weighted") as importance_sample:
-        importance_sample.return_value.diagnostics.shortfall = "Too few effective draws."
+    with mock.patch("bayesreg.regression.solvers.choose._weighted", return_value=None):
         yield from _logit(run, 2, [3] * 8)
 
 

@@ -249,7 +249,7 @@ REPEATS = [20, pytest.param(200, marks=pytest.mark.slow)]
 @pytest.mark.parametrize("route", ["importance sampling", "HMC"])
 def test_sampled_assays(route, repeats, monkeypatch):
     if route == "HMC":
-        monkeypatch.setattr("bayesreg.regression.solvers.choose._weighted", mock.Mock())  # with a shortfall
+        monkeypatch.setattr("bayesreg.regression.solvers.choose._weighted", mock.Mock(return_value=None))
     rng, found = np.random.default_rng(0), []
     for _ in range(repeats // 5):
         model, data, brute = random_assay(rng)

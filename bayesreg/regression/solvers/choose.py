@@ -1,5 +1,6 @@
 """Choose the route to a regression's posterior."""
 
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -30,6 +31,10 @@ from bayesreg.results.estimator import Options
 from bayesreg_kernels.mixed import Approximation
 
 _CHEAP_WORK = 5_000
+_NO_CURVATURE = (
+    "No normal distribution matches this posterior at its mode, as when the coefficients can fit every row "
+    "exactly, or a covariate has a value far beyond its others."
+)
 
 
 def solve(density: Density, options: Options) -> Posterior:
@@ -47,8 +52,7 @@ def solve(density: Density, options: Options) -> Posterior:
         )
     if not density.terms:
         rule = Linear(density) if linear else on_grid(density) if gridded else _weighted(density, options)
-        # Chains would read every partition thousands of times.
-        if linear or gridded or not rule.diagnostics.shortfall or density.data.whole is None:
+        if rule is not None:
             return Posterior(density, rule, _marginals(density, rule), options, powers)
     system = SparseSystem(density)
     start = find_start(system, density.without_terms().coefficients.point, density.hypers.start())
@@ -62,7 +66,7 @@ def solve(density: Density, options: Options) -> Posterior:
     chains = Chains(system, *start, np.random.default_rng(options.seed))
     points, joint, diagnostics = sample(chains, options.effective_draws)
     rule = Sampled(points, np.full(len(points), 1 / len(points)), diagnostics)
-    marginals, later = rule.marginals(density.values), partial(log_evidence, chains)
+    marginals, later = rule.marginals(density.values), partial(log_evidence, chains, points)
     if not density.terms:
         return Posterior(density, rule, marginals, options, powers, later)
     return MixedPosterior(density, rule, marginals, options, powers, partial(_given, joint), later)
@@ -79,9 +83,11 @@ def approximate(density: Density, options: Options) -> Posterior:
     mode, likeness = smooth.mode, smooth.thinned
     if likeness is not smooth and not (likeness.rough_mode.sd < 2 * smooth.rough_mode.sd).all():
         likeness = smooth  # the sample lacks a rare level's rows or events
-    rule = Laplace(
-        mode, rng, laplace_error(likeness.log_density, mode if likeness is smooth else likeness.mode, rng)
-    )
+    try:
+        error = laplace_error(likeness.log_density, mode if likeness is smooth else likeness.mode, rng)
+        rule = Laplace(mode, rng, error)
+    except np.linalg.LinAlgError:
+        raise ImproperError(f"{_NO_CURVATURE} The default method needs none.") from None
     if isinstance(smooth, OneFactor):
         simulate = partial(_normal_draws, smooth, rule, options)
         return MixedPosterior(density, rule, _marginals(density, rule), options, None, simulate)
@@ -97,8 +103,19 @@ def on_grid(density: Density) -> Rule:
     return Plane(density.condensed().log_density, density.mode, density.covariates.to_coefficients)
 
 
-def _weighted(density: Density, options: Options) -> Rule:
-    """Sample a model without terms by importance sampling, under the quickest density that serves."""
+def _weighted(density: Density, options: Options) -> Rule | None:
+    """Sample a model without terms by importance sampling, or return None if chains should do it."""
+    in_memory = density.data.whole is not None  # chains would read every partition thousands of times
+    with suppress(np.linalg.LinAlgError):  # chains do not start from the joint mode
+        rule = _importance(density, options)
+        return None if rule.diagnostics.shortfall and in_memory else rule
+    if not in_memory:
+        raise ImproperError(f"{_NO_CURVATURE} Fit the model in memory.")
+    return None
+
+
+def _importance(density: Density, options: Options) -> Rule:
+    """Draw about the mode, and weigh by the quickest density that serves."""
     rng, target = np.random.default_rng(options.seed), options.effective_draws
     if drawn := sample_by_cubic(density, rng, target):
         return drawn

@@ -27,8 +27,9 @@ R = TypeVar("R")
 #: The chains form this many teams, each of which has a thread.
 TEAMS = 2
 CHAINS = TEAMS * LANES
-MOST_LEAPFROGS = 64
+MOST_LEAPFROGS = 256
 
+_MOST_MOVES = 20  # of the hyperparameters, in an iteration
 _WORK_PER_CALL = 3e7  # in entries: a fraction of a second, so that Ctrl-C is heard
 _VALUES_PER_CALL = 2**16
 
@@ -67,7 +68,9 @@ class Chains:
     Attributes
     ----------
     leapfrogs : int
-        The number of gradients in a trajectory, which is a quarter turn.
+        The number of gradients in a trajectory.
+    turn : float
+        A trajectory's share of a quarter turn, which is 1 unless the most leapfrogs are too few for that.
     innovation : float
         The share of the ``proposal``'s variance that a move of the hyperparameters draws afresh.
     tallies : ndarray
@@ -82,7 +85,7 @@ class Chains:
         self.hypers = count = len(mode.point)
         self.coordinates = NormalScores.around(partial(log_marginal, system, approximation), mode)
         self.teams = [_Team(system, rng) for _ in range(TEAMS)]
-        self.leapfrogs, self.innovation = 1 if system.density.family.gaussian else 2, 1.0
+        self.leapfrogs, self.turn, self.innovation = 1 if system.density.family.gaussian else 2, 1.0, 1.0
         root = np.linalg.cholesky(mode.covariance / np.outer(mode.sd, mode.sd))
         self.proposal = Proposal([Ellipse(np.zeros(count), floats(root), 8.0 + 2 * count)], np.ones(1))
         self.move_to(self.proposal.sample(CHAINS, rng) / 2)
@@ -97,7 +100,7 @@ class Chains:
 
     @property
     def _moves(self) -> int:
-        return min(self.hypers, 1) * (1 + self.leapfrogs // 3)
+        return min(self.hypers, 1) * min(1 + self.leapfrogs // 3, _MOST_MOVES)
 
     @property
     def u(self) -> Floats:
@@ -163,7 +166,7 @@ class Chains:
         system, rng, length, moves = self.system, team.rng, len(powers), self._moves
         # Varied turns break cycles, and the rare short one frees a chain from a tight corner.
         turns = np.where(rng.random((length, LANES)) < 0.05, 0.3, rng.uniform(0.85, 1.15, (length, LANES)))
-        steps = turns * (math.pi / 2 / self.leapfrogs)
+        steps = turns * (self.turn * math.pi / 2 / self.leapfrogs)
         steps = np.stack([steps, np.cos(steps), np.sin(steps)], axis=1)
         momenta = rng.standard_normal((length, system.size, LANES))
         slack = rng.standard_exponential((length, moves + 1, LANES))

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 
 from bayesreg.errors import ImproperError, warn
 from bayesreg.inference.annealing import EVIDENCE_ERROR, anneal
+from bayesreg.inference.bridge import bridge
 from bayesreg.inference.chains import FAR_FROM_NORMAL, MOST_R_HAT, chains_shortfall, least_mixed
 from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.progress import Progress
+from bayesreg.inference.proposals import Ellipse
 from bayesreg.regression.posterior import MOST_KEPT, JointDraws
 from bayesreg.regression.solvers.sparse.chains import CHAINS, TEAMS, Chains
 from bayesreg.regression.solvers.sparse.warm_up import tune_proposal, warm_up
@@ -19,11 +21,13 @@ from bayesreg_kernels.lanes import LANES
 from bayesreg_kernels.threads import blocks, in_threads
 
 _MOST_ITERATIONS = 15_000  # for the default number of draws
+_MOST_GRADIENTS = 1e6  # likewise, in one chain
 _MOST_WORK = 1e12  # in entries of one team: about half an hour
 _MOST_RESTARTS = 3
 _LONGEST_LEARNING = 1_000  # iterations, after which the proposal stays as it is
 _HOPELESS = 20  # times the longest run, if that is what the chains would need
 _EVIDENCE_WORK = 2e10
+_LONGEST_BRIDGE = 1_500  # iterations, to which longer chains are thinned
 _CAUSE = (
     "The posterior is far from normal, as when events are too rare or too clustered to pin a tau down, or "
     "the data hardly tell some terms apart. Fewer terms, centred slopes or a narrower prior on tau help."
@@ -103,7 +107,8 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
         warm_up(chains, progress)
         length, record, restarts = max(int(1.35 * target / CHAINS), 100), _Record(chains, target), 0
         while True:
-            most = max(int(scale * min(_MOST_ITERATIONS, _MOST_WORK / chains.work)), 100)
+            affordable = min(_MOST_ITERATIONS, _MOST_GRADIENTS / chains.leapfrogs, _MOST_WORK / chains.work)
+            most = max(int(scale * affordable), 100)
             for batch in chains.batches(length - record.length):
                 record.add(chains.run(np.ones(batch.stop - batch.start)))
                 record.divergences += int(chains.tallies[2])
@@ -139,8 +144,38 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
     return points, record.joint(effective), diagnostics
 
 
-def log_evidence(chains: Chains) -> tuple[float, float]:
-    """Return the log evidence and its standard error, by annealing from the sampler's approximation."""
+def log_evidence(chains: Chains, points: Floats) -> tuple[float, float]:
+    """Return the log evidence and its standard error, given the ``points`` that the chains drew."""
+    value, error = (math.nan, math.inf) if chains.system.density.terms else _bridged(chains, points)
+    if error > EVIDENCE_ERROR:
+        value, error = min((value, error), _annealed(chains), key=lambda found: found[1])
+    if math.isinf(error):
+        raise ImproperError(
+            "The evidence of this model is out of reach: its posterior is too far from normal in too "
+            "many directions for a run of reasonable length. Compare the models with loo()."
+        )
+    if error > 1.25 * EVIDENCE_ERROR:
+        warn(f"The log evidence has a standard error of {error:.2g}, since a longer run was out of reach.")
+    return value, error
+
+
+def _bridged(chains: Chains, points: Floats) -> tuple[float, float]:
+    """Use the draws of a model without terms. Annealing would start many chains beyond any steep wall."""
+    log_density, draws = chains.system.density.log_density, points.reshape(-1, CHAINS, points.shape[1])
+    draws = draws[:: len(draws) // _LONGEST_BRIDGE + 1]
+    fitted, kept = np.concatenate(draws[: len(draws) // 3]), draws[len(draws) // 3 :]
+    try:
+        proposal = Ellipse.like_normal(fitted.mean(axis=0), np.atleast_2d(np.cov(fitted.T)))
+    except np.linalg.LinAlgError:
+        return math.nan, math.inf
+    heights = log_density(np.concatenate(kept)).reshape(kept.shape[:2])
+    size = heights.size * min(1 + chains.leapfrogs // 3, 16)
+    value, error = bridge(log_density, kept, heights, proposal, size, chains.rng)
+    return (value, error) if error < 5 * EVIDENCE_ERROR else (math.nan, math.inf)
+
+
+def _annealed(chains: Chains) -> tuple[float, float]:
+    """Anneal from the sampler's approximation."""
 
     def run(powers: Floats) -> Floats:
         log_weights = [chains.restart()[None]]
@@ -150,13 +185,6 @@ def log_evidence(chains: Chains) -> tuple[float, float]:
         return np.concatenate(log_weights)
 
     with Progress("Evidence") as progress:
-        value, error = anneal(run, max(_EVIDENCE_WORK / chains.work, 2_000), progress)
+        found = anneal(run, max(_EVIDENCE_WORK / chains.work, 2_000), progress)
     chains.release()
-    if math.isinf(error):
-        raise ImproperError(
-            "The evidence of this model is out of reach: its posterior is too far from normal in too "
-            "many directions for a run of reasonable length. Compare the models with loo()."
-        )
-    if error > 1.25 * EVIDENCE_ERROR:
-        warn(f"The log evidence has a standard error of {error:.2g}, since a longer run was out of reach.")
-    return value, error
+    return found

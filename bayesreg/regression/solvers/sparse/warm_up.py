@@ -63,6 +63,8 @@ def warm_up(chains: Chains, progress: Progress) -> None:
         """Suit the leapfrogs to the last window, and tell whether they were enough."""
         nonlocal least
         _, acceptance, divergences = chains.tallies.tolist()
+        if chains.leapfrogs == MOST_LEAPFROGS or chains.turn < 1:
+            chains.turn = min(chains.turn * float(np.clip(2 * acceptance, 0.3, 1.4)), 1)
         if divergences and chains.shorten_steps(1.4):
             least = chains.leapfrogs
             return False
