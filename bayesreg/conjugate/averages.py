@@ -17,7 +17,7 @@ from bayesreg.distributions.sums import Sums, UninformedError, Weights, compact,
 from bayesreg.distributions.variates import draw_in_blocks, shares
 from bayesreg.inference.condense import condense
 from bayesreg.inference.rules import Rule
-from bayesreg_kernels.arrays import Floats, Ints, floats
+from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_PER_BLOCK = 2**16
@@ -168,7 +168,8 @@ class _NormalSums:
     """Sums of very many shares, each of one category.
 
     The groups whose scale is small beside the sums' sds add up to a vector that is all but normal. It is
-    drawn with the right means, covariances and skews, given the population; the others, one by one.
+    drawn with the right means, covariances and skews, given the population; the others, one by one. Sums
+    that weigh all the categories of the same groups alike keep their total.
     """
 
     def __init__(self, joint: GroupsJoint, weights: Weights) -> None:
@@ -185,6 +186,12 @@ class _NormalSums:
         self._weights = weight_matrix(weight[alone], owner[alone], place * width + category[alone], count)
         self.cost = width * len(self._alone) + 4 * count
 
+        # What the skews add to a total is taken back from each category by its share, as in a Dirichlet.
+        alike = _of_one_whole(weight_matrix(weight, owner, group, count), self._category, width)
+        spread = np.bincount(group, weight**2 * variance * ~alone)[group] * mean
+        repaid = alike * np.bincount(owner, spread, count)[:, None]
+        self._repaid = repaid / np.maximum(repaid.sum(axis=0), 1e-300)
+
         weight, scale = weight * ~alone, scale * ~alone
         root = np.sqrt(weight * scale * mean) * np.sign(weight)
         own = weight_matrix(root, owner, group * width + category, count)
@@ -192,10 +199,15 @@ class _NormalSums:
         covariance = (own @ own.T - across @ across.T).toarray()
         sd = np.sqrt(np.maximum(covariance.diagonal(), 1e-200))
         self._scores = Gaussian(np.zeros(count), covariance / np.outer(sd, sd))
-        self._skew = np.bincount(owner, weight**3 * typical.third_moment(), count) / sd**3
+        skew = np.bincount(owner, weight**3 * typical.third_moment(), count) / sd**3
+        # Cornish and Fisher add skew (z^2 - 1) / 6. Here part of that is taken back, which is allowed for.
+        kept = np.eye(count) - self._repaid * self._scores.matrix**2 * sd / sd[:, None]
+        self._skew = np.linalg.lstsq(kept, skew, rcond=1e-9)[0]
         # Given the population, means and variances are sums over the groups' sizes, which can be condensed.
-        sizes, size = np.unique(np.maximum(joint.counts.sum(axis=0)[group], 1e-12), return_inverse=True)
-        terms = weight, weight * joint.counts[category, group], weight**2 * mean * (1 - mean)
+        events, answers = joint.counts[category, group], joint.counts.sum(axis=0)[group]
+        sizes, size = np.unique(np.maximum(answers, 1e-12), return_inverse=True)
+        squares = [weight**2 * one * other for one in (1, events) for other in (1, answers - events)]
+        terms = weight, weight * events, *squares
         by_size = [weight_matrix(term, owner, size, count).toarray() for term in terms]
         self._sizes, self._terms = condense(sizes, np.vstack(by_size))
 
@@ -203,20 +215,33 @@ class _NormalSums:
         """Return size-by-sums draws."""
         joint, count = self._joint, len(self._skew)
         points, scores = joint.rule.sample(size, rng), self._scores.sample(size, rng, np.arange(count))
-        scores += self._skew * (scores**2 - 1) / 6  # Cornish and Fisher
-        weight, events, squares = np.split(self._terms, 3)
+        scores += self._skew * (scores**2 - 1) / 6
+        (weight, events), squares = np.split(self._terms.reshape(6, count, -1), [2])
 
         def draw(at: slice, rng: np.random.Generator) -> Floats:
             alpha = joint.concentration(points[at])
             total = self._sizes[:, None] + alpha.sum(axis=0)
-            sums = alpha[self._category] * (weight @ (1 / total)) + events @ (1 / total)
-            sums += np.sqrt(np.abs(squares @ (1 / (total + 1)))) * scores[at].T
+            own, others = alpha[self._category], alpha.sum(axis=0) - alpha[self._category]
+            sums = own * (weight @ (1 / total)) + events @ (1 / total)
+            # A beta's variance is a b / ((a + b)^2 (a + b + 1)); a and b are each a prior's and a count.
+            parts = squares @ (1 / total**2 / (total + 1))
+            variance = own * (others * parts[0] + parts[1]) + others * parts[2] + parts[3]
+            errors = np.sqrt(np.abs(variance)) * scores[at].T
+            sums += errors - self._repaid @ errors
             if len(self._alone):
                 alone = shares(alpha[:, None] + joint.counts[:, self._alone, None], rng).swapaxes(0, 1)
                 sums += self._weights @ alone.reshape(-1, sums.shape[1])[: self._weights.shape[1]]
             return floats(sums.T)
 
         return draw_in_blocks(size, count, rng, draw, cost=self.cost)
+
+
+def _of_one_whole(by_group: Weights, category: Ints, width: int) -> Bools:
+    """Flag the pairs of sums that belong to one set: a sum for each category, with the same weights."""
+    mark = by_group @ np.random.default_rng(0).random(by_group.shape[1])
+    same = np.isclose(mark[:, None], mark, rtol=1e-12, atol=0)
+    whole: Bools = same & (same @ np.eye(width)[category] == 1).all(axis=1)
+    return whole
 
 
 class _GammaSums:

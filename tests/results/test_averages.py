@@ -306,3 +306,33 @@ def test_averages_of_very_many_shares_match_drawing_each_group(alike):
         for name, level in (("lower", 0.025), ("median", 0.5), ("upper", 0.975)):
             below = (values < found[name].to_numpy()).mean(axis=0)
             assert below == pytest.approx(level, abs=5 * np.sqrt(level * (1 - level) / 5_000))
+
+
+@pytest.mark.parametrize("mean", [[0.003, 0.997], [0.003, 0.004, 0.993], [0.004, 0.296, 0.7]], ids=str)
+def test_averages_of_very_many_shares_sum_to_one_and_keep_their_skews(mean):
+    """The cumulants of independent Dirichlets add up, and those of a lead are known."""
+    counts, width = np.random.default_rng(5).multinomial(10, mean, 2_600), len(mean)
+    model = br.DirichletMultinomial(range(width), pooling="none", prior=br.priors.Dirichlet(0.001))
+    draws = model.fit(pd.DataFrame(counts)).groups.average().sample(100_000, rng=0).to_numpy()
+    assert np.abs(draws.sum(axis=1) - 1).max() < 1e-12
+    strength = 10 + 0.001 * width
+    shares = (counts + 0.001) / strength
+    for signs in (*np.eye(width), np.eye(width)[0] - np.eye(width)[1]):
+        gap = signs - (shares @ signs)[:, None]
+        variance = np.sum(shares * gap**2) / (strength + 1)
+        third = 2 * np.sum(shares * gap**3) / (strength + 1) / (strength + 2)
+        assert np.std(draws @ signs) == pytest.approx(np.sqrt(variance) / 2_600, rel=0.012)
+        assert stats.skew(draws @ signs) == pytest.approx(third / variance**1.5, abs=0.04)
+
+
+def test_a_rare_share_of_very_many_pooled_groups_varies_more_where_it_is_larger():
+    """Each group has a beta's variance given the population, which is part of the average's skew."""
+    rng = np.random.default_rng(6)
+    counts = rng.multinomial(6, rng.dirichlet(14 * np.array([0.0022, 0.3, 0.6978]), 1_700))
+    results = br.DirichletMultinomial(range(3), pooling="partial").fit(pd.DataFrame(counts))
+    population = results.sample(40_000, rng=1).to_numpy()
+    strength = 1 / population[:, -1] - 1
+    # The groups have one size, so their rare shares add up to nearly a gamma.
+    exact = rng.gamma(1_700 * strength * population[:, 0] + counts[:, 0].sum()) / (strength + 6) / 1_700
+    found = results.groups.average().summary_frame().iloc[0][["lower", "upper"]]
+    assert found.to_numpy() == pytest.approx(np.quantile(exact, [0.025, 0.975]), abs=0.04 * exact.std())
