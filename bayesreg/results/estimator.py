@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -18,9 +18,6 @@ from bayesreg.results.table import Seed
 
 S = TypeVar("S", bound=Statistics)
 R = TypeVar("R")
-
-#: What the library's own layers ask of a model, which tab completion does not offer.
-_INTERNAL = {"methods", "group_columns", "reduce", "extended", "no_statistics", "infer", "with_prior"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,9 @@ class Estimator(KeywordChecked, ABC, Generic[S, R]):
             object.__setattr__(self, name, frozen(option))
 
     def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if name not in _INTERNAL]
+        """Offer the options and the two ways to fit, and not what the library's own layers ask."""
+        offered = {"fit", "prior_only", *(option.name for option in fields(cast(Any, self)))}
+        return [name for name in super().__dir__() if name in offered or name.startswith("_")]
 
     @property
     def group_columns(self) -> list[Hashable]:

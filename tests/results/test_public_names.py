@@ -28,6 +28,7 @@ def test_results_and_tables_offer_only_what_the_manual_shows(name):
     assert offered(results) & {"quantity", "take", "joint", "options", "outcomes"} == set()
 
 
-def test_a_model_offers_its_options_and_its_fit():
-    model = fit("estimates").model
+@pytest.mark.parametrize("name", MODELS)
+def test_a_model_offers_its_options_and_its_fit(name):
+    model = MODELS[name]()
     assert offered(model) == {*(field.name for field in fields(model)), "fit", "prior_only"}
