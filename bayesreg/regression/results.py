@@ -57,10 +57,6 @@ class RegressionResults(Results):
         super().__init__(model, statistics, posterior.options, _parameters(posterior), posterior.diagnostics)
 
     @property
-    def effective_draws(self) -> float:
-        return self.diagnostics.effective_draws
-
-    @property
     def _only_term(self) -> Term:
         if len(terms := self._posterior.mixed.density.terms) > 1:
             names = self._encoding.effect_names
@@ -362,6 +358,6 @@ class RegressionResults(Results):
 
 
 def _parameters(posterior: Posterior) -> Table:
-    return Table(posterior.marginals, posterior.joint, pd.Index(posterior.density.names)).measuring(
-        Quantity(null=0.0)
-    )
+    index, worth = pd.Index(posterior.density.names), posterior.diagnostics.effective_draws
+    table = Table(posterior.marginals, posterior.joint, index, effective_draws=worth)
+    return table.measuring(Quantity(null=0.0))

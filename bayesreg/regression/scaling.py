@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bayesreg.errors import warn
 from bayesreg.regression.blocks import Block, Blocks
 from bayesreg.regression.medians import Weighted, middle_values_in_blocks
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
@@ -51,7 +52,13 @@ def robust_scaling(
         fits = [_regress(gram, len(product.basis)) for product, gram in zip(products, squares, strict=True)]
         sizes = [floats(sum(parts)) for parts in zip(*data.map(partial(local.residuals, fits)), strict=True)]
         for (own, basis, *_), gram, fit, moments in zip(products, squares, fits, sizes, strict=True):
-            apart = moments[2] > 1e-13 * gram.diagonal()[len(basis) :]  # otherwise the lower terms span it
+            whole = gram.diagonal()[len(basis) :]
+            apart = moments[2] > 1e-13 * whole  # otherwise the lower terms span it, or all but do
+            if (~apart & (moments[2] > 1e-24 * whole)).any() and (np.abs(median) > 100 * unit)[basis].any():
+                warn(
+                    f"The term {terms[own[0]]} is lost to rounding, since a variable in it varies little for "
+                    "its distance from 0. The estimates can be wrong. Write center(...) around that variable."
+                )
             cleared[np.ix_(basis, own[apart])] = -(fit * unit[own] / unit[basis, None])[:, apart]
             # Of residuals that are all 0 or of one size, these are that size and their share.
             total, first, second = moments[:, apart]

@@ -80,7 +80,7 @@ class Results(Table, Fit):
         diagnostics: Diagnostics,
     ) -> None:
         super().__init__(params.marginals, params.joint, params.index, params.extras, keys=params.row_keys)
-        self.quantity = params.quantity
+        self.quantity, self._effective_draws = params.quantity, params._effective_draws
         self.model, self.statistics, self.options = model, statistics, options
         self.nobs, self.diagnostics = statistics.ledger.used, diagnostics
         if diagnostics.shortfall:

@@ -89,10 +89,12 @@ class Table:
         has_data: Bools | None = None,
         transform_of: "Table | None" = None,
         keys: RowKeys | None = None,
+        effective_draws: float | None = None,
     ) -> None:
         self.marginals, self.joint, self.index, self.extras = marginals, joint, index, extras or {}
         self._has_data, self._transform_of = has_data, transform_of
         self.row_keys = keys or RowKeys()
+        self._effective_draws = effective_draws  # the marginals' own, where they do not come from the joint
 
     def measuring(self, quantity: Quantity) -> Self:
         """Return the same table, with what its rows measure."""
@@ -116,7 +118,7 @@ class Table:
     @property
     def effective_draws(self) -> float:
         """The draws that the estimates are worth; infinite where nothing was simulated."""
-        return self.joint.effective_draws
+        return self._effective_draws or self.joint.effective_draws
 
     def __dir__(self) -> list[str]:
         return [name for name in super().__dir__() if name not in self._internal]
@@ -299,6 +301,7 @@ class Table:
             extras,
             None if self._has_data is None else self._has_data[rows],
             keys=self.row_keys.take(rows),
+            effective_draws=self._effective_draws,
         ).measuring(self.quantity)
 
     @public
@@ -376,12 +379,14 @@ class Table:
     @public
     def transform(self, function: Elementwise) -> "Table":
         """Return the table under an increasing or a decreasing function of arrays, such as ``np.exp``."""
-        marginals = Transformed.of(self.marginals, function, self.joint.effective_draws)
+        marginals = Transformed.of(self.marginals, function, self.effective_draws)
         extras = {name: values for name, values in self.extras.items() if values.dtype == bool}
         if "raw" in self.extras:
             extras["raw"] = apply(function, self.extras["raw"])
         joint = Mapped(self.joint, function)
-        table = Table(marginals, joint, self.index, extras, self.has_data, self, self.row_keys)
+        table = Table(
+            marginals, joint, self.index, extras, self.has_data, self, self.row_keys, self._effective_draws
+        )
         return table.measuring(self.quantity.under(function))
 
     @public

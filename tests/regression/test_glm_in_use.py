@@ -9,6 +9,7 @@ import pytest
 import bayesreg as br
 from bayesreg import priors
 from bayesreg.errors import DataError
+from bayesreg.regression.posterior import MixedPosterior
 
 
 def panel(groups=12, seed=0):
@@ -196,3 +197,27 @@ def test_times_that_span_seconds_have_their_slope_per_day():
     data = pd.DataFrame({"t": pd.Timestamp("2020") + pd.to_timedelta(seconds, "s"), "x": x})
     results = br.BayesGLM("y ~ t + offset(x)").fit(data.assign(y=2 * seconds + x + rng.normal(0, 0.001, 60)))
     assert results.get_margeff().params["t"] == pytest.approx(2 * 86_400, rel=2e-4)
+
+
+def test_a_product_that_rounding_would_lose_is_warned_of_and_centring_saves_it():
+    rng = np.random.default_rng(1)
+    seconds, x = rng.integers(6, size=200), rng.normal(size=200)
+    y = rng.poisson(np.exp(3 + 0.2 * seconds + 0.1 * x + 0.05 * seconds * x))
+    data = pd.DataFrame({"t": pd.Timestamp("2020") + pd.to_timedelta(seconds, "s"), "x": x, "y": y})
+    with pytest.warns(br.AccuracyWarning, match=r"t:x is lost to rounding.*center"):
+        br.BayesGLM("y ~ t * x", family="poisson").fit(data)
+    centred = br.BayesGLM("y ~ center(t) * x", family="poisson").fit(data)
+    assert centred.params.iloc[-1] == pytest.approx(0.05 * 86_400, abs=3 * centred.bse.iloc[-1])
+
+
+def test_the_parameters_of_an_integrated_fit_stay_exact_in_its_other_tables(monkeypatch):
+    results = br.BayesLogit("tumors ~ 1", trials="rats", group="experiment").fit(br.datasets.rat_tumors())
+    with monkeypatch.context() as patch:
+        patch.setattr(MixedPosterior, "rule", property(lambda _: pytest.fail("The effects were simulated.")))
+        for table in (results.select("tau"), results.odds_ratios(), results.normal_approximation()):
+            table.summary()
+            assert not table.mcse.any()
+        x = np.linspace(-3, -1, 81)
+        mean = np.trapezoid(np.exp(x) * [results.pdf(point)["Intercept"] for point in x], x)
+        assert results.odds_ratios().params["Intercept"] == pytest.approx(mean, rel=2e-5)
+    assert results.odds_ratios().derive(risk=lambda odds: odds["Intercept"] / 2).mcse.all()

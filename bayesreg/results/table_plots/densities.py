@@ -26,7 +26,7 @@ _LEVELS = np.r_[0, 0.001, np.linspace(0.1, 0.9, 9), 0.999, 1]
 
 def density(table: Plotted, row: int, x: Floats) -> Floats:
     """Return one row's density, or its probabilities if it is a count."""
-    if np.isinf(table.joint.effective_draws):
+    if np.isinf(table.effective_draws):
         return floats(table.marginals.take(np.full(len(x), row)).pdf(x))
     one = table.marginals.take(np.array([row]))  # or its draws would be copied and sorted for each point
     return floats([one.pdf(point)[0] for point in x[:, None]])

@@ -32,6 +32,10 @@ class Plotted(Protocol):
     extras: Mapping[str, NDArray[Any]]
     row_keys: RowKeys
 
+    @property
+    def effective_draws(self) -> float:
+        """The draws that the estimates are worth."""
+
     def take(self, rows: Ints) -> "Plotted":
         """Return the table of the rows at these positions."""
 
