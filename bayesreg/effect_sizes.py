@@ -2,7 +2,8 @@
 
 Each function takes Series, arrays or numbers, and returns a DataFrame with the columns ``effect`` and
 ``se``, on the index of the Series. Series are matched by label, and all else by position. A study with a
-gap gets NaN. The values are those of ``escalc`` in the R package metafor.
+gap gets NaN. ``attrs`` names the measure, for the axes of plots. The values are those of ``escalc`` in
+the R package metafor.
 """
 
 from typing import Any
@@ -12,6 +13,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
+from bayesreg.data.frames import MEASURES
 from bayesreg.data.groups import listed
 from bayesreg.data.rows import Rows, is_blank
 from bayesreg.errors import DataError, DataWarning, check_probability, public, warn
@@ -128,7 +130,7 @@ def log_rate_ratio(
     log_times = np.log(_above(rows, "time", 0)) - np.log(_above(rows, "control_time", 0))
     half, none = 0.5 * (a * c == 0), a + c == 0
     effect, variance = np.log((a + half) / (c + half)) - log_times, 1 / (a + half) + 1 / (c + half)
-    return rows.table(np.where(none, 0.0, effect), np.where(none, np.inf, variance))
+    return rows.table("Log rate ratio", np.where(none, 0.0, effect), np.where(none, np.inf, variance))
 
 
 @public
@@ -160,7 +162,7 @@ def mean_difference(
         mean=mean, sd=sd, n=n, control_mean=control_mean, control_sd=control_sd, control_n=control_n
     )
     difference, sds, sizes = _two_means(rows)
-    return rows.table(difference, np.sum(sds**2 / sizes, axis=0))
+    return rows.table("Mean difference", difference, np.sum(sds**2 / sizes, axis=0))
 
 
 @public
@@ -195,7 +197,7 @@ def hedges_g(
     pooled = np.sqrt(np.sum((sizes - 1) * sds**2, axis=0) / df)
     rows.refuse(pooled == 0, "sd", "and 'control_sd' show no spread to measure the difference by")
     g = difference / pooled * special.poch((df - 1) / 2, 0.5) / np.sqrt(df / 2)
-    return rows.table(g, np.sum(1 / sizes, axis=0) + g**2 / (2 * (df + 2)))
+    return rows.table("Hedges' g", g, np.sum(1 / sizes, axis=0) + g**2 / (2 * (df + 2)))
 
 
 @public
@@ -217,7 +219,7 @@ def fisher_z(r: ArrayLike, n: ArrayLike) -> pd.DataFrame:
     rows = _Studies(r=r, n=n)
     correlation = rows.numbers("r")
     rows.refuse(np.abs(correlation) >= 1, "r", "must lie strictly between -1 and 1")
-    return rows.table(np.arctanh(correlation), 1 / (_above(rows, "n", 3) - 3))
+    return rows.table("Fisher's z", np.arctanh(correlation), 1 / (_above(rows, "n", 3) - 3))
 
 
 @public
@@ -239,7 +241,7 @@ def logit_proportion(events: ArrayLike, n: ArrayLike) -> pd.DataFrame:
     """
     rows = _Studies(events=events, n=n)
     a, b = _with_halves(floats(_cells(rows, "events", "n")))
-    return rows.table(np.log(a / b), 1 / a + 1 / b)
+    return rows.table("Log odds", np.log(a / b), 1 / a + 1 / b)
 
 
 @public
@@ -276,7 +278,7 @@ def log_ratio(estimate: ArrayLike, lower: ArrayLike, upper: ArrayLike, alpha: fl
             "interval on the log scale, so the standard error is rough. Check for a misprint.",
             DataWarning,
         )
-    return rows.table(middle, ((high - low) / (2 * special.ndtri(alpha / 2))) ** 2)
+    return rows.table("Log ratio", middle, ((high - low) / (2 * special.ndtri(alpha / 2))) ** 2)
 
 
 class _Studies(Rows):
@@ -287,11 +289,13 @@ class _Studies(Rows):
         self._complete = ~np.any([is_blank(values) for _, values in self._all.items()], axis=0)
         super().__init__(self._all[self._complete], arguments)
 
-    def table(self, effect: Floats, variance: Floats) -> pd.DataFrame:
+    def table(self, measure: str, effect: Floats, variance: Floats) -> pd.DataFrame:
         """Return their effects and standard errors, with NaN for the other studies."""
         values = np.full((len(self._all), 2), np.nan)
         values[self._complete] = np.column_stack([effect, np.sqrt(variance)])
-        return pd.DataFrame(values, self._all.index, ["effect", "se"])
+        table = pd.DataFrame(values, self._all.index, ["effect", "se"])
+        table.attrs[MEASURES] = {"effect": measure}
+        return table
 
 
 def _two_by_two(statistic: str, **arms: ArrayLike) -> pd.DataFrame:
@@ -304,7 +308,8 @@ def _two_by_two(statistic: str, **arms: ArrayLike) -> pd.DataFrame:
     effect, variance = effectsize_2proportions(a, a + b, c, c + d, statistic=statistic)
     nobody, everybody = cells[:2] + cells[2:] == 0
     undefined = {"odds-ratio": nobody | everybody, "risk-ratio": nobody, "diff": False}[statistic]
-    return rows.table(np.where(undefined, 0.0, effect), np.where(undefined, np.inf, variance))
+    measure = "Risk difference" if statistic == "diff" else f"Log {statistic.replace('-', ' ')}"
+    return rows.table(measure, np.where(undefined, 0.0, effect), np.where(undefined, np.inf, variance))
 
 
 def _cells(rows: Rows, events: str, size: str) -> tuple[Floats, Floats]:

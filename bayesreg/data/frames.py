@@ -15,6 +15,9 @@ from bayesreg_kernels.arrays import Bools
 #: Dask gives this level to a categorical in an empty partition.
 _DASK_PLACEHOLDER = "__UNKNOWN_CATEGORIES__"
 
+#: The key in a DataFrame's ``attrs`` of a dict that says what some of its columns measure.
+MEASURES = "bayesreg.measures"
+
 
 def as_frame(data: Any) -> pd.DataFrame:
     """Return a pandas, Polars or PyArrow table, a dict of columns, or records, as a DataFrame."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data.formulas import Encoder, columns_to_read, parse
-from bayesreg.data.frames import as_frame
+from bayesreg.data.frames import MEASURES, as_frame
 from bayesreg.data.groups import (
     Key,
     Labels,
@@ -66,6 +66,8 @@ class Measurements:
         The rows themselves, unless they came in blocks and were pooled into groups.
     df : ndarray or None
         The degrees of freedom of each group's standard error, where that was estimated.
+    measure : str or None
+        What the outcome is, such as "Log odds ratio", where the table says so.
     """
 
     columns: "Columns"
@@ -79,6 +81,7 @@ class Measurements:
     ledger: Ledger
     kept: KeptRows | None
     df: Floats | None = None
+    measure: str | None = None
 
     @property
     def coefficients(self) -> list[str]:
@@ -347,6 +350,7 @@ class Columns:
             ledger,
             kept,
             self._degrees_of_freedom(rows, sums.variance),
+            frame.attrs.get(MEASURES, {}).get(formula.outcome),
         ).pooled()
 
     def extended(self, old: Measurements, more: Any, missing: Missing) -> Measurements:

@@ -46,7 +46,7 @@ class Quantity:
         if not (found := _LOGARITHM.fullmatch(self.name)):
             return "Ratio"
         rest = found[found.lastindex or 0]
-        return _RATIOS.get(rest.lower(), rest)
+        return _RATIOS.get(rest.lower(), rest.capitalize() if self.name.startswith("Log ") else rest)
 
     def called(self, name: str | None, null: float | None = None) -> "Quantity":
         """Return the quantity with the user's own name and reference value, where those are given."""

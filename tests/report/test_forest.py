@@ -193,3 +193,19 @@ def test_pooled_counts_have_their_exact_observed_intervals():
     ends = spans(only(drawn(rates, "forest", alpha=0.1), "observed interval").get_xdata())
     limits = stats.chi2.ppf([0.05, 0.95], 2 * counts[["y"]][:3].to_numpy() + [0, 2]) / 2
     assert ends == approx(100 * np.nan_to_num(limits) / counts[["n"]][:3].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("measure", "transform", "label"),
+    [
+        ("log_odds_ratio", np.exp, "Odds ratio"),
+        ("log_risk_ratio", np.exp, "Risk ratio"),
+        ("log_rate_ratio", None, "Log rate ratio"),
+        ("risk_difference", None, "Risk difference"),
+    ],
+)
+def test_a_forest_of_effect_sizes_names_their_measure(measure, transform, label):
+    sizes = getattr(br.effect_sizes, measure)([4, 9, 12], 120, [11, 8, 19], 130).assign(other=[0, 1, 3])
+    forest = drawn(br.HierNormal("effect", se="se").fit(sizes), "forest", transform=transform)
+    assert forest.get_xlabel().startswith(label)
+    assert drawn(br.HierNormal("other", se="se").fit(sizes), "forest").get_xlabel().startswith("other")

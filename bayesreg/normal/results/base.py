@@ -245,7 +245,8 @@ class NormalResults(Results, ABC):
 
     @property
     def _quantity(self) -> Quantity:
-        return Quantity(self.statistics.outcome, 0.0 if self._columns.known_errors else None)
+        name = self.statistics.measure or self.statistics.outcome
+        return Quantity(name, 0.0 if self._columns.known_errors else None)
 
     @cached_property
     def _sigma(self) -> float:
