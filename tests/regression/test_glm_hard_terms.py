@@ -97,3 +97,14 @@ def test_small_binary_groups_do_not_hold_a_large_tau_back():
 def test_nor_the_spread_and_correlation_of_their_slopes():
     results = br.BayesLogit("y ~ t + (t | g)").fit(small_binary_groups(300, 4, 2.2))
     assert results.effective_draws > max(4_000, 0.15 * results.diagnostics.nodes)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_no_chain_sticks_in_the_tail_of_a_huge_tau(seed):
+    """Nearly every group has one kind of outcome, so the approximation changes much along that tail."""
+    rng, g = np.random.default_rng(1), np.arange(60).repeat(5)
+    data = {"g": g, "y": rng.binomial(1, special.expit(rng.normal(0, 10, 60)[g]))}
+    model = br.BayesGLM("y ~ 1 + (1 | g)", family="binomial", prior=WIDE, tau=priors.HalfNormal(scale=10))
+    sampled = model.fit(data, method="sample", rng=seed)
+    assert sampled.diagnostics.nodes < 40 * sampled.effective_draws
+    assert_summary(sampled, model.fit(data).summary_frame().iloc[:, :5].to_numpy())

@@ -24,6 +24,7 @@ _REACH = 1.5  # in sds of the hyperparameters
 _LEAST_INFORMATION = 0.25  # that z has about a direction, relative to the posterior's
 _MOST_STEPS = 12
 _MOST_FALL = 0.7  # of a row's weight
+_MOST_FALL_BEYOND = 0.75  # past the reach too: a row with a score and no weight would trap a chain out there
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,9 @@ class Tilts:
     falls: Floats
 
     def apply(self, u: Floats, settings: Floats) -> None:
-        """Write the amounts at these coordinates into their ``settings``, so that no weight is negative."""
+        """Write the amounts at these coordinates into their ``settings``, so that each row keeps a weight."""
         amounts = np.maximum((u - self.centre) @ self.axes, 0)
-        amounts *= (settings[:, DATA] / np.maximum(amounts @ self.falls, 1))[:, None]
+        amounts *= (settings[:, DATA] / np.maximum(amounts @ self.falls / _MOST_FALL_BEYOND, 1))[:, None]
         settings[:, FIRST_TILT : FIRST_TILT + len(self.falls)] = amounts
 
 
