@@ -261,7 +261,8 @@ class Density:
         if involved.any():
             raise ImproperError(
                 f"The posterior is improper: the design is singular in {self.named(involved)}, so the "
-                f"likelihood is level along a direction with a flat prior. Drop a term, or {_REMEDY}"
+                "likelihood is level along a direction with a flat prior. In a product or a power, write "
+                f"center(x) for a variable that is far from 0. Otherwise drop a term, or {_REMEDY}"
             )
         to_coefficients, spread = self.covariates.to_coefficients, self.covariates.spread
         if self.family.gaussian or (self.rough_mode.sd * spread < _SUSPECT_SD).all():

@@ -229,3 +229,16 @@ def test_the_outcome_cannot_be_in_a_random_term(formula):
 
 def test_a_change_from_baseline_may_vary_with_the_baseline():
     assert "tau[x|g]" in br.BayesGLM("I(y - x) ~ (0 + x | g)").fit(labelled("normal")).index
+
+
+@pytest.mark.parametrize("options", [{}, {"prior": br.priors.Normal(sd=1e12), "sigma": 1}])
+def test_a_product_that_rounding_loses_is_refused_with_a_remedy_that_works(options):
+    rng = np.random.default_rng(0)
+    seconds, x = rng.uniform(0, 30, 300), rng.normal(size=300)
+    t = pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s")
+    data = pd.DataFrame({"t": t, "x": x, "y": rng.normal(x * seconds / 30)})
+    with pytest.raises(br.ImproperError, match=r"write center\(x\)"):
+        br.BayesGLM("y ~ t * x", **options).fit(data)
+    per_second = np.linalg.lstsq(np.column_stack([x**0, seconds, x, seconds * x]), data["y"])[0][3]
+    results = br.BayesGLM("y ~ center(t) * x", **options).fit(data)
+    assert results.params.iloc[3] == pytest.approx(86_400 * per_second, rel=1e-5)

@@ -57,9 +57,16 @@ class Linear(Rule):
         self._fit, data, information = summed(density.data.map(work))
         self._constant, prior, precision = density.prior.derivatives(self._origin)
         unit = (information + precision).diagonal() ** -0.5
-        shares, basis = linalg.eigh(
-            *(matrix * np.outer(unit, unit) for matrix in (information, information + precision))
-        )
+        try:
+            shares, basis = linalg.eigh(
+                *(matrix * np.outer(unit, unit) for matrix in (information, information + precision))
+            )
+        except linalg.LinAlgError:
+            raise ImproperError(
+                "Some terms are collinear to within rounding, and their priors are too wide to tell them "
+                "apart. In a product or a power, write center(x) for a variable that is far from 0. "
+                "Otherwise drop a term, or use narrower priors."
+            ) from None
         self._basis, self._shares = unit[:, None] * basis, np.where(shares > 1 - 1e-13, 1.0, shares.clip(0))
         if not precision.any():
             self._shares[:] = 1
