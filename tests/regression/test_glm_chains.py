@@ -47,3 +47,11 @@ def test_a_gamma_regression_that_can_fit_every_row():
     assert results.log_evidence == pytest.approx(np.log(weights.mean()), abs=0.06)
     with pytest.raises(br.ImproperError, match="can fit every row"):
         model.fit(data, method="laplace")
+
+
+def test_many_coefficients_with_heavy_tails():
+    """Without rows, each is its prior."""
+    formula = "y ~ " + " + ".join(f"x{i}" for i in range(30))
+    results = br.BayesLogit(formula, prior=priors.StudentT(df=3, scale=1)).prior_only()
+    assert (results.diagnostics.method, results.diagnostics.shortfall) == ("HMC", None)
+    assert stats.t.cdf(results.conf_int(), 3) == pytest.approx(np.tile([0.025, 0.975], (31, 1)), abs=0.008)

@@ -70,7 +70,7 @@ class Chains:
     leapfrogs : int
         The number of gradients in a trajectory.
     turn : float
-        A trajectory's share of a quarter turn, which is 1 unless the most leapfrogs are too few for that.
+        A trajectory's length in quarter turns: 1, but less beside steep walls and more in heavy tails.
     innovation : float
         The share of the ``proposal``'s variance that a move of the hyperparameters draws afresh.
     tallies : ndarray
@@ -165,7 +165,8 @@ class Chains:
         """Make an iteration at each of the ``powers``; write the ``trace``, and return the tallies."""
         system, rng, length, moves = self.system, team.rng, len(powers), self._moves
         # Varied turns break cycles, and the rare short one frees a chain from a tight corner.
-        turns = np.where(rng.random((length, LANES)) < 0.05, 0.3, rng.uniform(0.85, 1.15, (length, LANES)))
+        short, least = rng.random((length, LANES)) < 0.05, 0.85 if self.turn <= 1 else 0.5
+        turns = np.where(short, 0.3, rng.uniform(least, 1.15, (length, LANES)))
         steps = turns * (self.turn * math.pi / 2 / self.leapfrogs)
         steps = np.stack([steps, np.cos(steps), np.sin(steps)], axis=1)
         momenta = rng.standard_normal((length, system.size, LANES))
@@ -203,6 +204,13 @@ class Chains:
     def release(self) -> None:
         """Free the chains' memory, and keep their tuning."""
         self.teams = [_Team(self.system, self.rng) for _ in range(TEAMS)]
+
+    def lengthen_trajectories(self, factor: int) -> bool:
+        """Take ``factor`` quarter turns in place of one, in steps as long; tell whether that was possible."""
+        if self.turn != 1 or factor * self.leapfrogs > MOST_LEAPFROGS:
+            return False
+        self.leapfrogs, self.turn = factor * self.leapfrogs, factor
+        return True
 
     def shorten_steps(self, factor: float) -> bool:
         """Take ``factor`` times the leapfrogs, and at least one more; tell whether that was possible."""

@@ -25,6 +25,7 @@ _MOST_GRADIENTS = 1e6  # likewise, in one chain
 _MOST_WORK = 1e12  # in entries of one team: about half an hour
 _MOST_RESTARTS = 3
 _LONGEST_LEARNING = 1_000  # iterations, after which the proposal stays as it is
+_SLOW = 8  # times the first run, if that is what the chains would need
 _HOPELESS = 20  # times the longest run, if that is what the chains would need
 _EVIDENCE_WORK = 2e10
 _LONGEST_BRIDGE = 1_500  # iterations, to which longer chains are thinned
@@ -102,10 +103,13 @@ class _ByVariable:
 
 def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics]:
     """Return all the draws of the parameters, those that have effects too, and how well the chains mixed."""
-    scale = max(target / EFFECTIVE_DRAWS, 1)
+    scale, first = max(target / EFFECTIVE_DRAWS, 1), max(int(1.35 * target / CHAINS), 100)
+    has_terms = bool(chains.system.density.terms)
+    # With terms, it is their sds that are slow, and longer trajectories would not help.
+    has_heavy_tails = not has_terms and chains.system.density.prior.student_t[2].any()
     with Progress("Sampling") as progress:
         warm_up(chains, progress)
-        length, record, restarts = max(int(1.35 * target / CHAINS), 100), _Record(chains, target), 0
+        length, record, restarts = first, _Record(chains, target), 0
         while True:
             affordable = min(_MOST_ITERATIONS, _MOST_GRADIENTS / chains.leapfrogs, _MOST_WORK / chains.work)
             most = max(int(scale * affordable), 100)
@@ -122,13 +126,15 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
                 hopeless = length >= _LONGEST_LEARNING and length * shortage > _HOPELESS * most
                 if shortage <= 1 or length >= most or hopeless:
                     break
+                if has_heavy_tails and length * shortage > _SLOW * first and chains.lengthen_trajectories(5):
+                    length, record = first, _Record(chains, target)
+                    continue
                 if shortage > 1.3 and length < _LONGEST_LEARNING:
                     latest = record.points[-200:, :, chains.system.density.size :]
                     tune_proposal(chains, chains.coordinates.of(np.concatenate(latest)), adapt=False)
                 length = min(int(length * min(1.07 * shortage, 2)) + 4, most)
     chains.release()
     points = record.points.reshape(length * CHAINS, -1)
-    has_terms = bool(chains.system.density.terms)
     diagnostics = Diagnostics(
         method="sparse HMC" if has_terms else "HMC",
         error=max(effective, 1) ** -0.5,
