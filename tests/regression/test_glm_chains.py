@@ -55,3 +55,21 @@ def test_many_coefficients_with_heavy_tails():
     results = br.BayesLogit(formula, prior=priors.StudentT(df=3, scale=1)).prior_only()
     assert (results.diagnostics.method, results.diagnostics.shortfall) == ("HMC", None)
     assert stats.t.cdf(results.conf_int(), 3) == pytest.approx(np.tile([0.025, 0.975], (31, 1)), abs=0.008)
+
+
+@pytest.mark.parametrize("family", ["gamma", "normal"])
+def test_repeated_rows_that_are_fitted_exactly_are_refused(family):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(4, 6)), columns=[*"abcdef"]).assign(y=rng.gamma(3, 1 / 3, 4))
+    model = br.BayesGLM("y ~ a + b + c + d + e + f", family=family, prior=priors.StudentT(df=5, scale=1))
+    with pytest.raises(br.ImproperError, match="fits every row exactly"):
+        model.fit(pd.concat([data, data]))
+
+
+def test_an_exact_fit_needs_a_proper_prior_on_sigma():
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(4, 7)), columns=[*"abcdefy"])
+    formula, prior = "y ~ a + b + c + d + e + f", priors.StudentT(df=5, scale=1)
+    with pytest.raises(br.ImproperError, match="fits every row exactly"):
+        br.BayesGLM(formula, prior=prior).fit(data)
+    results = br.BayesGLM(formula, prior=prior, sigma=priors.HalfNormal(scale=1)).fit(data)
+    assert results.diagnostics.shortfall is None

@@ -28,9 +28,11 @@ from bayesreg.regression.solvers.taylor import sample_by_cubic
 from bayesreg.regression.solvers.whitened import Whitened
 from bayesreg.regression.tails import tail_powers
 from bayesreg.results.estimator import Options
+from bayesreg_kernels.arrays import floats
 from bayesreg_kernels.mixed import Approximation
 
 _CHEAP_WORK = 5_000
+_TINY = 1e-300
 _NO_CURVATURE = (
     "No normal distribution matches this posterior at its mode, as when the coefficients can fit every row "
     "exactly, or a covariate has a value far beyond its others."
@@ -54,6 +56,7 @@ def solve(density: Density, options: Options) -> Posterior:
         rule = Linear(density) if linear else on_grid(density) if gridded else _weighted(density, options)
         if rule is not None:
             return Posterior(density, rule, _marginals(density, rule), options, powers)
+        _check_residuals(density)
     system = SparseSystem(density)
     start = find_start(system, density.without_terms().coefficients.point, density.hypers.start())
     if linear and not system.detached:
@@ -112,6 +115,26 @@ def _weighted(density: Density, options: Options) -> Rule | None:
     if not in_memory:
         raise ImproperError(f"{_NO_CURVATURE} Fit the model in memory.")
     return None
+
+
+def _check_residuals(density: Density) -> None:
+    """Refuse rows that the formula fits exactly, if the posterior then piles up at a spread of 0."""
+    family, rows = density.family, density.rows
+    if family.discrete or not len(density.hypers) or not len(rows):
+        return
+    (own,) = density.hypers.every
+    eta = rows.outcome if family.gaussian else np.log(rows.outcome)
+    eta, design = eta - (rows.offset if len(rows.offset) else 0), rows.columns.T - density.covariates.centre
+    design /= density.covariates.spread
+    fit, _, rank, _ = np.linalg.lstsq(design, eta)
+    is_exact = np.abs(eta - design @ fit).max() <= 1e-12 * np.abs(eta).max()
+    # The log density of the spread's log, far down. Each row to spare divides the density by the spread.
+    tail = density.hypers.priors[0].log_density(floats(_TINY)) + (1 + rank - len(rows)) * np.log(_TINY)
+    if is_exact and tail > -50:
+        raise ImproperError(
+            f"The posterior is improper: the formula fits every row exactly. Give {own.name} as a number, "
+            "or a prior that keeps it from 0."
+        )
 
 
 def _importance(density: Density, options: Options) -> Rule:
