@@ -28,6 +28,7 @@ centres, precisions = rng.normal(0, 0.2, (NODES, ROWS)), rng.uniform(0.8, 1.2, (
 prior = np.array([weights, np.zeros(NODES), np.linspace(0, 4, NODES)])
 units = np.array([rng.normal(0, 2, ROWS), rng.uniform(0.5, 1.5, ROWS), 0 * ones, 0 * ones])
 atoms = np.tile([weights, np.linspace(-2, 2, NODES), np.zeros(NODES)], (ROWS, 1, 1))
+mixtures = np.tile(prior, (ROWS, 1, 1))
 uniform, normal = rng.random((ROWS, 50)), rng.standard_normal((ROWS, 50))
 
 #: Each kernel's arguments, by ``module.kernel`` and then any variant.
@@ -35,6 +36,7 @@ CASES = {
     "count_mixtures.summed_quantiles": (weights, a, 2 * a, levels),
     "grids.interpolate_rows": (log_odds, np.linspace(0, POINTS - 1, 50), -700.0),
     "grids.jacobi_matrices": (centres, np.full(centres.shape, 1 / ROWS), 9),
+    "inversion.beta_binomials": (30 * ones, np.ones(50), np.ones(50), np.full((ROWS, 50), 1 / 31), uniform),
     "logistic_draws.signed_log_likelihoods": (tiles, scores),
     "logistic.chances": (log_odds,),
     "marginal.log_multichoose_sums": (shapes, counts, ones),
@@ -42,17 +44,15 @@ CASES = {
     "marginal.beta_binomial_tail_ratio": (100 * ones, 1_000 * ones, a[:, 0], b[:, 0]),
     "mixtures.mixture_quantiles-beta": (weights, a, b, True, levels, 1e-5),
     "mixtures.mixture_quantiles-gamma": (weights, a, b, False, levels, 1e-5),
-    "nested.climb": (
-        *(normal[:, :3], ones, np.eye(3), np.r_[:ROWS, : ROWS // 2], np.r_[[2] * (ROWS // 2), ROWS // 2]),
-        *(np.array([ROWS // 2, 1]), uniform[0], uniform[1:3], True),
-    ),
+    "nested.pool": (uniform[:, :4, None], *uniform[:2], np.arange(ROWS), np.full(ROWS // 2, 2), False),
     "normal_means.densities": (units[0], units[1] ** 2, np.linspace(-8, 8, 100), np.zeros(100)),
-    "normal_means.posterior_components": (prior, units),
-    "normal_means.posterior_moments": (prior, units),
-    "normal_means.posterior_tails": (prior, units, 0 * ones),
+    "normal_means.given_error": (centres, 1 / precisions, -uniform.T[:9], uniform.T[9:18]),
+    "normal_means.posterior_mixtures": (prior, units),
+    "normal_means.mixture_moments": (mixtures,),
+    "normal_means.mixture_tails": (mixtures, 0 * ones),
     "normal_means.point_mass_tails": (atoms,),
     "normal_means.quantiles_on_point_masses": (atoms, np.cumsum(atoms[:, 0], axis=1) - atoms[:, 0], levels),
-    "normal_means.posterior_draws": (prior, units, uniform, normal),
+    "normal_means.mixture_draws": (mixtures, uniform, normal),
     "normal_mixtures.normal_mixture_quantiles": (
         np.full(centres.shape, 1 / NODES),
         centres,
@@ -66,6 +66,8 @@ CASES = {
     "summaries.summaries": (log_odds, np.full(POINTS, 1 / POINTS), levels),
     "sampling.gamma_proposals": (1 + 9 * uniform[::-1].ravel(), normal.ravel(), uniform.ravel()),
 }
+#: The arrays that a kernel writes to, which it takes by name.
+OUTPUTS = {"nested.pool": {"upper": np.zeros((3, 3, 50)), "log_determinant": np.zeros(50)}}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -73,5 +75,5 @@ def test_kernel(benchmark, name):
     # Looked up here, so that a revision without this kernel can still run the other cases.
     kernel = pkgutil.resolve_name("bayesreg_kernels." + name.partition("-")[0])
     inputs = [np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x for x in CASES[name]]
-    found = benchmark(kernel, *inputs)
+    found = benchmark(kernel, *inputs, **OUTPUTS.get(name, {}))
     assert np.isfinite(found[0] if isinstance(found, tuple) else found).all()
