@@ -28,8 +28,17 @@ def bridge(
     own = heights.ravel() - proposal.log_density(draws.reshape(heights.size, -1))
     batches = (proposal.sample(block.stop - block.start, rng) for block in blocks(size, 4096))
     other = np.concatenate([log_density(points) - proposal.log_density(points) for points in batches])
-    other = np.where(other < np.inf, other, -np.inf)
-    odds = math.log(heights.size / 2 / size)  # chains' draws are worth about half of independent ones
+    return log_ratio_of_integrals(own.reshape(heights.shape), other)
+
+
+def log_ratio_of_integrals(by_chain: Floats, other: Floats) -> tuple[float, float]:
+    """Return the log of one density's integral over another's, and its standard error.
+
+    Both arrays hold the log ratio of the densities: at iterations-by-chains draws of the first, and at
+    independent draws of the second.
+    """
+    own, other, size = by_chain.ravel(), np.where(other < np.inf, other, -np.inf), len(other)
+    odds = math.log(own.size / 2 / size)  # chains' draws are worth about half of independent ones
     estimate = float(np.median(own))
     for _ in range(200):
         toward, back = special.expit(other - estimate + odds), special.expit(estimate - own - odds)
@@ -37,6 +46,6 @@ def bridge(
         estimate += step if abs(step) < 1 else step / 2  # far from the root, whole steps can cycle
         if abs(step) < 1e-6:
             break
-    effective = mixing(back.reshape(*heights.shape, 1))[0][0]
+    effective = mixing(back.reshape(*by_chain.shape, 1))[0][0]
     variance = toward.var() / toward.mean() ** 2 / size + back.var() / back.mean() ** 2 / effective
     return estimate, math.sqrt(variance) if variance < np.inf else math.inf

@@ -88,6 +88,7 @@ class FittedRows:
             self.units.given,
             log_probability=self._finest.row_log_likelihood if self._finest else self.units.log_likelihood,
             integrated=Leverages(self._density).log_likelihood,
+            refitted=self.units.refitted,
             unit="row",
             remedies=self._density.family.remedies,
         )
@@ -99,6 +100,7 @@ class FittedRows:
             self._posterior.rule.sample,
             levels.given,
             log_probability=levels.log_likelihood,
+            refitted=levels.refitted,
             rows=len(self.rows),
         )
 

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import special
 
 from bayesreg.distributions import families
-from bayesreg.errors import ImproperError
 from bayesreg.inference.diagnostics import SEED
 from bayesreg.inference.held_out import held_out
 from bayesreg.inference.psis import left_out
@@ -16,6 +15,7 @@ from bayesreg.inference.rules import Rule
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
 from bayesreg.regression.posterior import MixedPosterior, Posterior
+from bayesreg.regression.refits import given_others, log_integral
 from bayesreg.regression.solvers.choose import on_grid
 from bayesreg.regression.solvers.linear import Linear
 from bayesreg.regression.solvers.one_factor import Integrals, OneFactor, integrals, members
@@ -32,14 +32,6 @@ _LONG_TAIL, _UNEVEN = 0.3, 0.35  # a Pareto k, and an sd of log weights
 _MIDDLING_GROUP, _LENIENT = 12, 0.5
 _TINY_GROUP = 5  # rows, each of which moves the intercept much, even where its draws do not show it
 _SMALL_GROUP = 30  # rows; in a larger group, one row seldom moves the intercept too far for reweighting
-
-
-def _log_integral(solve: Callable[[Density], Rule], density: Density, rows: Block) -> float:
-    """Return the log evidence of other rows under the same priors; infinite if they leave it improper."""
-    try:
-        return solve(replace(density, data=rows, covariates=density.covariates.on(rows))).log_integral
-    except ImproperError:
-        return np.inf
 
 
 def _hard_to_reweight(log_likelihood: Floats, sizes: Ints) -> Bools:
@@ -92,10 +84,20 @@ class RowUnits:
         codes, first = rows.alike(rows.outcome, rows.size, *[rows.width] * bool(len(rows.width)))
 
         def refit(unit: int) -> float:
-            others = rows.take(np.delete(np.arange(len(rows)), first[unit])).compacted()
-            return rule.log_integral - _log_integral(solve, density, others)
+            return rule.log_integral - log_integral(solve, density, self._others(first[unit]))
 
         return held_out(grid, lambda points, at: log_likelihood(points, first[at]), len(first), refit)[codes]
+
+    def refitted(self, row: int) -> float:
+        """Return a row's log probability from a fit of the others, as `given_others` does."""
+
+        def log_likelihood(posterior: Posterior, points: Floats) -> Floats:
+            return replace(self, posterior=posterior).log_likelihood(points, np.array([row]))
+
+        return given_others(self.posterior, self._others(row), log_likelihood)
+
+    def _others(self, row: int) -> Block:
+        return self.rows.take(np.delete(np.arange(len(self.rows)), row)).compacted()
 
 
 @dataclass(frozen=True)
@@ -167,15 +169,26 @@ class GroupUnits:
 
     def held_out(self) -> Floats | None:
         """Return each level's exact log probability given the others, where the posterior is on a grid."""
-        rule, density, rows = self.posterior.solved, self.posterior.density, self.by_row.rows
+        rule, density = self.posterior.solved, self.posterior.density
         if not rule.quadrature or rule.points.shape[1] < len(density.names):
             return None
 
         def refit(level: int) -> float:
-            others = rows.take(np.flatnonzero(self.codes != level)).compacted()
-            return rule.log_integral - _log_integral(on_grid, OneFactor.of(density), others)
+            return rule.log_integral - log_integral(on_grid, OneFactor.of(density), self._others(level))
 
         return held_out(rule, self.log_likelihood, len(self._members[1]) - 1, refit)
+
+    def refitted(self, level: int) -> float:
+        """Return a level's log probability from a fit of the others, as `given_others` does."""
+
+        def log_likelihood(posterior: Posterior, points: Floats) -> Floats:
+            other = replace(self, posterior=posterior.mixed, by_row=replace(self.by_row, posterior=posterior))
+            return other.log_likelihood(points, np.array([level]))
+
+        return given_others(self.posterior, self._others(level), log_likelihood)
+
+    def _others(self, level: int) -> Block:
+        return self.by_row.rows.take(np.flatnonzero(self.codes != level)).compacted()
 
     def row_log_likelihood(self, points: Floats, units: Ints) -> Floats:
         """Return the same for some rows.

@@ -20,6 +20,7 @@ _CELLS_AT_ONCE = 2**18
 _AFFORDABLE_CELLS = 20_000_000
 _FEWEST_DRAWS = 200
 _INTEGRATED_CELLS, _INTEGRATED_DRAWS, _FEWEST_INTEGRATED = 200_000_000, 1_000, 50
+_MOST_REFITS, _REFITTED_ROWS = 12, 20_000  # and their rows in all, among which a few units matter little
 _EVEN_WEIGHTS = 0.1  # log weights with a smaller sd need no more than the fewest draws
 
 
@@ -33,7 +34,7 @@ class LeaveOneOut:
         Each unit's log probability given the others, with its own parameter integrated out.
     pareto_k : Series or None
         For an estimate from draws, each unit's Pareto k: above 0.7, its estimate cannot be trusted.
-        None where no draws were used.
+        It is 0 for a unit that was left out by a refit, and None where no draws were used.
     method : str
         How the values were found.
     """
@@ -82,6 +83,11 @@ def _doubtful(found: Floats, draws: int) -> Ints:
     return units[np.argsort(-k[units], kind="stable")]
 
 
+def _untrusted(found: Floats) -> Ints:
+    """Return the units for which no number of draws would do."""
+    return np.flatnonzero((found[1] > MOST_PARETO_K) & (found[2] > _EVEN_WEIGHTS))
+
+
 def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
     """Return the answer of `Results.loo`."""
     outcomes = results.left_out(by)
@@ -108,7 +114,11 @@ def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
         draws = int(np.clip(affordable // len(worst), _INTEGRATED_DRAWS, EFFECTIVE_DRAWS))
         if (values := outcomes.integrated(outcomes.draw(draws, rng), worst)) is not None:
             found[:, worst] = _smoothed(values)
-    if len(bad := labels[(found[1] > MOST_PARETO_K) & (found[2] > _EVEN_WEIGHTS)]):
+    if outcomes.refitted and len(_untrusted(found)) <= min(_MOST_REFITS, _REFITTED_ROWS // results.nobs):
+        for unit in _untrusted(found).tolist():
+            if not math.isnan(value := outcomes.refitted(unit)):
+                found[:, unit] = value, 0.0, 0.0
+    if len(bad := labels[_untrusted(found)]):
         warn(
             f"Pareto k is above {MOST_PARETO_K} for {len(bad):,} of {len(labels):,} units, first "
             f"{bad[:5].tolist()}. They move the posterior too far to be left out by reweighting, so their "

@@ -55,6 +55,7 @@ class Outcomes:
     ``log_probability(points, units)`` is the units-by-points log probability of all those rows.
     ``rows`` counts them, where ``given`` must work through them all. ``integrated(points, units)`` is a
     costlier log probability, given the other units and with more integrated out, or None if there is none.
+    ``refitted(unit)`` is the log probability from a fit of the other units, or NaN if that fails.
 
     ``unit`` is what `check` calls one of them. ``remedies`` are the sentences that it adds to a finding of
     ``"dispersion"``, ``"lack of fit"``, ``"skewness"``, ``"zeros"`` or ``"outliers"``.
@@ -70,6 +71,7 @@ class Outcomes:
     remedies: Mapping[str, str] = field(default_factory=dict)
     rows: int = 0
     integrated: Callable[[Floats, Ints], Floats | None] | None = None
+    refitted: Callable[[int], float] | None = None
 
     @property
     def units(self) -> Labels:
