@@ -17,17 +17,15 @@ MAP = {
 }
 
 
-def _scaled_field(areas):
-    borders = np.array([[other in MAP[area] for other in areas] for area in areas], dtype=float)
+def _scaled_field(areas, neighbors):
+    borders = np.array([[other in neighbors[area] for other in areas] for area in areas], dtype=float)
     covariance = np.linalg.pinv(np.diag(borders.sum(axis=1)) - borders, rtol=1e-10)
-    return covariance / np.exp(np.log(covariance.diagonal()).mean())
+    return covariance / np.exp(np.log(covariance.diagonal()).mean()) if len(areas) > 1 else np.eye(1)
 
 
-_FIELD = linalg.block_diag(_scaled_field("ABCD"), _scaled_field("EFG"), np.eye(2))
-
-
-def bym2_covariance(tau, phi):
-    return tau**2 * ((1 - phi) * np.eye(len(MAP)) + phi * _FIELD)
+def bym2_covariance(tau, phi, parts=("ABCD", "EFG", "H", "I"), neighbors=MAP):
+    field = linalg.block_diag(*(_scaled_field(part, neighbors) for part in parts))
+    return tau**2 * ((1 - phi) * np.eye(len(field)) + phi * field)
 
 
 def walk_covariance(fitted, times):

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bayesreg.errors import DataError
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
-from bayesreg.regression.solvers.sparse.pattern import MOST_ENTRIES, by_rows, compressed, factor_pattern
+from bayesreg.regression.solvers.sparse.pattern import by_rows, compressed, factor_pattern
 from bayesreg.regression.terms.base import Sparse, diagonal
 from bayesreg_kernels import cholesky, mixed
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -120,11 +119,6 @@ class SparseSystem:
         """Return the unit vectors to which x must be orthogonal."""
         terms = zip(firsts, self.density.terms, strict=True)
         centred = [self.places[first + members] for first, term in terms for members in term.centred]
-        if len(centred) * self.size > MOST_ENTRIES:
-            raise DataError(
-                f"The map has {len(centred):,} separate parts, and with {self.size:,} effects the limit is "
-                f"{MOST_ENTRIES // self.size:,}. Join the small parts to their nearest neighbours."
-            )
         constraints = np.zeros((len(centred), self.size))
         for constraint, members in zip(constraints, centred, strict=True):
             constraint[members] = len(members) ** -0.5
