@@ -62,6 +62,10 @@ class Formula:
             raise ValueError(
                 "A column of the formula has the same name as one of its expressions. Rename it."
             )
+        if response in factors:
+            raise ValueError(
+                f"The outcome {response.label} is also right of the ~, where it would explain itself."
+            )
         self.outcome = response.columns[0] if response.source is None else response.label
         self.covariates = tuple(dict.fromkeys(name for factor in factors for name in factor.columns))
         self.columns = tuple(dict.fromkeys(response.columns + self.covariates))

@@ -404,3 +404,9 @@ def test_a_formula_without_rows():
     for text in ("y ~ center(x)", "y ~ C(k)"):
         with pytest.raises(ImproperError, match="numeric columns"):
             parse(text).without_rows()
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + y", "y ~ x:y", "log(y) ~ x * log(y)"])
+def test_an_outcome_cannot_explain_itself(formula):
+    with pytest.raises(ValueError, match="is also right of the ~"):
+        parse(formula)
