@@ -17,6 +17,7 @@ from bayesreg_kernels.arrays import Floats
 
 _DRAWS = 2_000
 _MOST_ERROR = 0.2
+_MOST_ANNEALED_ROWS = 500  # with more, an evidence can take many times as long as a fit
 
 
 def _on(density: Density, rows: Block) -> Density:
@@ -37,7 +38,8 @@ def given_others(
     """Return a unit's log probability given the ``others``, or NaN if a fit of those cannot settle it.
 
     That is the ratio of the two fits' evidences. Their densities differ only by the unit's
-    ``log_likelihood``, so its values at the draws of both are all that bridge sampling needs.
+    ``log_likelihood``, so its values at the draws of both are all that bridge sampling needs. For a gross
+    outlier the two posteriors hardly overlap, and each evidence is worked out alone.
     """
     if posterior.options.method == "laplace":
         return math.nan
@@ -47,9 +49,15 @@ def given_others(
         return -math.inf
     if without.diagnostics.shortfall:
         return math.nan
-    if posterior.evidence_is_known and without.evidence_is_known:
+    if not (posterior.evidence_is_known and without.evidence_is_known):
+        rng = np.random.default_rng(posterior.options.seed)
+        own, other = (log_likelihood(one, one.rule.sample(_DRAWS, rng)) for one in (posterior, without))
+        value, error = log_ratio_of_integrals(own.T, other[0])
+        if error < _MOST_ERROR:
+            return value
+        if len(others) > _MOST_ANNEALED_ROWS:
+            return math.nan
+    try:
         return posterior.log_evidence - without.log_evidence
-    rng = np.random.default_rng(posterior.options.seed)
-    own, other = (log_likelihood(one, one.rule.sample(_DRAWS, rng)) for one in (posterior, without))
-    value, error = log_ratio_of_integrals(own.T, other[0])
-    return value if error < _MOST_ERROR else math.nan
+    except ImproperError:  # one of them is out of reach
+        return math.nan

@@ -20,7 +20,8 @@ _CELLS_AT_ONCE = 2**18
 _AFFORDABLE_CELLS = 20_000_000
 _FEWEST_DRAWS = 200
 _INTEGRATED_CELLS, _INTEGRATED_DRAWS, _FEWEST_INTEGRATED = 200_000_000, 1_000, 50
-_MOST_REFITS, _REFITTED_ROWS = 12, 20_000  # and their rows in all, among which a few units matter little
+_MOST_REFITS, _REFITTED_ROWS = 12, 20_000  # and their rows in all: among more, a few units matter little
+_SHORT_TABLE = 200  # rows
 _EVEN_WEIGHTS = 0.1  # log weights with a smaller sd need no more than the fewest draws
 
 
@@ -83,9 +84,18 @@ def _doubtful(found: Floats, draws: int) -> Ints:
     return units[np.argsort(-k[units], kind="stable")]
 
 
-def _untrusted(found: Floats) -> Ints:
-    """Return the units for which no number of draws would do."""
-    return np.flatnonzero((found[1] > MOST_PARETO_K) & (found[2] > _EVEN_WEIGHTS))
+def _heavy_tailed(found: Floats, least_k: float) -> Ints:
+    """Return the units whose weights are uneven and have a larger Pareto k, the largest first."""
+    units = np.argsort(-found[1], kind="stable")
+    return units[(found[1, units] > least_k) & (found[2, units] > _EVEN_WEIGHTS)]
+
+
+def _worth_refitting(found: Floats, rows: int) -> Ints:
+    """Return the units that cannot be trusted, if they are few; in a short table, the doubtful ones too."""
+    untrusted = _heavy_tailed(found, MOST_PARETO_K)
+    if len(untrusted) > min(_MOST_REFITS, _REFITTED_ROWS // rows):
+        return untrusted[:0]
+    return _heavy_tailed(found, DOUBTFUL_PARETO_K)[:_MOST_REFITS] if rows <= _SHORT_TABLE else untrusted
 
 
 def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
@@ -114,11 +124,10 @@ def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
         draws = int(np.clip(affordable // len(worst), _INTEGRATED_DRAWS, EFFECTIVE_DRAWS))
         if (values := outcomes.integrated(outcomes.draw(draws, rng), worst)) is not None:
             found[:, worst] = _smoothed(values)
-    if outcomes.refitted and len(_untrusted(found)) <= min(_MOST_REFITS, _REFITTED_ROWS // results.nobs):
-        for unit in _untrusted(found).tolist():
-            if not math.isnan(value := outcomes.refitted(unit)):
-                found[:, unit] = value, 0.0, 0.0
-    if len(bad := labels[_untrusted(found)]):
+    for unit in _worth_refitting(found, results.nobs).tolist():
+        if outcomes.refitted and not math.isnan(value := outcomes.refitted(unit)):
+            found[:, unit] = value, 0.0, 0.0
+    if len(bad := labels[_heavy_tailed(found, MOST_PARETO_K)]):
         warn(
             f"Pareto k is above {MOST_PARETO_K} for {len(bad):,} of {len(labels):,} units, first "
             f"{bad[:5].tolist()}. They move the posterior too far to be left out by reweighting, so their "

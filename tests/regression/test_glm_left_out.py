@@ -85,3 +85,64 @@ def test_picking_the_rows_to_integrate_does_not_flatter_the_total():
     agrees = 2 * weights @ special.expit(2 * scores) ** 2 / weights.sum()
     expected = 2 * np.log(np.where(y[::2] == y[1::2], agrees, 1 - agrees)).sum()
     assert model.fit({"y": y, "g": groups}).loo().elpd == pytest.approx(expected, abs=0.4)
+
+
+def test_rows_that_alone_fix_their_slopes_are_refitted():
+    rng = np.random.default_rng(3)
+    groups = np.arange(8).repeat([1, 1, 1, 1, 6, 6, 6, 6])
+    x = rng.uniform(0.5, 1.5, len(groups))
+    counts = rng.poisson(np.exp(3 + x * rng.normal(0, 0.8, 8)[groups]))
+    model = br.BayesGLM(
+        "y ~ 1 + (0 + x | g)", family="poisson", prior=br.priors.Normal(mean=0, sd=3), tau=0.8
+    )
+    loo = model.fit({"y": counts, "x": x, "g": groups}).loo()
+    centres, slopes = np.linspace(1, 5, 201), np.linspace(-5, 5, 1001)
+    each = stats.poisson.logpmf(counts[:, None, None], np.exp(centres[:, None] + x[:, None, None] * slopes))
+
+    def log_evidence(kept):
+        by_group = np.tensordot(groups[kept] == np.arange(8)[:, None], each[kept], 1)
+        by_group = special.logsumexp(by_group + stats.norm.logpdf(slopes, 0, 0.8), axis=2)
+        return special.logsumexp(by_group.sum(axis=0) - centres**2 / 18)
+
+    every = np.arange(len(counts))
+    assert (loo.pareto_k[:4] == 0).all()
+    expected = [log_evidence(every) - log_evidence(every != row) for row in range(4)]
+    assert loo.pointwise[:4].to_numpy() == pytest.approx(expected, abs=0.2)
+
+
+def test_an_outlying_group_is_refitted():
+    groups = np.arange(6).repeat(4)
+    y = np.random.default_rng(1).normal(np.where(groups == 0, 12, 0))
+    model = br.BayesGLM(
+        "y ~ 1 + (1 | g)", prior=br.priors.Normal(mean=0, sd=2), tau=br.priors.HalfNormal(scale=3), sigma=1.0
+    )
+    loo = model.fit({"y": y, "g": groups}, method="sample").loo(by="g")
+    taus = np.arange(0.005, 20, 0.01)
+
+    def log_evidence(kept):
+        same = np.equal.outer(groups[kept], groups[kept])
+        each = [
+            stats.multivariate_normal.logpdf(y[kept], cov=4 + t**2 * same + np.eye(len(same))) for t in taus
+        ]
+        return special.logsumexp(each - taus**2 / 18)
+
+    assert loo.pareto_k[0] == 0
+    assert loo.pointwise[0] == pytest.approx(log_evidence(groups >= 0) - log_evidence(groups > 0), abs=0.2)
+
+
+def test_an_outlier_of_a_plain_regression_is_refitted():
+    arm, counts = np.arange(3).repeat(3), np.array([90, 20, 24, 9, 12, 11, 30, 27, 33])
+    model = br.BayesGLM("y ~ 0 + C(arm)", family="poisson", prior=br.priors.Normal(mean=0, sd=5))
+    loo = model.fit({"y": counts, "arm": arm}).loo()
+    etas = np.linspace(0, 6, 6001)
+    each = stats.poisson.logpmf(counts[:3, None], np.exp(etas))
+    log_evidences = [special.logsumexp(each[first:].sum(axis=0) - etas**2 / 50) for first in (0, 1)]
+    assert loo.pointwise[0] == pytest.approx(np.subtract(*log_evidences), abs=0.05)
+
+
+def test_more_hard_rows_than_can_be_refitted_are_named():
+    rng = np.random.default_rng(0)
+    table = {"y": rng.poisson(np.exp(6 + rng.normal(size=40))), "t": np.arange(40)}
+    results = br.BayesGLM("y ~ 1 + walk(t)", family="poisson").fit(table)
+    with pytest.warns(br.AccuracyWarning, match=r"Pareto k is above 0.7 for \d\d of 40 units"):
+        results.loo()
