@@ -129,7 +129,7 @@ def leave_one_out(results: Fit, by: Key = None) -> LeaveOneOut:
             found[:, unit] = value, 0.0, 0.0
     if len(bad := labels[_heavy_tailed(found, MOST_PARETO_K)]):
         warn(
-            f"Pareto k is above {MOST_PARETO_K} for {len(bad):,} of {len(labels):,} units, first "
+            f"Pareto k is above {MOST_PARETO_K} for {len(bad):,} of {len(labels):,} units, worst "
             f"{bad[:5].tolist()}. They move the posterior too far to be left out by reweighting, so their "
             "values are in doubt: refit without each, and use predictive."
         )

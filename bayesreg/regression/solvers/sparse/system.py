@@ -11,7 +11,7 @@ from scipy import sparse
 
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
-from bayesreg.regression.solvers.sparse.pattern import by_rows, compressed, factor_pattern
+from bayesreg.regression.solvers.sparse.pattern import by_rows, compressed, elimination_order, factor_pattern
 from bayesreg.regression.terms.base import Sparse, diagonal
 from bayesreg_kernels import cholesky, mixed
 from bayesreg_kernels.arrays import Floats, Ints, floats
@@ -54,8 +54,8 @@ class SparseSystem:
         self.density, rows, terms = density, density.rows, density.terms
         count = density.size
         sizes = np.array([term.size for term in terms], dtype=np.intp)
-        firsts, by_size = np.cumsum(sizes) - sizes, np.argsort(-sizes, kind="stable")
-        order = np.concatenate([sizes[:0], *(firsts[at] + terms[at].order for at in by_size)])
+        firsts, in_turn = np.cumsum(sizes) - sizes, elimination_order(terms)
+        order = np.concatenate([sizes[:0], *(firsts[at] + terms[at].order for at in in_turn)])
         self.places, self.size = np.argsort(order), len(order) + count
 
         # Centring would fill in a column of mostly zeros, which is near enough to 0 as it is.
@@ -80,9 +80,9 @@ class SparseSystem:
             np.ascontiguousarray(density.prior.student_t.T),
         )
         self._constraints = self._centring(firsts)
-        owner = np.append(by_size.repeat(sizes[by_size]), np.full(count, -1))
+        owner = np.append(in_turn.repeat(sizes[in_turn]), np.full(count, -1))
         self.pattern, self.detached = factor_pattern(
-            self._by_column, effects[:2], owner, by_size[1:].tolist()
+            self._by_column, effects[:2], owner, np.argsort(-sizes, kind="stable")[1:].tolist()
         )
         self.entries = len(self.pattern.rows) + self.size
         self._corner = np.nonzero(np.abs(combinations.T) @ np.abs(combinations))
