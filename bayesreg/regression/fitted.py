@@ -81,12 +81,23 @@ class FittedRows:
         having = [at for at, term in enumerate(terms) if term.intercepts is not None]
         return self._levels(max(having, key=lambda at: len(terms[at].labels))) if having else None
 
+    @cached_property
+    def _loosest(self) -> GroupUnits | None:
+        """The levels whose intercepts a single row moves most, if any can move alone."""
+        can_shift = self._density.covariates.constant.any()
+        found = [
+            self._levels(at)
+            for at, term in enumerate(self._density.terms)
+            if term.intercepts is not None or (term.centred_intercepts and can_shift)
+        ]
+        return max(found, key=GroupUnits.leverage) if len(found) > 1 else next(iter(found), None)
+
     def _by_row(self, observed: "Series | None" = None) -> Outcomes:
         return Outcomes(
             pd.Series(self.units.observed, self.rows.index) if observed is None else observed,
             self._posterior.rule.sample,
             self.units.given,
-            log_probability=self._finest.row_log_likelihood if self._finest else self.units.log_likelihood,
+            log_probability=self._loosest.row_log_likelihood if self._loosest else self.units.log_likelihood,
             integrated=Leverages(self._density).log_likelihood,
             refitted=self.units.refitted,
             unit="row",

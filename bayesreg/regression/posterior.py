@@ -241,17 +241,21 @@ class MixedPosterior(Posterior):
     def intercepts(self, position: int, levels: Ints, points: Floats) -> tuple[Floats, Floats]:
         """Return how far some levels' intercepts lie from their prior means, and their prior sds.
 
-        Both are given the other effects of the term at this ``position``.
+        Both are given the other effects of the term at this ``position``. A centred intercept moves alone
+        where the mean of its term goes into the model's own intercept, whose prior then counts a little.
         """
         density, term = self.density, self.density.terms[position]
-        assert term.intercepts is not None
         multipliers = density.precisions(density.hyper_values(points))[position][0].T
-        own, placed = term.intercepts[levels], density.placed(term)
+        own, placed = levels if term.intercepts is None else term.intercepts[levels], density.placed(term)
         pairs = list(zip(term.structures, multipliers, strict=True))
         precision = sum(np.outer(structure.diagonal()[own], multiplier) for structure, multiplier in pairs)
         pull = sum(
             self.effects(structure[own] @ placed, points) * multiplier for structure, multiplier in pairs
         )
+        if term.centred_intercepts:
+            prior, step = density.prior, density.covariates.constant / term.size
+            precision = precision + prior.student_t[1] @ (prior.matrix @ step) ** 2
+            pull = pull - prior.gradient(points[:, : density.size]) @ step
         return floats(pull / precision), floats(precision) ** -0.5
 
     def unseen_variance(self, unseen: Sparse) -> Floats:

@@ -19,13 +19,14 @@ from bayesreg.regression.refits import given_others, log_integral
 from bayesreg.regression.solvers.choose import on_grid
 from bayesreg.regression.solvers.linear import Linear
 from bayesreg.regression.solvers.one_factor import Integrals, OneFactor, integrals, members
-from bayesreg.regression.terms.base import Sparse, picking
+from bayesreg.regression.terms.base import Sparse, Term, picking
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.intercepts import LEFT_OUT, NOTHING
 from bayesreg_kernels.lanes import LANES
 from bayesreg_kernels.threads import blocks, in_threads
 
 _CELLS_AT_ONCE = 2**18
+_FEW_ROWS, _STEP = 500, 0.1
 # Rows are picked by their own weights, which at 0.5 and 0.7 would leave a total elpd too high by 1 or more.
 _LONG_TAIL, _UNEVEN = 0.3, 0.35  # a Pareto k, and an sd of log weights
 # Past so many rows in a group, the weights are nearly lognormal, and limits of 0.5 leave the total right.
@@ -112,9 +113,26 @@ class GroupUnits:
     position: int
     codes: Ints
 
+    @property
+    def _term(self) -> Term:
+        return self.posterior.density.terms[self.position]
+
     @cached_property
     def _members(self) -> tuple[Ints, Ints]:
-        return members(self.codes, len(self.posterior.density.terms[self.position].labels))
+        return members(self.codes, len(self._term.labels))
+
+    def leverage(self) -> float:
+        """Return about the share that a row has in what is known of its intercept, given all else."""
+        (placed,) = np.nonzero(self.codes >= 0)
+        some = placed[:: len(placed) // _FEW_ROWS + 1]
+        rows, codes = self.by_row.rows.take(some), self.codes[some]
+        points = self.posterior.rule.sample(LANES, np.random.default_rng(SEED))
+        predictor = self.posterior.predictor(points)
+        linear, nuisance = predictor(rows), rows.family.nuisance(predictor.own)
+        down, middle, up = (rows.log_probability(linear + step, nuisance) for step in (-_STEP, 0, _STEP))
+        information = (2 * middle - up - down).clip(0) / _STEP**2
+        own = information * self.posterior.intercepts(self.position, codes, points)[1] ** 2
+        return float(np.nanmean(own / (1 + own * np.diff(self._members[1])[codes, None])))
 
     def totals(self, values: Floats) -> Floats:
         """Return the sums of the rows' ``values`` over each level."""
@@ -199,7 +217,7 @@ class GroupUnits:
         values, codes = self.by_row.log_likelihood(points, units), self.codes[units]
         sizes = np.diff(self._members[1])[codes]
         small = (codes >= 0) & (sizes <= _SMALL_GROUP)
-        judged = small & (sizes > _TINY_GROUP)
+        judged = small & ((sizes > _TINY_GROUP) | self._term.centred_intercepts)
         small[judged] = _hard_to_reweight(values[judged], sizes[judged])
         for levels in self._batches(np.unique(codes[small]), len(points)) if small.any() else ():
             at, _, found, constants = self._integrals(points, levels, LEFT_OUT)

@@ -3,11 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import bayesreg as br
 from bayesreg import priors
 from tests.support.glm_reference import FAMILIES, assert_moments, assert_summary
+from tests.support.term_covariances import walk_covariance
 
 WIDE = priors.Normal(mean=0, sd=10)
 
@@ -108,3 +109,14 @@ def test_no_chain_sticks_in_the_tail_of_a_huge_tau(seed):
     sampled = model.fit(data, method="sample", rng=seed)
     assert sampled.diagnostics.nodes < 40 * sampled.effective_draws
     assert_summary(sampled, model.fit(data).summary_frame().iloc[:, :5].to_numpy())
+
+
+def test_daily_noise_beside_a_long_walk_is_integrated_exactly():
+    days, rng = np.arange(600.0), np.random.default_rng(0)
+    covariance = 0.1**2 * walk_covariance(days, days) + (0.3**2 + 0.2**2) * np.eye(600) + 4
+    y = np.linalg.cholesky(covariance) @ rng.normal(size=600)
+    priors = {"prior": br.priors.Normal(mean=0, sd=2), "tau": {"t": 0.1, "day": 0.3}, "sigma": 0.2}
+    results = br.BayesGLM("y ~ walk(t) + (1 | day)", **priors).fit({"y": y, "t": days, "day": days})
+    assert results.log_evidence == pytest.approx(
+        stats.multivariate_normal.logpdf(y, cov=covariance), abs=1e-5
+    )

@@ -142,7 +142,40 @@ def test_an_outlier_of_a_plain_regression_is_refitted():
 
 def test_more_hard_rows_than_can_be_refitted_are_named():
     rng = np.random.default_rng(0)
-    table = {"y": rng.poisson(np.exp(6 + rng.normal(size=40))), "t": np.arange(40)}
-    results = br.BayesGLM("y ~ 1 + walk(t)", family="poisson").fit(table)
+    table = {"y": rng.poisson(np.exp(6 + rng.normal(size=40))), "x": rng.uniform(1, 2, 40), "g": range(40)}
+    results = br.BayesGLM("y ~ 1 + (0 + x | g)", family="poisson").fit(table)
     with pytest.warns(br.AccuracyWarning, match=r"Pareto k is above 0.7 for \d\d of 40 units"):
         results.loo()
+
+
+@pytest.mark.parametrize("others", ["", " + (1 | g)"])
+def test_large_counts_on_a_walk_are_foretold_by_their_neighbours(others):
+    rng = np.random.default_rng(7)
+    counts = rng.poisson(np.exp(5 + np.cumsum(rng.normal(0, 0.2, 60))))
+    tau = {"t": 0.2} | ({"g": 1e-4} if others else {})
+    model = br.BayesGLM(f"y ~ 1 + walk(t){others}", family="poisson", prior=br.priors.Flat(), tau=tau)
+    loo = model.fit({"y": counts, "t": np.arange(60), "g": np.arange(60)}).loo()
+    etas = np.linspace(1, 9, 1601)
+    step, each = stats.norm.pdf(etas[:, None], etas, 0.2), stats.poisson.pmf(counts[:, None], np.exp(etas))
+
+    def filtered(likelihoods):
+        """Return the density of the log mean at each time, given the counts before it."""
+        densities = [np.ones(len(etas))]
+        for likelihood in likelihoods[:-1]:
+            densities.append(step @ (densities[-1] * likelihood / (densities[-1] @ likelihood)))
+        return np.array(densities)
+
+    others = filtered(each) * filtered(each[::-1])[::-1]
+    expected = np.log(np.vecdot(others, each) / others.sum(axis=1))
+    assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.15)
+    assert loo.elpd == pytest.approx(expected.sum(), abs=0.5)
+
+
+def test_a_walks_level_moves_the_intercept_against_its_prior():
+    y, times = np.array([0.3, 0.9, 0.1, -0.4, 0.2]), np.arange(5.0)
+    model = br.BayesGLM("y ~ 1 + walk(t)", prior=br.priors.Normal(mean=0.1, sd=0.1), tau=1.0, sigma=0.2)
+    loo = model.fit({"y": y, "t": times}).loo()
+    precision = np.linalg.inv(0.01 + walk_covariance(times, times) + 0.04 * np.eye(5))
+    sd = precision.diagonal() ** -0.5
+    expected = stats.norm.logpdf(precision @ (y - 0.1) * sd**2, 0, sd)
+    assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.04)

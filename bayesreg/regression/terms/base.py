@@ -63,6 +63,8 @@ class Term(ABC):
     independent: bool = False
     #: For each level, the variable that adds to its rows and is in no centred set; None if there is none.
     intercepts: Ints | None = None
+    #: Whether each level has one variable that adds to its rows, and those are all centred together.
+    centred_intercepts: bool = False
     #: The columns that every row to predict must have.
     needed: Sequence[Hashable] = ()
 

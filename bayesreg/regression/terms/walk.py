@@ -20,6 +20,8 @@ class Walk(Term):
     A step's variance is tau^2 times its gap over the median gap.
     """
 
+    centred_intercepts = True
+
     def __init__(self, column: Hashable, rows: Rows, tau: Tau) -> None:
         self._column, self._dates = column, _as_dates(rows.column(column)) is not None
         self._times, self.codes = np.unique(self._read(rows), return_inverse=True)
