@@ -7,12 +7,9 @@ import warnings
 from collections.abc import Callable, Collection, Hashable, Iterable
 from inspect import currentframe, signature
 from itertools import islice
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 from bayesreg_kernels.threads import numerical
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 _MOST_CANDIDATES = 5_000
 
@@ -91,7 +88,7 @@ def check_keywords(function: Callable[..., object], keywords: Iterable[str]) -> 
             raise TypeError(f"{name}() has no argument {keyword!r}. {suggestion(keyword, known)}") from None
 
 
-def public(function: Callable[P, R]) -> Callable[P, R]:
+def public[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Mark an entry point: it runs as `numerical` has it, and a misspelt keyword gets a suggestion."""
     guarded = numerical(function)
 

@@ -26,7 +26,7 @@ _QUICK_SECONDS, _MOST_RUNS = 0.05, 3
 _PATIENCE = 10  # times the limit
 
 #: Given a number of rows, makes the work ready to be timed.
-Case = Callable[[int], Callable[[], object]]
+type Case = Callable[[int], Callable[[], object]]
 
 
 class Stopped(BaseException):

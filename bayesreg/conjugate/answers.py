@@ -60,7 +60,7 @@ class Answers:
     log_constant: Floats
 
     @staticmethod
-    def from_columns(sums: GroupSums, columns: Sequence[Hashable]) -> "Answers":
+    def from_columns(sums: GroupSums, columns: Sequence[Hashable]) -> Answers:
         """Arrange what `sum_columns` summed."""
         if sums.keyed:
             check_spelling(sums.labels)
@@ -68,7 +68,7 @@ class Answers:
         return Answers(sums.labels, categories, floats(sums.sums[:-3]), *sums.sums[-3:])
 
     @staticmethod
-    def from_answers(sums: GroupSums, counted: bool, declared: Sequence[Hashable]) -> "Answers":
+    def from_answers(sums: GroupSums, counted: bool, declared: Sequence[Hashable]) -> Answers:
         """Arrange what `sum_answers` summed. If the rows were ``counted``, their order is not data.
 
         The ``declared`` categories join those that someone chose.

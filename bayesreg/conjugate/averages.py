@@ -71,7 +71,7 @@ class GroupsJoint(Joint):
     def sums(self, weights: Weights) -> Sums:
         return _GroupSums(self._sharing_the_prior(weights) if self.vague else self, weights, self)
 
-    def _sharing_the_prior(self, weights: Weights) -> "GroupsJoint":
+    def _sharing_the_prior(self, weights: Weights) -> GroupsJoint:
         """Give each group the part of the prior that it would have of the variance, were all alike.
 
         Half an event for each of 100 groups would add 50 in all.
@@ -140,7 +140,7 @@ class _GroupSums(Sums):
             return None
         return self.base.pair.exact_sums(self.base.concentration(rule.points) + self.base.counts, weights)
 
-    def _sampler(self, weights: Weights) -> "_GammaSums | _NormalSums | None":
+    def _sampler(self, weights: Weights) -> _GammaSums | _NormalSums | None:
         """Return a way to draw these sums without drawing each cell, where that is worth having."""
         base, category = self.base, weights.indices % self.base.pair.width
         if base.pair.width == 1:
@@ -151,7 +151,7 @@ class _GroupSums(Sums):
         return _NormalSums(base, weights) if many and unmixed and base.effects is None else None
 
     @cached_property
-    def _of_all(self) -> "_GammaSums | _NormalSums | None":
+    def _of_all(self) -> _GammaSums | _NormalSums | None:
         return self._sampler(self.weights)
 
     @property
@@ -282,7 +282,8 @@ class _GammaSums:
 
     def _summed(self, alpha: Floats) -> Floats:
         """Return the cumulants-by-bins-by-columns sums, under the prior in each column of ``alpha``."""
-        cells, powers = self._cells.take(self._binned), [self._within.power(k) for k in (1, 2, 3)]
+        cells = self._cells.take(self._binned)
+        powers: list[Weights] = [self._within.power(k) for k in (1, 2, 3)]
 
         def part(at: slice) -> Floats:
             family = cells.pair.family(alpha[0, at] + cells.a[:, None], alpha[1, at] + cells.b[:, None])

@@ -51,7 +51,7 @@ class Tallies:
             return _by_log(lambda x: log_multichoose_sums(x, *counts), alpha)
 
         total = concentration.sum(axis=0)
-        own = floats(list(map(slope_of, concentration, self.by_category)))
+        own = floats(list(map(slope_of, concentration, self.by_category, strict=True)))
         return floats(own - concentration / total * slope_of(total, self.by_total))
 
 

@@ -30,7 +30,7 @@ class Groups:
     vague: bool = False
 
     @staticmethod
-    def under(data: Counts, alpha: Floats, pooled: bool, vague: bool = False) -> "Groups":
+    def under(data: Counts, alpha: Floats, pooled: bool, vague: bool = False) -> Groups:
         """Return the groups under a fixed prior."""
         return Groups(data, Rule.at(alpha), np.transpose, pooled, vague=vague)
 

@@ -99,7 +99,7 @@ class HierarchyResults(PartialResults):
         hyperposterior = self._population.hyperposterior(self._rule)
         return replace(super().display(), log_density=log_density, hyperposterior=hyperposterior)
 
-    def held_out(self) -> "Series | None":
+    def held_out(self) -> Series | None:
         if math.isfinite(self._rule.effective_draws):
             return None
         codes, first = self._data.distinct()

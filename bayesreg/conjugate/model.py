@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,10 @@ from bayesreg.priors import MeanSpread, Univariate
 from bayesreg.results.estimator import Estimator, Options
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
-Pooling = Literal["complete", "none", "partial"]
-R = TypeVar("R")
+type Pooling = Literal["complete", "none", "partial"]
 
 
-class CountModel(Estimator[GroupSums, R]):
+class CountModel[R](Estimator[GroupSums, R]):
     """A model of counts in groups, under a conjugate prior that is fixed or learnt."""
 
     methods = ("auto", "empirical")

@@ -26,9 +26,9 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 #: Maps a rule's points to the prior's parameters, with a column for each point.
-Concentration = Callable[[Floats], Floats]
+type Concentration = Callable[[Floats], Floats]
 #: Maps those columns of parameters to a number for each.
-OfAlpha = Callable[[Floats], Floats]
+type OfAlpha = Callable[[Floats], Floats]
 
 #: Sums of log probabilities whose terms are larger than this lose too many digits to cancellation.
 MOST_MAGNITUDE = 3e11
@@ -133,7 +133,7 @@ class Pair(ABC):
         """Return the two parameters of each cell's `family`, with the cells along the first axis."""
         return alpha[:1], alpha[1:]
 
-    def marginals(self, rule: Rule, cells: "Cells") -> Marginals:
+    def marginals(self, rule: Rule, cells: Cells) -> Marginals:
         """Return the cells' marginals, solving each distinct problem once."""
         columns = [cells.a, cells.b, *([floats(cells.category)] if self.width > 1 else [])]
         codes, first = distinct_rows(*columns, *([] if cells.new_size is None else [cells.new_size]))
@@ -210,13 +210,13 @@ class Cells:
     new_size: Floats | None = None
 
     @staticmethod
-    def of(pair: Pair, concentration: Concentration, counts: Floats) -> "Cells":
+    def of(pair: Pair, concentration: Concentration, counts: Floats) -> Cells:
         """Return all the cells of groups with these counts, group by group."""
         a, b = (part.T.ravel() for part in pair.split(counts))
         category = np.broadcast_to(np.arange(pair.width), (counts.shape[1], pair.width)).reshape(-1)
         return Cells(pair, concentration, category, a, b)
 
-    def take(self, rows: Ints) -> "Cells":
+    def take(self, rows: Ints) -> Cells:
         """Return these cells alone."""
         size = None if self.new_size is None else self.new_size[rows]
         return replace(self, category=self.category[rows], a=self.a[rows], b=self.b[rows], new_size=size)

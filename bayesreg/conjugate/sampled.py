@@ -107,7 +107,7 @@ class _NonCentred:
             log_mass = self._population.log_density(np.column_stack([centre, grid])) + np.log(sd).sum(axis=1)
             ends = grid[log_mass >= log_mass.max() - 12][[0, -1]] + np.array([-1, 1]) * (grid[1] - grid[0])
         mass = normalise(log_mass)[0]
-        return np.interp(levels, np.cumsum(mass) - mass / 2, grid)
+        return floats(np.interp(levels, np.cumsum(mass) - mass / 2, grid))
 
     def _standardisation(self, logit_rho: Floats) -> tuple[Floats, Floats, Floats, Floats]:
         """Return the points-by-ratios centres and sds, and their derivatives in logit rho."""

@@ -86,7 +86,7 @@ class DesignEffects:
     shared: bool = False
 
     @staticmethod
-    def of(relative: Floats, covariance: Floats, known: Bools) -> "DesignEffects":
+    def of(relative: Floats, covariance: Floats, known: Bools) -> DesignEffects:
         """Take the correlations from a ``covariance``, in the cells where it is ``known``.
 
         It has a matrix for each group, or one for the cells of all groups.
@@ -101,7 +101,7 @@ class DesignEffects:
             root = root[..., values[0] > 1e-10]
         return DesignEffects(relative, root, known.sum(axis=1) > 0, shared)
 
-    def take(self, groups: Ints) -> "DesignEffects":
+    def take(self, groups: Ints) -> DesignEffects:
         """Return those of some groups. A number past the last is a new group."""
         at = np.minimum(groups, len(self.known) - 1)
         known = self.known[at] & (at == groups)

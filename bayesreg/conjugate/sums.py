@@ -42,16 +42,16 @@ class GroupSums:
     collapsed: bool = False
     kept: KeptRows | None = None
     outcome_labels: tuple[Hashable, ...] = ()
-    by_design: "GroupSums | None" = None
+    by_design: GroupSums | None = None
 
     @staticmethod
-    def of(rows: Rows, key: Key, columns: Sequence[Floats] | Floats, ledger: Ledger) -> "GroupSums":
+    def of(rows: Rows, key: Key, columns: Sequence[Floats] | Floats, ledger: Ledger) -> GroupSums:
         """Sum ``columns`` within the groups of ``rows``."""
         keyed = bool(key_columns(key))
         return GroupSums(*_summed(row_labels(rows, key), columns, keyed), keyed, ledger)
 
     @staticmethod
-    def merge(parts: Sequence["GroupSums"]) -> "GroupSums":
+    def merge(parts: Sequence[GroupSums]) -> GroupSums:
         """Return the sums of all the parts' rows together."""
         parts = [part for part in parts if part.ledger != Ledger() or len(part.labels)] or parts[:1]
         columns = [np.concatenate(column) for column in zip(*(part.sums for part in parts), strict=True)]
@@ -68,11 +68,11 @@ class GroupSums:
         )
 
     @staticmethod
-    def empty(columns: int) -> "GroupSums":
+    def empty(columns: int) -> GroupSums:
         """Return the sums of no rows."""
         return GroupSums(pd.RangeIndex(0), [np.zeros(0)] * columns, True, Ledger())
 
-    def total(self) -> "GroupSums":
+    def total(self) -> GroupSums:
         """Add all the rows into one, so that a table larger than memory leaves little behind."""
         sums = [column.sum(keepdims=True) for column in self.sums]
         return replace(self, labels=pd.RangeIndex(1), sums=sums, keyed=False, collapsed=True, kept=None)
@@ -113,7 +113,7 @@ class Counts:
     weighted: bool = False
 
     @staticmethod
-    def of_events(pair: Pair, statistics: GroupSums, facts: Mapping[str, str]) -> "Counts":
+    def of_events(pair: Pair, statistics: GroupSums, facts: Mapping[str, str]) -> Counts:
         """Arrange sums of events, of exposure or failures, and of any log constants."""
         if statistics.keyed:
             check_spelling(statistics.labels)

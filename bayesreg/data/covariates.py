@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from bayesreg.data.rows import Rows
 from bayesreg.errors import DataError
 
 #: ``float`` for numbers, ``object`` for labels, or the dtype of dates or durations.
-Kind: TypeAlias = Any
+type Kind = Any
 
 _LOOKS_NUMERIC = re.compile(
     r"\s*[-+(\N{MINUS SIGN}]?\s*[$€£]?\s*[.,]?\d[\d.,'\s]*([eE][-+]?\d+)?\s*[-)%$€£]?\s*"
@@ -56,7 +56,7 @@ def _kind(factor: Factor, rows: Rows, name: Hashable) -> Kind:
     return float
 
 
-def operand(rows: Rows, name: Hashable, kind: Kind) -> "pd.Series[Any]":
+def operand(rows: Rows, name: Hashable, kind: Kind) -> pd.Series:
     """Return a copy of a column for an expression; numbers are floats, which do not overflow."""
     cells = rows.column(name)
     if kind is object:
@@ -76,7 +76,7 @@ def operand(rows: Rows, name: Hashable, kind: Kind) -> "pd.Series[Any]":
     return pd.Series(times.astype(kind))
 
 
-def _times(cells: "pd.Series[Any]") -> Any:
+def _times(cells: pd.Series) -> Any:
     """Return dates or durations, however they are held, as an index; other cells become NaT."""
     inferred = types.infer_dtype(cells)
     if cells.dtype.kind == "m" or inferred in _DURATIONS:

@@ -26,7 +26,7 @@ class Design:
 
     matrix: Floats
     offset: Floats | None
-    encoder: "Encoder"
+    encoder: Encoder
 
     def refuse_vanishing(self) -> None:
         """Refuse a column so small throughout that its coefficient's variance would overflow."""

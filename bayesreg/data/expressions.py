@@ -36,15 +36,15 @@ class Factor:
     as_held: frozenset[Hashable] = frozenset()
     chained: bool = False
     opaque: bool = False
-    logged: tuple["Factor", ...] = ()
+    logged: tuple[Factor, ...] = ()
 
     @staticmethod
-    def of_column(name: Hashable) -> "Factor":
+    def of_column(name: Hashable) -> Factor:
         """Return the factor that is one column as it stands."""
         return Factor(str(name), (name,))
 
     @staticmethod
-    def of_expression(label: str, node: ast.expr, quoted: Mapping[str, Hashable]) -> "Factor":
+    def of_expression(label: str, node: ast.expr, quoted: Mapping[str, Hashable]) -> Factor:
         """Return the factor for a parsed expression, where ``quoted`` names stand for columns."""
         tree = ast.Expression(deepcopy(node))
         rewriter = _Rewriter(tree, quoted)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from bayesreg.errors import DataError, suggestion
 from bayesreg_kernels.arrays import Floats, Ints
 
 #: A factor on some rows: each row's position among the levels, or a rows-by-fields matrix of numbers.
-Values: TypeAlias = np.ndarray[Any, Any]
+type Values = np.ndarray[Any, Any]
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Learnt:
     memory: Memory = field(default_factory=dict)
     fields: tuple[str, ...] = ("",)
     spans_intercept: bool = False
-    levels: "Labels | None" = None
+    levels: Labels | None = None
     levels_given: bool = False
     contrasts: Any = None
 
@@ -57,7 +57,7 @@ class Learnt:
         return not self.memory or (scalings and not self.factor.chained and self.levels is None)
 
     @staticmethod
-    def merge(parts: Sequence["Learnt"]) -> "Learnt":
+    def merge(parts: Sequence[Learnt]) -> Learnt:
         """Return what all the parts' rows teach together."""
         first = parts[0]
         if any(part.numeric != first.numeric for part in parts):
@@ -93,7 +93,8 @@ class Learnt:
 
 def learn(factor: Factor, rows: Rows) -> tuple[Learnt, Values]:
     """Return what these rows teach about a factor, and its values on them."""
-    kinds, memory = kinds_of(factor, rows), Memory()
+    kinds = kinds_of(factor, rows)
+    memory: Memory = {}
     value = evaluate(factor, rows, kinds, memory)
     values: Values
     if isinstance(value, Marked) or _holds_labels(value):
@@ -144,7 +145,7 @@ def check_finite(factor: Factor, rows: Rows, values: Floats) -> None:
         rows.refuse(bad, factor.columns[0], problem, "Change the term, or leave those rows out.")
 
 
-def one_for_each_row(value: Any, factor: Factor, rows: Rows) -> "pd.Series[Any]":
+def one_for_each_row(value: Any, factor: Factor, rows: Rows) -> pd.Series:
     """Return an expression's value as a column of the rows."""
     if np.shape(value) != (len(rows),):
         raise DataError(f"The term {factor.label} must give one value for each row.")

@@ -78,7 +78,7 @@ class Formula:
             rows.add_column(self.outcome, self._compute_outcome(rows, {}))
         return rows
 
-    def _compute_outcome(self, rows: Rows, memory: Memory) -> "pd.Series[Any]":
+    def _compute_outcome(self, rows: Rows, memory: Memory) -> pd.Series:
         response = self._sides.response
         if not len(rows):
             return pd.Series(index=rows.index, dtype=float)
@@ -161,7 +161,7 @@ class Formula:
             raise DataError("The table has no rows to fit.")
         return self._encoder(seen.learnt, False)
 
-    def _summarise(self, others: Sequence[Hashable], missing: Missing, frame: pd.DataFrame) -> "_Seen":
+    def _summarise(self, others: Sequence[Hashable], missing: Missing, frame: pd.DataFrame) -> _Seen:
         rows = Rows(frame, [*self.columns, *others], missing)
         if not len(rows):
             return _Seen(None, rows.ledger())
@@ -184,7 +184,7 @@ class _Seen:
     ledger: Ledger
 
     @staticmethod
-    def merge(parts: Sequence["_Seen"]) -> "_Seen":
+    def merge(parts: Sequence[_Seen]) -> _Seen:
         ledger = Ledger.merge([part.ledger for part in parts])
         if not (taught := [part.learnt for part in parts if part.learnt is not None]):
             return _Seen(None, ledger)

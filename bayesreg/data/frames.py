@@ -89,7 +89,7 @@ def _arrow_column(values: Any, declared: bool = False) -> Any:
         if arrow.types.is_integer(values.type) and values.null_count:  # floats would round long identifiers
             return pd.arrays.IntegerArray(np.array(values.fill_null(0)), np.array(values.is_null()))
         return values.to_pandas().array
-    except (arrow.ArrowException, ValueError, OverflowError, KeyError):  # the last for an unknown time zone
+    except arrow.ArrowException, ValueError, OverflowError, KeyError:  # the last for an unknown time zone
         return pd.Series(
             [None if gap else [f"Arrow {values.type}"] for gap in np.array(values.is_null())]
         ).array
@@ -112,13 +112,13 @@ def _foreign_column(values: Any) -> Any:
         series = series.cast(narwhals.String)
     try:
         return series.to_native().to_pandas().array
-    except (ImportError, ValueError):  # that way is through PyArrow, which may be absent or lack the type
+    except ImportError, ValueError:  # that way is through PyArrow, which may be absent or lack the type
         if isinstance(series.dtype, narwhals.Enum):
             return pd.Categorical(series.to_list(), series.dtype.categories, ordered=True)
         return pd.Series(series.to_list()).array
 
 
-def plain(values: "pd.Series[Any]") -> "pd.Series[Any]":
+def plain(values: pd.Series) -> pd.Series:
     """Return a column out of the storage formats in which pandas can neither sort nor search it."""
     dtype = values.dtype
     if isinstance(dtype, np.dtype):
@@ -150,7 +150,7 @@ def has_column(frame: pd.DataFrame, name: Hashable) -> bool:
     return name in frame.columns or (name is not None and name in frame.index.names)
 
 
-def column(frame: pd.DataFrame, name: Hashable) -> "pd.Series[Any]":
+def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """Return the column or index level called ``name``, or say what was probably meant."""
     if name not in frame.columns:
         if not has_column(frame, name):

@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Hashable, Sequence
 from datetime import datetime
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,9 @@ from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
-Labels: TypeAlias = "pd.Index[Any]"
+type Labels = pd.Index
 #: A column, a list of columns that key the groups together, or None for one group per row.
-Key: TypeAlias = Hashable | Sequence[Hashable] | None
+type Key = Hashable | Sequence[Hashable] | None
 
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _NUMERAL = re.compile(r"0*(\d+?)(?:\.0*|(\.\d*[1-9])0*)?")
@@ -197,7 +197,7 @@ def _as_number(spelling: str) -> str:
     return {"true": "1", "false": "0"}.get(spelling, spelling)
 
 
-def _twins(known: Labels, labels: Labels) -> "pd.Series[Any]":
+def _twins(known: Labels, labels: Labels) -> pd.Series:
     """Map each of the distinct, unseen ``labels`` to a known one that it equals but for its spelling."""
     labels = labels[(match(known, labels) < 0) & labels.notna()]
     if len(labels) and {labels.dtype.kind, known.dtype.kind} in ({"f"}, {"f", "i"}):
@@ -210,7 +210,7 @@ def _twins(known: Labels, labels: Labels) -> "pd.Series[Any]":
     return pd.Series(twins, index=labels, dtype=object).dropna()
 
 
-def _rounded_twins(known: Labels, labels: Labels) -> "pd.Series[Any]":
+def _rounded_twins(known: Labels, labels: Labels) -> pd.Series:
     """Map numbers to the known ones that they equal, once one of the two is held in single precision."""
     old, new = known.to_numpy(dtype=np.float64), labels.to_numpy(dtype=np.float64)
     rounded, first = np.unique(old.astype(np.float32), return_index=True)

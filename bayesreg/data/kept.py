@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -11,7 +10,7 @@ from bayesreg.data.groups import Labels, concatenate
 from bayesreg.data.rows import Ledger, Rows
 from bayesreg.errors import DataError
 
-Columns: TypeAlias = Mapping[Hashable, "pd.Series[Any]"]
+type Columns = Mapping[Hashable, pd.Series]
 
 # From pandas 3 on, a write to the user's frame copies first, and cannot reach a column that is kept.
 _MUST_COPY = int(pd.__version__.split(".")[0]) < 3
@@ -29,20 +28,20 @@ class KeptRows:
     ledger: Ledger
 
     @staticmethod
-    def of(rows: Rows, names: Iterable[Hashable], ledger: Ledger) -> "KeptRows":
+    def of(rows: Rows, names: Iterable[Hashable], ledger: Ledger) -> KeptRows:
         """Keep the columns called ``names``, without copying them."""
         columns = {name: rows.column(name).copy() if _MUST_COPY else rows.column(name) for name in names}
         return KeptRows([(rows.index, columns)], ledger)
 
     @staticmethod
-    def merge(parts: Sequence["KeptRows"]) -> "KeptRows":
+    def merge(parts: Sequence[KeptRows]) -> KeptRows:
         """Return all the parts' rows, in order."""
         blocks = [block for part in parts for block in part.blocks]
         filled = [block for block in blocks if len(block[0])] or blocks[:1]
         return KeptRows(filled, Ledger.merge([part.ledger for part in parts]))
 
     @staticmethod
-    def merge_if_all(parts: Sequence["KeptRows | None"]) -> "KeptRows | None":
+    def merge_if_all(parts: Sequence[KeptRows | None]) -> KeptRows | None:
         """Return all the parts' rows, or None if some were not kept."""
         kept = [part for part in parts if part is not None]
         return KeptRows.merge(kept) if kept and len(kept) == len(parts) else None
@@ -95,7 +94,7 @@ def in_memory(kept: KeptRows | None, job: str) -> KeptRows:
     return kept
 
 
-def _join(parts: Sequence["pd.Series[Any]"]) -> "pd.Series[Any]":
+def _join(parts: Sequence[pd.Series]) -> pd.Series:
     if any(isinstance(part.dtype, pd.CategoricalDtype) or part.dtype.kind == "M" for part in parts):
         return pd.Series(concatenate([pd.Index(part.array, name=part.name) for part in parts]))
     return pd.concat(parts, ignore_index=True)

@@ -1,7 +1,7 @@
 """The one rule by which rows to predict belong to fitted groups or to new ones."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from bayesreg.errors import DataError, suggestion
 from bayesreg_kernels.arrays import Bools, Ints
 
 #: Whether a prediction has the groups' effects, or the names of the terms whose effects it has.
-Effects: TypeAlias = bool | str | Sequence[str]
+type Effects = bool | str | Sequence[str]
 
 
 def term_name(key: Key) -> str:

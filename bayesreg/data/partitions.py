@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Protocol, Self
 
 import pandas as pd
 
@@ -28,10 +28,6 @@ class Statistics(Protocol):
         """Return the statistics of all the parts' rows together, in order."""
 
 
-S = TypeVar("S", bound=Statistics)
-T = TypeVar("T")
-
-
 def is_dask(data: Any) -> bool:
     """Tell whether ``data`` is a Dask DataFrame, without importing Dask."""
     return "dask.dataframe" in sys.modules and isinstance(data, sys.modules["dask.dataframe"].DataFrame)
@@ -42,7 +38,9 @@ def is_partitioned(data: Any) -> bool:
     return is_dask(data) or (isinstance(data, Iterator | list | tuple) and not is_records(data))
 
 
-def reduce_table(data: Any, columns: Sequence[Hashable], summarise: Callable[[pd.DataFrame], S]) -> S:
+def reduce_table[S: Statistics](
+    data: Any, columns: Sequence[Hashable], summarise: Callable[[pd.DataFrame], S]
+) -> S:
     """Apply ``summarise``, which reads only ``columns``, to each block, and merge the results."""
     if is_partitioned(data):
         summarise = partial(_in_slices, summarise)
@@ -71,7 +69,7 @@ def select(data: Any, columns: Sequence[Hashable]) -> Any:
 
 
 @numerical
-def in_block(work: Callable[[pd.DataFrame], T], block: Any, number: int) -> T:
+def in_block[T](work: Callable[[pd.DataFrame], T], block: Any, number: int) -> T:
     """Apply ``work`` to one block of a larger table, naming the block if its data are refused."""
     try:
         return work(as_frame(block))
@@ -80,16 +78,16 @@ def in_block(work: Callable[[pd.DataFrame], T], block: Any, number: int) -> T:
 
 
 @numerical
-def _merge(*parts: S) -> S:
+def _merge[S: Statistics](*parts: S) -> S:
     return parts[0] if len(parts) == 1 else type(parts[0]).merge(parts)
 
 
-def _in_slices(summarise: Callable[[pd.DataFrame], S], block: pd.DataFrame) -> S:
+def _in_slices[S: Statistics](summarise: Callable[[pd.DataFrame], S], block: pd.DataFrame) -> S:
     """Summarise a long block piece by piece, so that working arrays stay small beside it."""
     return _merge(*(summarise(block.iloc[rows]) for rows in blocks(len(block), _ROWS_AT_ONCE)))
 
 
-def _reduce_chunks(chunks: Iterable[Any], summarise: Callable[[pd.DataFrame], S]) -> S:
+def _reduce_chunks[S: Statistics](chunks: Iterable[Any], summarise: Callable[[pd.DataFrame], S]) -> S:
     # Merging as a tree keeps few parts in memory, and copies each only a logarithmic number of times.
     levels: list[list[S]] = [[]]
     for number, chunk in enumerate(chunks):
@@ -106,7 +104,7 @@ def _reduce_chunks(chunks: Iterable[Any], summarise: Callable[[pd.DataFrame], S]
     return _merge(*remaining)
 
 
-def _reduce_dask(data: Any, summarise: Callable[[pd.DataFrame], S]) -> S:
+def _reduce_dask[S: Statistics](data: Any, summarise: Callable[[pd.DataFrame], S]) -> S:
     from dask import delayed
 
     work = delayed(summarise, traverse=False)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from bayesreg.errors import DataError
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks
 
-Missing = Literal["raise", "drop"]
+type Missing = Literal["raise", "drop"]
 
 #: Counts must be whole numbers that a float holds exactly.
 MOST_COUNT = 2.0**53
@@ -46,7 +46,7 @@ class Ledger:
     fingerprint: int = 0
 
     @staticmethod
-    def merge(parts: Sequence["Ledger"]) -> "Ledger":
+    def merge(parts: Sequence[Ledger]) -> Ledger:
         """Return the ledger of all the parts' rows together."""
         return Ledger(
             sum(part.used for part in parts),
@@ -85,17 +85,17 @@ class Rows:
         return len(self.frame.index)
 
     @cached_property
-    def index(self) -> "pd.Index[Any]":
+    def index(self) -> pd.Index:
         """The labels of the rows kept, out of reach of a later change to the frame's index names."""
         return self.frame.index.copy()
 
-    def column(self, name: Hashable) -> "pd.Series[Any]":
+    def column(self, name: Hashable) -> pd.Series:
         """Return a column as the user holds it, for the rows kept."""
         if name not in self._columns:
             self._columns[name] = column(self.frame, name)
         return self._columns[name]
 
-    def add_column(self, name: Hashable, values: "pd.Series[Any]") -> None:
+    def add_column(self, name: Hashable, values: pd.Series) -> None:
         """Let ``values``, computed for the rows kept, be read and checked like any column."""
         self._columns[name] = values
 
@@ -133,7 +133,7 @@ class Rows:
             self.refuse(huge, name, f"is beyond {MOST_MAGNITUDE:g} in size", "Change its unit.")
         return numbers
 
-    def _parse(self, name: Hashable, events: bool) -> "pd.Series[float]":
+    def _parse(self, name: Hashable, events: bool) -> pd.Series:
         """Read numbers that are held as text or objects."""
         cells = self.column(name)
         if (bad := np.isnan(parsed := _numbers(cells))).any():
@@ -196,7 +196,7 @@ class Rows:
         return Ledger(len(self), self._empty, self._dropped, sum(digests) % 2**64 if outcomes else 0)
 
 
-def _numbers(cells: "pd.Series[Any]") -> Floats:
+def _numbers(cells: pd.Series) -> Floats:
     """Return text or objects as floats, with NaN for each cell that is no real number."""
     held = np.asarray(cells) if isinstance(cells.dtype, pd.CategoricalDtype) else cells.to_numpy(object)
     return held.astype(np.float64) if held.dtype.kind in "biuf" else floats(list(map(_number, held)))
@@ -229,7 +229,7 @@ def _digest(columns: Sequence[Floats]) -> int:
     return int(mixed.sum())
 
 
-def is_blank(values: "pd.Series[Any]") -> Bools:
+def is_blank(values: pd.Series) -> Bools:
     """Flag missing cells, and text that is only spaces."""
     dtype = values.dtype
     if holds_numbers(values):
@@ -252,7 +252,7 @@ def is_blank(values: "pd.Series[Any]") -> Bools:
     return np.asarray(values.isna(), dtype=bool)
 
 
-def _missing_remedy(values: "pd.Series[Any]") -> str:
+def _missing_remedy(values: pd.Series) -> str:
     if values.isna().all():
         return "The whole column is empty: fill it in."
     remedy = 'Fill them in, or leave those rows out with missing="drop".'

@@ -17,7 +17,7 @@ _COUNTS = 'For counts, write "successes ~ x" with trials="n".'
 _QUOTING = "Put a name in `backticks` if it has spaces or symbols, or is a Python keyword."
 
 #: The factors that are multiplied together; none for the intercept.
-Term = tuple[Factor, ...]
+type Term = tuple[Factor, ...]
 
 
 @dataclass(frozen=True)

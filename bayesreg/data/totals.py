@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,7 @@ _LIKELY_TOTAL = re.compile(
 _LEAST_TELLING_SUM = 20
 
 
-def refuse_total(frame: pd.DataFrame, outcomes: Sequence[Floats], read: Iterable["pd.Series[Any]"]) -> None:
+def refuse_total(frame: pd.DataFrame, outcomes: Sequence[Floats], read: Iterable[pd.Series]) -> None:
     """Refuse a row whose ``outcomes`` are the sums of the others', and whose label says so.
 
     A label that only suggests it, or a lone blank, needs a large sum in one of the columns ``read``.
@@ -53,7 +52,7 @@ def refuse_total(frame: pd.DataFrame, outcomes: Sequence[Floats], read: Iterable
                 )
 
 
-def _own_label(cells: "pd.Series[Any]", at: int) -> str | None:
+def _own_label(cells: pd.Series, at: int) -> str | None:
     """Return a row's text, or "" for a blank, if no other row has the same."""
     if (blank := cells.isna().to_numpy())[at]:
         return "" if blank.sum() == 1 else None

@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from bayesreg_kernels.arrays import Floats
 #: The most columns in a design matrix.
 MOST_COEFFICIENTS = 512
 #: What the calls in one expression have learnt, by their number.
-Memory: TypeAlias = dict[int, Any]
+type Memory = dict[int, Any]
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ class Spread:
     squares: float
 
     @staticmethod
-    def of(values: Floats) -> "Spread":
+    def of(values: Floats) -> Spread:
         """Summarise some numbers."""
         mean = values[0] + (values - values[0]).sum() / len(values)  # exact for a constant
         return Spread(len(values), mean, np.square(values - mean).sum())
 
     @staticmethod
-    def merge(parts: Sequence["Spread"]) -> "Spread":
+    def merge(parts: Sequence[Spread]) -> Spread:
         """Return the spread of all the parts' numbers together."""
         count = sum(part.count for part in parts)
         mean = sum(part.count * part.mean for part in parts) / count

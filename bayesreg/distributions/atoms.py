@@ -23,7 +23,7 @@ class Atoms(Composite):
     def __len__(self) -> int:
         return int(self.values.shape[1])
 
-    def take(self, rows: Ints) -> "Atoms":
+    def take(self, rows: Ints) -> Atoms:
         return Atoms(self.values[:, rows], self.weights)
 
     def moments(self) -> tuple[Floats, Floats]:

@@ -9,9 +9,9 @@ import numpy as np
 
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
-Contrast = Literal["difference", "ratio"]
+type Contrast = Literal["difference", "ratio"]
 #: The functions of a point that marginals and families both have.
-Pointwise = Literal["pdf", "cdf", "sf"]
+type Pointwise = Literal["pdf", "cdf", "sf"]
 
 # Shares of the excluded probability to try in the lower tail, before refining the best.
 _TAIL_SHARES = np.array([0.0, 0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0])
@@ -39,7 +39,7 @@ class Marginals(ABC):
     def __len__(self) -> int: ...
 
     @abstractmethod
-    def take(self, rows: Ints) -> "Marginals":
+    def take(self, rows: Ints) -> Marginals:
         """Return these rows alone, so that the others need not be computed."""
 
     @abstractmethod
@@ -66,11 +66,11 @@ class Marginals(ABC):
         """Return `pdf`, `cdf` or `sf`, by name."""
         return floats(getattr(self, function)(x))
 
-    def parts(self) -> "tuple[Floats, Marginals]":
+    def parts(self) -> tuple[Floats, Marginals]:
         """Split each row into parts that are smooth or single points; return their weights, and them."""
         return np.ones((len(self), 1)), self
 
-    def joined(self, others: "Sequence[Marginals]") -> "Marginals | None":
+    def joined(self, others: Sequence[Marginals]) -> Marginals | None:
         """Return these rows and the others' as one, where they are solved faster together."""
         return None
 

@@ -27,7 +27,7 @@ class Blockwise(Composite):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: Ints) -> "Blockwise":
+    def take(self, rows: Ints) -> Blockwise:
         return replace(self, rows=self.rows[rows])
 
     def _by_block(self, answer: Callable[[Draws, slice], Floats]) -> Floats:

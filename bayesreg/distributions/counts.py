@@ -256,7 +256,8 @@ def _integrated_lower_tail(k: Floats, n: Floats, a: Floats, b: Floats) -> Floats
 def _tabulates(counts: Floats, shape: Floats) -> bool:
     """Tell whether a column of modest ``counts`` meets a long row of shapes, as in leave-one-out."""
     by_points = np.size(shape) >= _LEAST_POINTS and np.shape(shape)[-1] == np.size(shape)
-    return by_points and np.shape(counts)[1:] == (1,) and len(counts) > 0 and counts.max() <= _MOST_TABULATED
+    is_column = np.shape(counts)[1:] == (1,) and len(counts) > 0
+    return bool(by_points and is_column and counts.max() <= _MOST_TABULATED)
 
 
 def _log_multichoose(counts: Floats, shape: Floats) -> Floats:
@@ -275,8 +276,10 @@ def log_dirichlet_multinomial(counts: list[Floats], concentration: list[Floats])
     would do; taking those of the data keeps every term small.
     """
     size, strength = floats(sum(counts)), floats(sum(concentration))
-    if _tabulates(size, strength) and all(map(_tabulates, counts, concentration)):
-        return floats(sum(map(_log_multichoose, counts, concentration)) - _log_multichoose(size, strength))
+    if _tabulates(size, strength) and all(map(_tabulates, counts, concentration, strict=True)):
+        return floats(
+            sum(map(_log_multichoose, counts, concentration, strict=True)) - _log_multichoose(size, strength)
+        )
     terms = (
         NegativeBinomial(size, a, strength).log_pmf(k) for k, a in zip(counts, concentration, strict=True)
     )

@@ -25,7 +25,7 @@ class Draws(Marginals, Joint):
     def __len__(self) -> int:
         return int(self.values.shape[1])
 
-    def take(self, rows: Ints) -> "Draws":
+    def take(self, rows: Ints) -> Draws:
         return Draws(self.values[:, rows], self.weights, self.effective_draws)
 
     def moments(self) -> tuple[Floats, Floats]:

@@ -12,7 +12,7 @@ from bayesreg_kernels.arrays import Floats, Ints
 from bayesreg_kernels.threads import blocks, in_threads
 
 #: Given row numbers, returns their rows-by-nodes components.
-Components = Callable[[Ints], Family]
+type Components = Callable[[Ints], Family]
 
 _CELLS_PER_BLOCK = 2**15
 
@@ -32,7 +32,7 @@ class Mixture(Composite):
     tolerance: float = 5e-6
 
     @staticmethod
-    def exact(family: Family) -> "Mixture":
+    def exact(family: Family) -> Mixture:
         """Return the marginals of a family that has one element for each row."""
         return Mixture(np.ones(1), family[:, None].__getitem__, np.arange(len(family.parameters[0])))
 
@@ -47,7 +47,7 @@ class Mixture(Composite):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: Ints) -> "Mixture":
+    def take(self, rows: Ints) -> Mixture:
         return replace(self, rows=self.rows[rows])
 
     def _by_block(self, answer: Callable[[Family, slice], Floats], *columns: int) -> Floats:

@@ -83,7 +83,7 @@ class Mixtures(Marginals, Joint):
     width: int
 
     @staticmethod
-    def posteriors(prior: Floats, units: Floats) -> "Mixtures":
+    def posteriors(prior: Floats, units: Floats) -> Mixtures:
         """Return the posteriors of some ``units`` under a ``prior``."""
         return Mixtures(partial(_posteriors, prior, units), np.arange(units.shape[1]), prior.shape[1])
 
@@ -94,7 +94,7 @@ class Mixtures(Marginals, Joint):
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, rows: Ints) -> "Mixtures":
+    def take(self, rows: Ints) -> Mixtures:
         return replace(self, rows=self.rows[rows])
 
     def _by_block(self, answer: Callable[[Floats, slice], Floats], columns: int) -> Floats:

@@ -1,7 +1,7 @@
 """Weighted sums of the rows of a joint distribution."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeAlias, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
 #: A row for each sum, and a column for each row of the joint.
-Weights: TypeAlias = "sparse.csr_array[Any, Any]"
+type Weights = sparse.csr_array[Any, Any]
 
 _CELLS_AT_ONCE = 2**21
 
@@ -42,11 +42,11 @@ def compact(weights: Weights) -> tuple[Ints, Weights]:
 class Summable(Protocol):
     """A joint distribution that has a better way to its sums than to draw every row."""
 
-    def sums(self, weights: Weights) -> "Sums":
+    def sums(self, weights: Weights) -> Sums:
         """Return weighted sums of the rows."""
 
 
-def sums_of(joint: Joint, weights: Weights) -> "Sums":
+def sums_of(joint: Joint, weights: Weights) -> Sums:
     """Return the weighted sums of a joint's rows, in the best way that it knows."""
     return joint.sums(weights) if isinstance(joint, Summable) else Sums(joint, weights)
 
@@ -99,7 +99,7 @@ class Sums(Joint):
             return weights @ mean, np.sqrt(weights.power(2) @ sd**2)
         return weights @ mean, np.where(np.isfinite(weights @ sd), np.nan, np.inf)
 
-    def sums(self, weights: Weights) -> "Sums":
+    def sums(self, weights: Weights) -> Sums:
         return sums_of(self.base, weights @ self.weights[: weights.shape[1]])
 
     def contrast(self, first: int, second: int, kind: Contrast) -> Marginals | None:

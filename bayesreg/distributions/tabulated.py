@@ -50,7 +50,7 @@ class Axis:
         """The coordinates of all the nodes."""
         return self.at(np.arange(len(self), dtype=np.float64))
 
-    def halved(self) -> "Axis":
+    def halved(self) -> Axis:
         """Return the axis with a new node in every gap."""
         return replace(self, step=self.step / 2, first=2 * self.first, last=2 * self.last)
 
@@ -78,10 +78,10 @@ class Tabulated(Marginals):
     def __len__(self) -> int:
         return self.copies
 
-    def take(self, rows: Ints) -> "Tabulated":
+    def take(self, rows: Ints) -> Tabulated:
         return self if len(rows) == self.copies else replace(self, copies=len(rows))
 
-    def mirrored(self) -> "Tabulated":
+    def mirrored(self) -> Tabulated:
         """Return the distribution with its coordinate negated: of 1 - p, for a probability p."""
         axis = replace(self.axis, centre=-self.axis.centre, first=-self.axis.last, last=-self.axis.first)
         edge = None if self.edge is None else len(axis) - 1 - self.edge

@@ -15,7 +15,7 @@ from bayesreg.distributions.views import Repeated, View, with_gaps
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
-Elementwise = Callable[[Floats], ArrayLike]
+type Elementwise = Callable[[Floats], ArrayLike]
 
 _CHECKED = np.array([-4.75, -1.3, 1.3, 4.75])  # the function must be monotone between these normal scores
 _SAMPLED_REACH = 3.5  # further out, a few thousand draws say nothing

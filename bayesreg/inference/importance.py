@@ -16,7 +16,7 @@ from bayesreg.inference.rules import Rule, normalise
 from bayesreg_kernels.arrays import Floats
 
 #: Maps points to the parameters, points by parameters, whose effective draws are counted.
-Parameters = Callable[[Floats], Floats]
+type Parameters = Callable[[Floats], Floats]
 
 #: The most values (1 GB) in a sampler's draws.
 MOST_VALUES = 2**27

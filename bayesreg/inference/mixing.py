@@ -17,7 +17,7 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
 #: Given hyperparameter points, returns the function that builds rows' components at those points.
-Conditionals = Callable[[Floats], Components]
+type Conditionals = Callable[[Floats], Components]
 
 _PROBE_LEVELS = np.array([[0.005, 0.025, 0.25, 0.5, 0.75, 0.975, 0.995]])
 _FEW_ROWS = 12

@@ -10,12 +10,12 @@ import numpy as np
 from bayesreg_kernels.arrays import Floats, floats
 
 #: Takes points by coordinates, and returns one value for each point.
-LogDensity = Callable[[Floats], Floats]
+type LogDensity = Callable[[Floats], Floats]
 #: Takes points by coordinates; returns the log density at each, and its gradient, points by coordinates.
-Gradient = Callable[[Floats], tuple[Floats, Floats]]
+type Gradient = Callable[[Floats], tuple[Floats, Floats]]
 
 #: A log density at a point, its gradient, and the inverse of its negated Hessian, made positive definite.
-Quadratic = tuple[float, Floats, Floats]
+type Quadratic = tuple[float, Floats, Floats]
 
 _SPACING = 0.1  # finite differences span this many sds
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
@@ -16,7 +15,7 @@ from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.special import HALF_LOG_2PI
 
 #: A log density, its gradient, and its negated Hessian.
-Derivatives: TypeAlias = tuple[float, Floats, Floats]
+type Derivatives = tuple[float, Floats, Floats]
 
 _LAPLACE_DRAWS = 4_000
 _PROBES = 32

@@ -22,7 +22,7 @@ class NormalScores:
     scores: list[Floats]
 
     @staticmethod
-    def around(log_density: LogDensity, mode: Mode) -> "NormalScores":
+    def around(log_density: LogDensity, mode: Mode) -> NormalScores:
         """Take each marginal to be about the greatest density that the other coordinates can give.
 
         They are tried at the mode, and where the normal approximation expects them.

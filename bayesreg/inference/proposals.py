@@ -25,7 +25,7 @@ class Ellipse:
     df: float
 
     @staticmethod
-    def like_normal(centre: Floats, covariance: Floats) -> "Ellipse":
+    def like_normal(centre: Floats, covariance: Floats) -> Ellipse:
         """Return the t whose heavier tails cost about 2% of the draws, were the target this normal."""
         return Ellipse(centre, floats(np.linalg.cholesky(covariance)), 8.0 + 4 * len(centre))
 
@@ -53,7 +53,7 @@ class Ellipse:
         constant -= np.log(self.root.diagonal()).sum()
         return floats(constant - (df + size) / 2 * np.log1p(np.einsum("ij,ij->i", scores, scores) / df))
 
-    def refitted(self, points: Floats, weights: Floats) -> "Ellipse":
+    def refitted(self, points: Floats, weights: Floats) -> Ellipse:
         """Match the draws' moments, changing shape only as far as stands out from their noise."""
         weights = weights / weights.sum()
         noise, scores = float(weights @ weights), self.scores(points)
@@ -135,7 +135,7 @@ class Proposal:
         terms, _ = Proposal(self.parts, self.shares).relative_densities(points)
         return floats(terms * (weights / terms.sum(axis=0)))
 
-    def refitted(self, points: Floats, log_weights: Floats, *, split: bool) -> "Proposal":
+    def refitted(self, points: Floats, log_weights: Floats, *, split: bool) -> Proposal:
         """Fit the weighted draws by EM. With ``split``, each part with draws to spare first becomes two."""
         enough = 40 + 4 * points.shape[1]
         weights = _tempered(log_weights, min(enough, len(points) / 4))
@@ -151,7 +151,7 @@ class Proposal:
             )
         return Proposal(fitted.parts, fitted.shares, Ellipse(whole.centre, whole.root, _DEFENSIVE_DF))
 
-    def refitted_to_chains(self, draws: Floats) -> "Proposal":
+    def refitted_to_chains(self, draws: Floats) -> Proposal:
         """Fit iterations-by-chains draws, as closely as a fit to half the chains suits the other half.
 
         A chain that stays put repeats its draw, which then has more weight but tells no more.
@@ -168,7 +168,7 @@ class Proposal:
         # All the chains will fit better than half, so a near miss counts.
         if max(fits) < self.log_density(held_out).mean() - 0.1:
             return self
-        return self.refitted(*distinct(draws), split=fits[-1] > fits[0] + 0.01)
+        return self.refitted(*distinct(draws), split=bool(fits[-1] > fits[0] + 0.01))
 
 
 def _maximised(pairs: Iterable[tuple[Ellipse, Floats]], points: Floats) -> Proposal:

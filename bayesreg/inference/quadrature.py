@@ -325,4 +325,4 @@ def _errors(mass: Floats, index: int) -> Floats:
     predicted = np.exp(interpolate(np.log(margin[::2]), position[: len(between)] + 0.5))
     misfit = (np.abs(predicted - between) / (between + 1e-3 * margin.max())).max()
     # Halving the step divides that misfit by 256, and squares the disagreement; both claims are padded.
-    return floats([max(disagreement / 10, misfit / 40), max(total, disagreement / 10) / 3, disagreement])
+    return np.array([max(disagreement / 10, misfit / 40), max(total, disagreement / 10) / 3, disagreement])

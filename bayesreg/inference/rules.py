@@ -44,7 +44,7 @@ class Rule(Source):
         self.diagnostics = diagnostics or Diagnostics(method="closed form")
 
     @staticmethod
-    def at(point: Floats, diagnostics: Diagnostics | None = None) -> "Rule":
+    def at(point: Floats, diagnostics: Diagnostics | None = None) -> Rule:
         """Return the rule with one node."""
         return Rule(point[None], np.ones(1), diagnostics)
 
@@ -70,7 +70,7 @@ class Rule(Source):
         """Return the marginals of ``directions @ point + shift``."""
         return Rule.marginals(self, lambda points: points @ directions.T + shift)
 
-    def draws(self, size: int, rng: np.random.Generator) -> "Rule":
+    def draws(self, size: int, rng: np.random.Generator) -> Rule:
         """Return weighted draws for simulated answers: a sampler's own, or else ``size`` new ones."""
         if math.isfinite(self.effective_draws):
             return self
@@ -83,11 +83,11 @@ class Rule(Source):
             return np.broadcast_to(self.points, (size, self.points.shape[1]))
         return self.points[rng.choice(len(self), size, p=self.weights)]
 
-    def compact(self, least_order: int) -> Iterator["Rule"]:
+    def compact(self, least_order: int) -> Iterator[Rule]:
         """Yield ever better rules with few nodes, fit for mixing groups over; none if there are none."""
         return iter(())
 
-    def thinned(self) -> Iterator["Rule"]:
+    def thinned(self) -> Iterator[Rule]:
         """Yield ever better rules with few values of the first coordinate; none if there are none."""
         return iter(())
 

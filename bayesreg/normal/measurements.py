@@ -70,7 +70,7 @@ class Measurements:
         What the outcome is, such as "Log odds ratio", where the table says so.
     """
 
-    columns: "Columns"
+    columns: Columns
     outcome: str
     outcome_columns: Sequence[Hashable]
     labels: Labels
@@ -105,7 +105,7 @@ class Measurements:
         return self.encoder is not None and len(self.encoder.names) > self.encoder.intercept
 
     @staticmethod
-    def merge(parts: Sequence["Measurements"]) -> "Measurements":
+    def merge(parts: Sequence[Measurements]) -> Measurements:
         """Return the statistics of all the parts' rows together. They must share their terms."""
         ledger = Ledger.merge([part.ledger for part in parts])
         kept = KeptRows.merge_if_all([part.kept for part in parts])
@@ -125,7 +125,7 @@ class Measurements:
             parts[0], labels=labels, sums=sums, levels=levels, ledger=ledger, kept=kept, df=df
         ).pooled()
 
-    def pooled(self) -> "Measurements":
+    def pooled(self) -> Measurements:
         """Pool the groups that bear the same label."""
         if not self.keyed:
             return self

@@ -1,14 +1,11 @@
 """Which prior each coefficient of a formula gets."""
 
 from collections.abc import Mapping, Sequence
-from typing import TypeVar
 
 from bayesreg.errors import suggestion
 
-P = TypeVar("P")
 
-
-def priors_by_coefficient(
+def priors_by_coefficient[P](
     given: P | Mapping[str, P] | None, names: Sequence[str], terms: Sequence[str], default: P
 ) -> dict[str, P]:
     """Return each coefficient's prior: that ``given`` for its name, its term or all, or else the default.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.glm import kernels
 from bayesreg_kernels.threads import blocks, in_threads
 
-T = TypeVar("T")
-
 #: The offset of a control, whose linear predictor is minus infinity: past where any link can tell.
 CONTROL = -1e12
 _ROWS_PER_JOB = 2**14
@@ -28,10 +26,10 @@ class Blocks(Protocol):
     """Rows that may lie in several places, and are only ever summed over."""
 
     @property
-    def whole(self) -> "Block | None":
+    def whole(self) -> Block | None:
         """All the rows, if they are in memory."""
 
-    def map(self, work: Callable[["Block"], T]) -> list[T]:
+    def map[T](self, work: Callable[[Block], T]) -> list[T]:
         """Return ``work`` of each block, in order."""
 
 
@@ -49,28 +47,28 @@ class Block:
     outcome: Floats
     size: Floats
     width: Floats
-    effects: "Sparse | None" = None
+    effects: Sparse | None = None
     constant: float = 0.0
 
     def __len__(self) -> int:
         return len(self.size)
 
     @property
-    def whole(self) -> "Block":
+    def whole(self) -> Block:
         return self
 
-    def map(self, work: Callable[["Block"], T]) -> list[T]:
+    def map[T](self, work: Callable[[Block], T]) -> list[T]:
         """Return ``work`` of the only block."""
         return [work(self)]
 
-    def take(self, rows: Ints | slice) -> "Block":
+    def take(self, rows: Ints | slice) -> Block:
         """Return some of the rows, without the constant."""
         offset, width = (values[rows] if len(values) else values for values in (self.offset, self.width))
         columns = self.columns[:, rows] if isinstance(rows, slice) else self.columns.take(rows, axis=1)
         effects = None if self.effects is None else self.effects[rows]
         return Block(self.family, columns, offset, self.outcome[rows], self.size[rows], width, effects)
 
-    def sample(self) -> "Block":
+    def sample(self) -> Block:
         """Return a few rows that stand for them all. For an additive family, so does their likelihood."""
         rows, size = sampled(self.size)
         some = self.take(rows)
@@ -160,7 +158,7 @@ class Block:
             keys += list((self.effects @ np.random.default_rng(0).random((self.effects.shape[1], 2))).T)
         return keys
 
-    def compacted(self) -> "Block":
+    def compacted(self) -> Block:
         """Work out the constant, drop the rows of no size, and add up those that repeat if that pays."""
         constant = float(self.family.log_constant(self.outcome, self.size).sum())
         rows = self if self.size.all() else self.take(np.flatnonzero(self.size))
@@ -187,12 +185,12 @@ class Treated:
             Treated(data, family) if data.whole is None else _treated(family, lambda block: block, data.whole)
         )
 
-    def map(self, work: Callable[[Block], T]) -> list[T]:
+    def map[T](self, work: Callable[[Block], T]) -> list[T]:
         """Return ``work`` of each block, in order."""
         return self.blocks.map(partial(_treated, self.family, work))
 
 
-def _treated(family: Family, work: Callable[[Block], T], block: Block) -> T:
+def _treated[T](family: Family, work: Callable[[Block], T], block: Block) -> T:
     rows = block.take(np.flatnonzero(block.offset > CONTROL)) if len(block.offset) else block
     return work(replace(rows, family=family))
 

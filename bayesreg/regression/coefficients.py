@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,8 +23,8 @@ from bayesreg.regression.scaling import robust_scaling
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
-Resolved: TypeAlias = Flat | Normal | StudentT
-CoefficientPrior: TypeAlias = Resolved | UnitFree
+type Resolved = Flat | Normal | StudentT
+type CoefficientPrior = Resolved | UnitFree
 
 
 class _Totals(NamedTuple):
@@ -117,7 +117,7 @@ class Covariates:
         """Return the rows that are not controls, as if of another ``family``."""
         return Treated.of(self._data, family)
 
-    def on(self, data: Blocks) -> "Covariates":
+    def on(self, data: Blocks) -> Covariates:
         """Return the same coordinates for other rows, which may tell fewer coefficients apart."""
         other = copy.copy(self)
         vars(other).update(_data=data)
@@ -147,7 +147,7 @@ class LinearPrior:
     shift: Floats | float = 0.0
 
     @staticmethod
-    def of(priors: Sequence[CoefficientPrior], covariates: Covariates, scale: float) -> "LinearPrior":
+    def of(priors: Sequence[CoefficientPrior], covariates: Covariates, scale: float) -> LinearPrior:
         """Put each prior on its coefficient as written; a `UnitFree` one is in units of ``scale``."""
         given = [prior for prior in priors if not isinstance(prior, UnitFree)]
         if len(given) == len(priors):

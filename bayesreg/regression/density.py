@@ -22,7 +22,7 @@ from bayesreg.regression.terms.base import Sparse, Term, picking
 from bayesreg_kernels.arrays import Bools, Floats, floats
 from bayesreg_kernels.panels import ORDER
 
-Likelihood = Callable[[Floats, Floats], Floats]
+type Likelihood = Callable[[Floats, Floats], Floats]
 
 _SUSPECT_SD = 30.0  # on the link's scale: no row that the model fits imperfectly leaves a coefficient so free
 DIFFERENCE = 1e-3  # in a hyperparameter's coordinate
@@ -210,17 +210,17 @@ class Density:
         flat = LinearPrior(self.covariates.to_coefficients, [Flat()] * self.size)
         return replace(self, prior=flat, hypers=replace(self.hypers, flat=True))
 
-    def without_terms(self) -> "Density":
+    def without_terms(self) -> Density:
         """Return the posterior of the same rows without the random terms."""
         return Density(self.data, self.family, self.covariates, self.prior, self._own) if self.terms else self
 
     @property
-    def thinned(self) -> "Density":
+    def thinned(self) -> Density:
         """A likeness of this posterior from a sample of the rows, where they are many; else itself."""
         return self._sample or self  # to cache self would make a cycle, and keep the design in memory
 
     @cached_property
-    def _sample(self) -> "Density | None":
+    def _sample(self) -> Density | None:
         rows, least = self.data.whole, max(4_000, 100 * self.size)
         count = self.covariates.rows if rows is None else len(rows)
         if self.terms or not self.family.additive or count < _THINNING * least:
@@ -294,7 +294,7 @@ class Density:
         names = np.array(self.covariates.names)[chosen].tolist()
         return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
-    def condensed(self) -> "Density":
+    def condensed(self) -> Density:
         """Return the same posterior from few rows, where there are an intercept and one covariate."""
         covariates, plain = self.covariates, self.family.additive and not self.hypers.every
         if (

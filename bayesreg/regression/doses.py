@@ -67,7 +67,7 @@ class Line:
     @staticmethod
     def of(
         variables: Variables, centre: Floats, dose: Hashable, span: Floats, setting: Mapping[Hashable, Any]
-    ) -> "Line":
+    ) -> Line:
         """Find the scale on which the formula is straight in the dose, by encoding a few doses."""
         last = span[1] if span[1] > span[0] else span[0] + max(abs(span[0]), 1)
         doses = np.linspace(span[0], last, _PROBES)

@@ -40,7 +40,7 @@ def with_remedy(family: Family, formula: Formula, rows: Rows, encode: Callable[[
 
 
 def assemble(
-    family: Family, design: Design, observed: Observed, treated: Bools | None, effects: "Sparse | None"
+    family: Family, design: Design, observed: Observed, treated: Bools | None, effects: Sparse | None
 ) -> Block:
     """Return all the rows, one for one, from the ``design`` and ``effects`` of those that are ``treated``."""
     columns, offset = design.matrix.T, np.empty(0) if design.offset is None else design.offset
@@ -53,7 +53,7 @@ def assemble(
     return Block(family, columns, offset, *observed, effects)
 
 
-def side_by_side(matrices: Sequence[Sparse]) -> "Sparse | None":
+def side_by_side(matrices: Sequence[Sparse]) -> Sparse | None:
     """Return the terms' matrices as one, or None if there are none."""
     return sparse.hstack(matrices, format="csr") if len(matrices) > 1 else next(iter(matrices), None)
 

@@ -92,7 +92,7 @@ class FittedRows:
         ]
         return max(found, key=GroupUnits.leverage) if len(found) > 1 else next(iter(found), None)
 
-    def _by_row(self, observed: "Series | None" = None) -> Outcomes:
+    def _by_row(self, observed: Series | None = None) -> Outcomes:
         return Outcomes(
             pd.Series(self.units.observed, self.rows.index) if observed is None else observed,
             self._posterior.rule.sample,
@@ -135,6 +135,6 @@ class FittedRows:
             )
         return None if self._density.has_one_factor else self._by_group(self._levels(plain[name]))
 
-    def held_out(self) -> "Series | None":
+    def held_out(self) -> Series | None:
         values = (self._finest or self.units).held_out()
         return None if values is None else pd.Series(values, self.outcomes().units)

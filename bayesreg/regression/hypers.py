@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from bayesreg_kernels.arrays import Floats
 #: The most sds and correlations in all the random terms.
 MOST_HYPERS = 40
 #: An sd is known, or has a prior.
-Sd: TypeAlias = Univariate | float
+type Sd = Univariate | float
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Hyper:
     stated: str = ""
 
     @staticmethod
-    def given(name: str, given: Any, default: Univariate, typical: float = 0.5) -> "Hyper":
+    def given(name: str, given: Any, default: Univariate, typical: float = 0.5) -> Hyper:
         """Return the hyperparameter under what the user gave: a prior, a number or None."""
         if given is None:
             return Hyper(name, default, typical, default=True)
@@ -55,7 +55,7 @@ class Hyper:
         restriction = ", above 0" * (self.prior.support[0] < 0)
         return self.stated or f"{self.name} ~ {self.prior}{restriction}{' (default)' * self.default}"
 
-    def widened(self, factor: float) -> "Hyper":
+    def widened(self, factor: float) -> Hyper:
         """Return it under a prior with ``factor`` times the spread."""
         return replace(self, prior=self.prior.widened(factor)) if isinstance(self.prior, Univariate) else self
 
@@ -124,6 +124,6 @@ class Hypers:
             total += prior.log_density(scale.value(coordinate)) + scale.log_slope(coordinate)
         return total
 
-    def widened(self, factor: float) -> "Hypers":
+    def widened(self, factor: float) -> Hypers:
         """Return them with every default prior widened."""
         return Hypers([one.widened(factor) if one.default else one for one in self.every])

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Sequence, Sized
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: Values, and the number of times that each counts; None for once each.
-Weighted: TypeAlias = tuple[Floats, Floats | None]
+type Weighted = tuple[Floats, Floats | None]
 #: Takes a block to its variables, one after another.
-Reader: TypeAlias = Callable[[Any], Any]
+type Reader = Callable[[Any], Any]
 
 _SAMPLE = 2048  # rows of a block
 _REACH = 4.0

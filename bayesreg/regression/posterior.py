@@ -21,7 +21,7 @@ from bayesreg.regression.terms.base import Sparse
 from bayesreg.results.estimator import Options
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
-Evidence = Callable[[], tuple[float, float]]
+type Evidence = Callable[[], tuple[float, float]]
 
 #: The most effects times draws that are kept (1.5 GB).
 MOST_KEPT = 3 * 2**27
@@ -104,7 +104,7 @@ class Posterior(Source):
         self.marginals = marginals
 
     @property
-    def mixed(self) -> "MixedPosterior":
+    def mixed(self) -> MixedPosterior:
         """Itself, for an answer that needs random terms."""
         raise ValueError("The model has no groups. Pass group=, or write a random term such as (1 | g).")
 
@@ -189,7 +189,7 @@ class MixedPosterior(Posterior):
         self._simulate = simulate
 
     @property
-    def mixed(self) -> "MixedPosterior":
+    def mixed(self) -> MixedPosterior:
         return self
 
     @property

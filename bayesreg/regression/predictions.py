@@ -107,7 +107,7 @@ class _DrawnSums(Sums):
 class _MeanSums(_DrawnSums):
     """Sums of means. Under the identity link they are themselves linear predictors."""
 
-    base: "Means"
+    base: Means
 
     def marginals(self) -> Marginals | None:
         if not (self.base.exact and self.base.rows.family.scale.linear):

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import pandas as pd
 
@@ -16,9 +16,6 @@ from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.errors import DataError
 from bayesreg.regression.families import Family
 from bayesreg.regression.terms.syntax import Written
-
-T = TypeVar("T")
-Part = TypeVar("Part")
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class CheckedRows:
     partitioned: Any = None
 
     @staticmethod
-    def merge(parts: Sequence["CheckedRows"]) -> "CheckedRows":
+    def merge(parts: Sequence[CheckedRows]) -> CheckedRows:
         """Return all the parts' rows together."""
         labels = tuple(dict.fromkeys(label for part in parts for label in part.labels))
         merged = CheckedRows(Ledger.merge([part.ledger for part in parts]), labels)
@@ -130,14 +127,14 @@ class Reader:
 
 
 @dataclass(frozen=True)
-class Partitions(Generic[Part]):
+class Partitions[Part]:
     """The checked rows of a Dask ``frame``. Each pass will ``read`` them where they lie; only sums travel."""
 
     frame: Any
     read: Callable[[pd.DataFrame], Part | None]
     whole = None
 
-    def map(self, work: Callable[[Part], T]) -> list[T]:
+    def map[T](self, work: Callable[[Part], T]) -> list[T]:
         """Return ``work`` of each partition in which ``read`` finds anything, in order."""
         import dask
 
@@ -146,5 +143,7 @@ class Partitions(Generic[Part]):
         return [answer for answers in dask.compute(*parts) for answer in answers]
 
 
-def _worked(read: Callable[[pd.DataFrame], Part | None], work: Callable[[Part], T], frame: Any) -> list[T]:
+def _worked[Part, T](
+    read: Callable[[pd.DataFrame], Part | None], work: Callable[[Part], T], frame: Any
+) -> list[T]:
     return [] if (part := read(frame)) is None else [work(part)]

@@ -339,7 +339,7 @@ class RegressionResults(Results):
     def left_out(self, by: Key) -> Outcomes | None:
         return self._fitted.left_out(by)
 
-    def held_out(self) -> "Series | None":
+    def held_out(self) -> Series | None:
         return self._fitted.held_out()
 
     def widened(self, factor: float) -> Estimator[Any, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import pandas as pd
 
@@ -13,13 +13,11 @@ from bayesreg.regression.medians import Weighted, middle_values_in_blocks, sampl
 from bayesreg.results.covariates import Amount, Category, along, as_numbers, summarised, with_values
 from bayesreg_kernels.arrays import Floats, Ints
 
-T = TypeVar("T")
-
 
 class CaseBlocks(Protocol):
     """The fitted cases, which may lie in several places."""
 
-    def map(self, work: Callable[["Cases"], T]) -> list[T]:
+    def map[T](self, work: Callable[[Cases], T]) -> list[T]:
         """Return ``work`` of each block that has rows, in order."""
 
 
@@ -34,15 +32,15 @@ class Cases:
     def __len__(self) -> int:
         return len(self.size)
 
-    def map(self, work: Callable[["Cases"], T]) -> list[T]:
+    def map[T](self, work: Callable[[Cases], T]) -> list[T]:
         """Return ``work`` of the only block."""
         return [work(self)]
 
-    def take(self, rows: Ints | slice) -> "Cases":
+    def take(self, rows: Ints | slice) -> Cases:
         """Return some of the rows."""
         return Cases(self.frame.iloc[rows], self.size[rows], self.groups[rows])
 
-    def sample(self) -> "Cases":
+    def sample(self) -> Cases:
         """Return a few rows that stand for them all."""
         rows, size = sampled(self.size)
         return Cases(self.frame.iloc[rows], size, self.groups[rows])

@@ -23,7 +23,7 @@ def describe(
     """Return the summary's facts, priors and notes. The family is left out if the model is ``named`` so."""
     density, family = posterior.density, posterior.density.family
     facts = {} if named else {"Family": family.name, "Link": family.link}
-    totals = density.covariates.outcome, density.covariates.size
+    totals = np.array([density.covariates.outcome, density.covariates.size])
     if family.has_controls:  # which the covariates leave out
         totals = np.sum(density.data.map(Block.totals), axis=0)
     facts |= family.describe(outcome, *totals)

@@ -26,7 +26,7 @@ class Quantity:
     exponential: str | None = None
     baseline: str | None = None
 
-    def under(self, function: Elementwise | None) -> "Quantity":
+    def under(self, function: Elementwise | None) -> Quantity:
         """Return what the same rows measure after a monotone function."""
         if function is None:
             return self
@@ -48,7 +48,7 @@ class Quantity:
         rest = found[found.lastindex or 0]
         return _RATIOS.get(rest.lower(), rest.capitalize() if self.name.startswith("Log ") else rest)
 
-    def called(self, name: str | None, null: float | None = None) -> "Quantity":
+    def called(self, name: str | None, null: float | None = None) -> Quantity:
         """Return the quantity with the user's own name and reference value, where those are given."""
         if null is not None and not (np.isfinite(null) and (null > 0 or not self.log)):
             raise ValueError(f"reference must be a finite number, and positive on a log axis, not {null!r}.")

@@ -30,15 +30,15 @@ class Section:
 
     rows: Sequence[Sequence[str]]
     header: Sequence[str] | None = None
-    whole: Callable[[], "Section"] | None = None
+    whole: Callable[[], Section] | None = None
     notes: Sequence[str] = ()
 
-    def abridged(self, head: int, whole: Callable[[], "Section"]) -> "Section":
+    def abridged(self, head: int, whole: Callable[[], Section]) -> Section:
         """Return the table with a line of dots after its first rows, where others are left out."""
         dots = ["..."] * len(self.rows[0])
         return replace(self, rows=[*self.rows[:head], dots, *self.rows[head:]], whole=whole)
 
-    def titled(self, title: str) -> "Section":
+    def titled(self, title: str) -> Section:
         """Return the table with a heading over its labels."""
         return replace(self, header=[title, *(self.header or ())[1:]])
 

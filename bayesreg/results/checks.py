@@ -128,7 +128,7 @@ class Expectations:
     binary: bool
 
     @staticmethod
-    def of(outcomes: Outcomes, rng: np.random.Generator) -> "Expectations":
+    def of(outcomes: Outcomes, rng: np.random.Generator) -> Expectations:
         """Average the outcomes' moments over the posterior."""
         points = outcomes.draw(_draws(outcomes, 2_000_000, 20, 4_000), rng)
 
@@ -205,7 +205,7 @@ def _log_tails(family: Family, observed: Floats) -> Floats:
 
 
 def _surprises(
-    results: Fit, outcomes: Outcomes, held_out: Callable[[], "Series | None"], rng: np.random.Generator
+    results: Fit, outcomes: Outcomes, held_out: Callable[[], Series | None], rng: np.random.Generator
 ) -> Floats:
     """Return each unit's two-sided tail probability, under the posterior that the other units give."""
     observed = floats(outcomes.observed)
@@ -238,7 +238,7 @@ def _surprises(
 
 
 def _examine(
-    results: Fit, outcomes: Outcomes, held_out: Callable[[], "Series | None"], alpha: float, stride: int
+    results: Fit, outcomes: Outcomes, held_out: Callable[[], Series | None], alpha: float, stride: int
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Return the tests of some outcomes, and their table with the outliers at this level flagged."""
     rng = np.random.default_rng(SEED)
@@ -247,8 +247,10 @@ def _examine(
     ordered = np.sort(p_values)
     cutoff = ordered[ordered <= alpha * np.arange(1, len(ordered) + 1) / len(ordered)].max(initial=-1)
     columns = {"observed": floats(outcomes.observed), "expected": expected.mean, "sd": expected.sd}
-    columns |= {"p_value": p_values, "outlier": p_values <= cutoff}
-    return _tests(outcomes, expected, rng, stride), pd.DataFrame(columns, index=outcomes.observed.index)
+    table = pd.DataFrame(columns, outcomes.observed.index).assign(
+        p_value=p_values, outlier=p_values <= cutoff
+    )
+    return _tests(outcomes, expected, rng, stride), table
 
 
 def _in_words(

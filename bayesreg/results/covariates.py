@@ -15,7 +15,7 @@ from bayesreg.errors import DataError, suggestion
 from bayesreg_kernels.arrays import Floats, floats
 
 
-def as_numbers(cells: "pd.Series[Any]") -> tuple[Floats, Any]:
+def as_numbers(cells: pd.Series) -> tuple[Floats, Any]:
     """Return a column of numbers, and None; or one of dates or durations in days, and their zero."""
     kind = pd.api.types.infer_dtype(cells.iloc[:1])
     if kind.startswith("timedelta"):
@@ -51,7 +51,7 @@ class Amount(NamedTuple):
         """Whether its numbers are days from 1970."""
         return isinstance(self.origin, pd.Timestamp)
 
-    def numbers(self, cells: "pd.Series[Any]") -> Floats:
+    def numbers(self, cells: pd.Series) -> Floats:
         """Return cells as numbers."""
         return as_numbers(cells)[0]
 
@@ -62,7 +62,7 @@ class Amount(NamedTuple):
         days = pd.to_timedelta(numbers, unit="D")
         return self.origin + (days.round("us") if self.dates else days)  # a fitted date comes back exactly
 
-    def merged(self, other: "Amount") -> "Amount":
+    def merged(self, other: Amount) -> Amount:
         """Return the summary of both blocks of rows."""
         trials = self.size + other.size
         mean = self.mean + (other.mean - self.mean) * other.size / trials
@@ -79,7 +79,7 @@ class Category:
     dates = False
 
     @staticmethod
-    def of(cells: "pd.Series[Any]", weights: Floats, order: Sequence[Any] = ()) -> "Category":
+    def of(cells: pd.Series, weights: Floats, order: Sequence[Any] = ()) -> Category:
         """Add up the ``weights`` of each level. Without an ``order``, they keep the column's own."""
         codes, found = cells.factorize()
         size = dict(zip(found.tolist(), np.bincount(codes, weights), strict=True))
@@ -97,7 +97,7 @@ class Category:
         """The level with the most trials, or the first of several."""
         return max(self.levels, key=self.size.__getitem__)
 
-    def numbers(self, cells: "pd.Series[Any]") -> Floats:
+    def numbers(self, cells: pd.Series) -> Floats:
         """Return cells as their positions among the levels."""
         (codes, found), places = cells.factorize(), {level: at for at, level in enumerate(self.levels)}
         return floats([places[level] for level in found.tolist()]).take(codes)
@@ -107,20 +107,20 @@ class Category:
         levels = self.levels
         return [levels[int(at)] for at in numbers]
 
-    def merged(self, other: "Category") -> "Category":
+    def merged(self, other: Category) -> Category:
         """Return the summary of both blocks of rows."""
         both = {level: self.size.get(level, 0) + trials for level, trials in other.size.items()}
         return Category({**self.size, **both}, self.order)
 
 
-def summarised(cells: "pd.Series[Any]", weights: Floats, levels: Sequence[Any] = ()) -> Amount | Category:
+def summarised(cells: pd.Series, weights: Floats, levels: Sequence[Any] = ()) -> Amount | Category:
     """Summarise a column: as a category if the formula has ``levels`` for it, or it holds no amounts."""
     if not levels and pd.api.types.infer_dtype(cells) not in ("boolean", "categorical"):
         with contextlib.suppress(DataError):  # labels that only an expression reads, as in I(site == "a")
             (values, origin), trials = as_numbers(cells), weights.sum()
             least, most = values.min(), values.max()
             binary = (least in (0, 1) and most in (0, 1)) and np.isin(values, (0, 1)).all()
-            return Amount(trials, values @ weights / trials, least, most, bool(binary), origin)
+            return Amount(trials, float(values @ weights / trials), least, most, bool(binary), origin)
     return Category.of(cells, weights, levels)
 
 

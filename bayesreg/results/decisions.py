@@ -12,7 +12,7 @@ from bayesreg.inference.diagnostics import SEED
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 from bayesreg_kernels.threads import blocks, in_threads
 
-Side = Literal["above", "below", "either"]
+type Side = Literal["above", "below", "either"]
 _Columns = dict[str, NDArray[Any]]
 _Places = NDArray[np.uint16 | np.uint32]
 

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,6 @@ from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, SEED
 from bayesreg.results.frozen import frozen
 from bayesreg.results.table import Seed
 
-S = TypeVar("S", bound=Statistics)
-R = TypeVar("R")
-
 
 @dataclass(frozen=True)
 class Options:
@@ -30,7 +27,7 @@ class Options:
     effective_draws: int = EFFECTIVE_DRAWS
 
 
-class Estimator(KeywordChecked, ABC, Generic[S, R]):
+class Estimator[S: Statistics, R](KeywordChecked, ABC):
     """The base of the estimators, each a frozen dataclass that describes a model."""
 
     #: The values that ``fit`` takes for ``method``; the first is the default.

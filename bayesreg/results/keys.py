@@ -36,17 +36,17 @@ class RowKeys:
     selected: bool = False
 
     @staticmethod
-    def of_cells(count: int, width: int, frame: pd.DataFrame | None = None) -> "RowKeys":
+    def of_cells(count: int, width: int, frame: pd.DataFrame | None = None) -> RowKeys:
         """Return the keys of ``count`` groups or rows of ``frame``, with ``width`` rows of the table each."""
         units = np.arange(count).repeat(width) if width > 1 else None
         return RowKeys(units, None if frame is None else frame.copy(deep=False), width > 1)
 
-    def take(self, rows: Ints) -> "RowKeys":
+    def take(self, rows: Ints) -> RowKeys:
         """Return the keys of some rows."""
         return replace(self, units=rows if self.units is None else self.units[rows], selected=True)
 
 
-def paired(index: Labels, keys: RowKeys, a: Hashable, b: Hashable) -> tuple[Ints, "Labels | None", RowKeys]:
+def paired(index: Labels, keys: RowKeys, a: Hashable, b: Hashable) -> tuple[Ints, Labels | None, RowKeys]:
     """Return the pairs of rows to contrast; and their labels and keys, unless single rows are named."""
     whole_labels = all(isinstance(one, tuple) and len(one) == index.nlevels for one in (a, b))
     if keys.units is None or not keys.categories or whole_labels:

@@ -31,7 +31,7 @@ def positions(index: Labels, label: Hashable) -> Ints:
     """Return the positions of the rows that bear ``label``, or whose several keys begin or end with it."""
     try:
         found = index.get_loc(label)
-    except (KeyError, TypeError, pd.errors.InvalidIndexError):
+    except KeyError, TypeError, pd.errors.InvalidIndexError:
         if index.nlevels > 1 and label in (last := index.get_level_values(-1)).unique().tolist():
             return positions(last, label)
         raise ValueError(f"The table has no row {label!r}. {suggestion(label, index)}") from None

@@ -41,7 +41,7 @@ class LeaveOneOut:
     """
 
     pointwise: Series
-    pareto_k: "Series | None"
+    pareto_k: Series | None
     method: str
 
     @property
@@ -81,13 +81,13 @@ def _doubtful(found: Floats, draws: int) -> Ints:
     """Return the units for which so many draws were too few, those of the largest k first."""
     _, k, sd = found
     (units,) = np.nonzero((k > DOUBTFUL_PARETO_K) | (sd > _EVEN_WEIGHTS * math.sqrt(draws / _FEWEST_DRAWS)))
-    return units[np.argsort(-k[units], kind="stable")]
+    return np.asarray(units[np.argsort(-k[units], kind="stable")])
 
 
 def _heavy_tailed(found: Floats, least_k: float) -> Ints:
     """Return the units whose weights are uneven and have a larger Pareto k, the largest first."""
     units = np.argsort(-found[1], kind="stable")
-    return units[(found[1, units] > least_k) & (found[2, units] > _EVEN_WEIGHTS)]
+    return units.compress((found[1, units] > least_k) & (found[2, units] > _EVEN_WEIGHTS))
 
 
 def _worth_refitting(found: Floats, rows: int) -> Ints:

@@ -64,7 +64,7 @@ class Outcomes:
     observed: Series
     draw: Callable[[int, np.random.Generator], Floats]
     given: Callable[[Floats, Ints], Family]
-    grouped: "Labels | None" = None
+    grouped: Labels | None = None
     jointly: Callable[[Floats, Ints, np.random.Generator], Floats] | None = None
     log_probability: Callable[[Floats, Ints], Floats] | None = None
     unit: str = "group"
@@ -300,7 +300,7 @@ class Fit(Protocol):
             )
         return None
 
-    def held_out(self) -> "Series | None":
+    def held_out(self) -> Series | None:
         """Return each unit's exact log probability given the others, or None to estimate it from draws."""
         return None
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from bayesreg.inference.diagnostics import SEED
 from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.threads import blocks
 
-DrawFunction: TypeAlias = Callable[[pd.DataFrame], ArrayLike]
+type DrawFunction = Callable[[pd.DataFrame], ArrayLike]
 
 #: The draws of more rows than this are made again when asked for, and not kept.
 MOST_KEPT = 2_000

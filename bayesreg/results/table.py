@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property, partial
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -30,8 +30,9 @@ from bayesreg.results.table_plots.kinds import plot
 from bayesreg.results.weights import Column, averaging
 from bayesreg_kernels.arrays import Bools, Floats, Ints, floats
 
-Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
-Series: TypeAlias = "pd.Series[float]"
+type Seed = int | np.random.Generator | np.random.SeedSequence | None
+type Series = pd.Series[float]
+type Flags = pd.Series[bool]
 
 #: The most values (2 GB) in a matrix of draws or of covariances.
 MOST_CELLS = 250_000_000
@@ -87,7 +88,7 @@ class Table:
         index: Labels,
         extras: Mapping[str, NDArray[Any]] | None = None,
         has_data: Bools | None = None,
-        transform_of: "Table | None" = None,
+        transform_of: Table | None = None,
         keys: RowKeys | None = None,
         effective_draws: float | None = None,
     ) -> None:
@@ -271,7 +272,7 @@ class Table:
         return pd.DataFrame(covariance(self.joint, self._moments[1]), index=self.index, columns=self.index)
 
     @public
-    def derive(self, /, **functions: DrawFunction) -> "Table":
+    def derive(self, /, **functions: DrawFunction) -> Table:
         """Return the table of any functions of the rows, by seeded simulation.
 
         Each function takes a DataFrame of draws, as `sample` returns it, and gives one value for each
@@ -291,7 +292,7 @@ class Table:
         """
         return probability(self.joint, self.index, function)
 
-    def take(self, rows: Ints) -> "Table":
+    def take(self, rows: Ints) -> Table:
         """Return the table of the rows at these positions."""
         extras = {name: values[rows] for name, values in self.extras.items()}
         return Table(
@@ -305,14 +306,14 @@ class Table:
         ).measuring(self.quantity)
 
     @public
-    def select(self, *labels: Hashable) -> "Table":
+    def select(self, *labels: Hashable) -> Table:
         """Return the table of these rows alone. A group, or a category, names all its shares."""
         if not labels:
             raise TypeError('Name at least one row, as in select("mu").')
         return self.take(np.concatenate([positions(self.index, label) for label in labels]))
 
     @public
-    def contrast(self, a: Hashable, b: Hashable, kind: Contrast = "difference") -> "Table":
+    def contrast(self, a: Hashable, b: Hashable, kind: Contrast = "difference") -> Table:
         """Return the table of row ``a`` minus row ``b``, or with ``kind="ratio"`` of ``a / b``.
 
         It is exact where the joint posterior allows, and otherwise simulated, with an ``mcse``. Among
@@ -337,7 +338,7 @@ class Table:
             )
 
     @public
-    def average(self, weights: Column = None, by: Column = None) -> "Table":
+    def average(self, weights: Column = None, by: Column = None) -> Table:
         """Return the table of weighted means of the rows, sum(w * row) / sum(w), from their joint posterior.
 
         That is post-stratification, direct standardisation, or a risk-adjusted rate. Shares are averaged
@@ -377,7 +378,7 @@ class Table:
         return Table(*posterior, index, has_data=has_data, keys=keys).measuring(self.quantity)
 
     @public
-    def transform(self, function: Elementwise) -> "Table":
+    def transform(self, function: Elementwise) -> Table:
         """Return the table under an increasing or a decreasing function of arrays, such as ``np.exp``."""
         marginals = Transformed.of(self.marginals, function, self.effective_draws)
         extras = {name: values for name, values in self.extras.items() if values.dtype == bool}
@@ -407,9 +408,7 @@ class Table:
         return pd.DataFrame(decisions.ranks(ranked.marginals, ranked.joint, sets, alpha, top), ranked.index)
 
     @public
-    def discoveries(
-        self, threshold: ArrayLike, side: decisions.Side = "above", fdr: float = 0.05
-    ) -> "pd.Series[bool]":
+    def discoveries(self, threshold: ArrayLike, side: decisions.Side = "above", fdr: float = 0.05) -> Flags:
         """Flag the largest set of rows whose expected share of false flags is within ``fdr``.
 
         A group without data is never flagged, since its answer is the prior's.

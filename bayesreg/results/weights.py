@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,7 @@ from bayesreg.results.labels import without_last
 from bayesreg_kernels.arrays import Floats, Ints
 
 #: A name, values by label, or values by position.
-Column: TypeAlias = "Hashable | pd.Series[Any] | Mapping[Any, Any] | ArrayLike"
+type Column = Hashable | pd.Series | Mapping[Any, Any] | ArrayLike
 
 
 def averaging(index: Labels, keys: RowKeys, weights: Column, by: Column) -> tuple[Weights, Labels, RowKeys]:
@@ -137,7 +137,7 @@ class _LinedUp:
         alike = [one for one in (self._own, self.index, *levels) if one.nlevels == given.nlevels]
         return max(alike, key=lambda one: np.count_nonzero(match(given, one) >= 0), default=self._own)
 
-    def _by_label(self, given: "pd.Series[Any]", what: str, additive: bool) -> Labels:
+    def _by_label(self, given: pd.Series, what: str, additive: bool) -> Labels:
         values, known = _as_labels(given.array, given.name), given.index
         # A Series that is indexed by a column, as by age, goes by that column though the labels may agree.
         by_column = known.names != self.index.names and all(map(self._has, known.names))

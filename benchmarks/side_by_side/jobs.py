@@ -36,7 +36,7 @@ class Answer:
     versions: list[str] = field(default_factory=list)
 
 
-Work = Callable[[], Answer]
+type Work = Callable[[], Answer]
 
 
 def table(*columns: np.ndarray) -> pd.DataFrame:

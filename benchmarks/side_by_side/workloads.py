@@ -39,11 +39,11 @@ class Workload:
     same_prior: bool = True
     beside: tuple[Side, ...] = ()
 
-    def rows(self) -> list["Workload"]:
+    def rows(self) -> list[Workload]:
         others = (replace(self, peer=peer, goal=None, tolerance=_POINT_ESTIMATE) for peer in self.beside)
         return [self, *others]
 
-    def shrunk(self, factor: int) -> "Workload":
+    def shrunk(self, factor: int) -> Workload:
         return replace(self, size=self.size and min(self.size, max(self.size // factor, _LEAST_ROWS)))
 
     def table(self, seed: int) -> pd.DataFrame:

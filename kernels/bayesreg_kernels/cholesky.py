@@ -3,7 +3,7 @@
 The algorithms are those of Davis (2006), Direct Methods for Sparse Linear Systems, chapter 4.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,9 @@ from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.special import log, where
 
 #: Unsigned indices spare each lookup Numba's test for a negative one.
-Indices: TypeAlias = NDArray[np.integer[Any]]
+type Indices = NDArray[np.integer[Any]]
 #: A sparse matrix by rows or by columns: where each starts, and its entries' indices and values.
-Compressed: TypeAlias = tuple[Indices, Indices, Floats]
+type Compressed = tuple[Indices, Indices, Floats]
 #: The rows that are factorised together, so that each entry read from memory serves them all.
 BAND = 4
 _LONGEST_CHAIN = 16  # of columns, whose values in a band then stay in the fastest cache

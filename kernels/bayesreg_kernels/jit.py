@@ -7,7 +7,7 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -16,10 +16,6 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload, register_jitable
 
 from bayesreg_kernels.arrays import read_only
-
-P = ParamSpec("P")
-R = TypeVar("R")
-F = TypeVar("F", bound=Callable[..., Any])
 
 # Reassociation lets sums vectorise. Infinities and NaNs keep their meaning.
 _LOOPS = {"fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
@@ -62,7 +58,7 @@ def _collector_paused() -> Iterator[None]:
                 gc.enable()
 
 
-def kernel(function: Callable[P, R]) -> Callable[P, R]:
+def kernel[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Compile ``function``, on its first call, as an entry point from Python.
 
     Array arguments arrive contiguous and read-only, so one compilation serves every caller.
@@ -90,17 +86,17 @@ def kernel(function: Callable[P, R]) -> Callable[P, R]:
     return cast(Callable[P, R], call)
 
 
-def subroutine(function: F) -> F:
+def subroutine[F: Callable[..., Any]](function: F) -> F:
     """Make a loop over arrays callable from kernels."""
     return cast(F, register_jitable(**_LOOPS)(function))
 
 
-def formula(function: F) -> F:
+def formula[F: Callable[..., Any]](function: F) -> F:
     """Inline a branch-free scalar formula in kernels. From Python, NumPy runs it on whole arrays."""
     return cast(F, register_jitable(**_FORMULAS)(function))
 
 
-def in_kernels(replaced: Callable[..., Any]) -> Callable[[F], F]:
+def in_kernels[F: Callable[..., Any]](replaced: Callable[..., Any]) -> Callable[[F], F]:
     """Have kernels inline the decorated scalar function wherever they call ``replaced``."""
 
     def register(function: F) -> F:
@@ -110,7 +106,7 @@ def in_kernels(replaced: Callable[..., Any]) -> Callable[[F], F]:
     return register
 
 
-def named_after(part: Callable[..., Any]) -> Callable[[F], F]:
+def named_after[F: Callable[..., Any]](part: Callable[..., Any]) -> Callable[[F], F]:
     """Make a closure over ``part`` a member of its module, under a name of its own.
 
     Numba cannot cache a kernel that takes a function, but can cache one that closes over a named one.

@@ -7,17 +7,17 @@ derivative in ``eta``, the score; and its negated second derivative, the weight.
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from bayesreg_kernels.jit import formula, named_after
 from bayesreg_kernels.special import HALF_LOG_2PI, exp, log, log1p, mills_ratio, where
 
-Terms: TypeAlias = tuple[Any, Any, Any]
-Formula: TypeAlias = Callable[..., Terms]
+type Terms = tuple[Any, Any, Any]
+type Formula = Callable[..., Terms]
 #: Takes ``eta``; gives the terms of one success, and of one failure.
-Link: TypeAlias = Callable[[Any], tuple[Terms, Terms]]
+type Link = Callable[[Any], tuple[Terms, Terms]]
 
 
 @formula

@@ -10,7 +10,7 @@ from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.jit import kernel
 from bayesreg_kernels.special import exp_single, log
 
-Singles = NDArray[np.float32]
+type Singles = NDArray[np.float32]
 
 #: The most rows in a tile. So many factors between 1 / sqrt(2) and sqrt(2) stay within range.
 TILE = 224

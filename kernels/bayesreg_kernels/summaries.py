@@ -9,7 +9,7 @@ from bayesreg_kernels.arrays import Floats
 from bayesreg_kernels.jit import formula, kernel, subroutine
 from bayesreg_kernels.special import log, where
 
-Places = NDArray[np.uint32]
+type Places = NDArray[np.uint32]
 
 _BINS = 512
 

@@ -11,16 +11,12 @@ import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
 import scipy.linalg.cython_blas  # noqa: F401  (the kernels' BLAS must be loaded to be limited)
 from threadpoolctl import ThreadpoolController
-
-P = ParamSpec("P")
-R = TypeVar("R")
-T = TypeVar("T")
 
 _cap: contextvars.ContextVar[int | None] = contextvars.ContextVar("thread_cap", default=None)
 
@@ -62,7 +58,7 @@ def blocks(size: int, length: int) -> list[slice]:
     return [slice(size * i // count, size * (i + 1) // count) for i in range(count)]
 
 
-def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+def in_threads[T, R](work: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Return ``work(item)`` for each item, in order, sharing the items among threads."""
     workers = min(thread_count(), len(items))
     if workers <= 1:
@@ -146,7 +142,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_serial_blas.after_fork)
 
 
-def numerical(function: Callable[P, R]) -> Callable[P, R]:
+def numerical[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Run a public call with serial BLAS, and with overflow and 0/0 left to IEEE arithmetic."""
 
     @functools.wraps(function)

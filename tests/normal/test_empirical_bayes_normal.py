@@ -339,7 +339,7 @@ def test_any_table_gives_an_answer_or_a_clear_error(options, rows):
             results = EmpiricalBayesNormal("y", se="se", **options).fit(
                 pd.DataFrame(rows, columns=["y", "se"])
             )
-        except (br.DataError, br.ImproperError):
+        except br.DataError, br.ImproperError:
             return
     bounds = results.groups.summary_frame()[["lower", "median", "upper"]].to_numpy()
     assert np.isfinite([results.llf, *results.params, *bounds.flat, *results.groups.lfsr]).all()

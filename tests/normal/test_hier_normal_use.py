@@ -331,7 +331,7 @@ def test_any_small_table_gives_an_answer_or_a_reason(rows, formula, errors, grou
     warnings.simplefilter("ignore", br.DataWarning)
     try:
         results = model.fit(pd.DataFrame(rows, columns=["y", "x", "se", "g"]))
-    except (br.DataError, br.ImproperError):
+    except br.DataError, br.ImproperError:
         return
     for table in (results, results.groups, results.new_group):
         bounds = table.summary_frame()[["mean", "sd", "lower", "median", "upper"]].to_numpy()

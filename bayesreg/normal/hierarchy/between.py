@@ -46,7 +46,7 @@ class Condensed(Between):
         self._upper[:rank] = np.triu(packed[:rank])
         packed[:rank, :rank] = np.tril(packed[:rank, :rank], -1) + np.eye(rank)
         lower = packed.T[:rank]
-        for row, other in reversed(list(enumerate(swaps))):  # back to the groups' own order
+        for row, other in reversed(list(enumerate(swaps.tolist()))):  # back to the groups' own order
             lower[:, [row, other]] = lower[:, [other, row]]
         lower *= sd
 

@@ -28,7 +28,7 @@ class Estimates:
     model: NormalModel
     restricted: bool
 
-    def on(self, tree: Tree) -> "Estimates":
+    def on(self, tree: Tree) -> Estimates:
         """Return the estimates from other data."""
         return Estimates(self.model.on(tree), self.restricted)
 

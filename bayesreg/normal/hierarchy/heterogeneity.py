@@ -143,7 +143,7 @@ class QProfile(Marginals):
     def __len__(self) -> int:
         return self.size
 
-    def take(self, rows: Ints) -> "QProfile":
+    def take(self, rows: Ints) -> QProfile:
         return QProfile(self.q, self.estimate, self.error, len(rows))
 
     def moments(self) -> tuple[Floats, Floats]:

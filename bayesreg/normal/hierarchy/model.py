@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from scipy import special
@@ -20,8 +19,8 @@ from bayesreg_kernels.arrays import Floats, Ints, floats
 from bayesreg_kernels.special import HALF_LOG_2PI
 
 #: An sd is known, or has a prior, which is restricted to positive values.
-Sd: TypeAlias = float | Univariate
-CoefficientPrior: TypeAlias = Flat | Normal | StudentT
+type Sd = float | Univariate
+type CoefficientPrior = Flat | Normal | StudentT
 
 _MOST_KEPT = 2**23
 _MOST_DISTANCE = 1e6
@@ -142,7 +141,7 @@ class NormalModel:
             )
         return StudentT(df=4, scale=4 * spread)
 
-    def on(self, tree: Tree) -> "NormalModel":
+    def on(self, tree: Tree) -> NormalModel:
         """Return the same priors on other data."""
         return NormalModel(tree, self.coefficients, self.sigma, self.taus)
 
@@ -153,14 +152,14 @@ class NormalModel:
             values[:, column] = scale.value(points[:, column])
         return values
 
-    def given(self, values: Floats) -> "Given":
+    def given(self, values: Floats) -> Given:
         """Return the model given these values of the unknown sds."""
         sds = self._known[None].repeat(len(values), axis=0)
         sds[:, self._free] = values
         count = len(self._proper)
         return Given(self, values, sds[:, :count], sds[:, count], sds[:, :count:-1])
 
-    def at(self, points: Floats) -> "Given":
+    def at(self, points: Floats) -> Given:
         """Return the model given the sds at these coordinates."""
         return self.given(self.values(points))
 

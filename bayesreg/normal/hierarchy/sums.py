@@ -48,7 +48,7 @@ class Sums:
         return floats(self.means[-1] + self.covariates[-1])
 
     @staticmethod
-    def of_rows(design: Floats, outcome: Floats, offset: Floats | None, variance: Floats) -> "Sums":
+    def of_rows(design: Floats, outcome: Floats, offset: Floats | None, variance: Floats) -> Sums:
         """Return the statistics with each row of ``design`` as a group of its own."""
         count = len(outcome)
         means, covariates = np.empty((design.shape[1] + 1, count)), np.zeros((design.shape[1] + 1, count))
@@ -66,7 +66,7 @@ class Sums:
         return Sums(means, variance, covariates, ones, informative, zeros, means[:, none], none)
 
     @staticmethod
-    def join(parts: Sequence["Sums"]) -> "Sums":
+    def join(parts: Sequence[Sums]) -> Sums:
         """Return the parts' groups, one after another."""
         starts = np.cumsum([0, *map(len, parts[:-1])])
         arrays = {
@@ -75,7 +75,7 @@ class Sums:
         arrays["owner"] += np.repeat(starts, [len(part.owner) for part in parts])
         return Sums(**arrays)
 
-    def pooled(self, codes: Ints, count: int) -> "Sums":
+    def pooled(self, codes: Ints, count: int) -> Sums:
         """Pool these groups into ``count`` larger ones, of which each may have one exact member at most.
 
         Everything is measured from the most precise member, so that no offset cancels, and a

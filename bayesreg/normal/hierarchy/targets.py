@@ -34,12 +34,12 @@ class Targets:
     def __len__(self) -> int:
         return int(self.paths.shape[1])
 
-    def take(self, rows: Ints) -> "Targets":
+    def take(self, rows: Ints) -> Targets:
         """Return some of the targets."""
         noise = None if self.noise is None else self.noise[rows]
         return Targets(self.covariates.take(rows, axis=1), self.paths.take(rows, axis=1), noise, self.levels)
 
-    def merged(self, weights: Weights) -> tuple["Targets", Weights]:
+    def merged(self, weights: Weights) -> tuple[Targets, Weights]:
         """Merge the targets that are in one sum and have one path, since all else about them is linear.
 
         Returns the merged targets, and the sums' weights of those.

@@ -40,7 +40,7 @@ class _Siblings(NamedTuple):
     counts: Ints
     top: bool = False
 
-    def only(self, parents: Ints) -> "_Siblings":
+    def only(self, parents: Ints) -> _Siblings:
         """Return the children of these parents."""
         counts = self.counts[parents]
         shifts = np.cumsum(self.counts)[parents] - np.cumsum(counts)
@@ -89,7 +89,7 @@ class Tree:
             self.means -= self._origin[:, None]
         self._many_nodes, self._lower = many_nodes, list(self._sort())
 
-    def of(self, sums: Sums, many_nodes: bool) -> "Tree":
+    def of(self, sums: Sums, many_nodes: bool) -> Tree:
         """Return the likelihood of other statistics of the same groups."""
         return Tree(sums, self.parents, self.sizes, many_nodes)
 

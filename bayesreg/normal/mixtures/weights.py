@@ -50,7 +50,7 @@ class Sample:
         return float(self.times.sum()) + self.nulls
 
     @cached_property
-    def binned(self) -> "Sample":
+    def binned(self) -> Sample:
         """A few thousand averages of like estimates, whose fit is a close start; a small sample as it is."""
         if len(self.y) <= _BINS[0] * _BINS[1]:
             return self
@@ -68,11 +68,11 @@ class Sample:
         averages = self._mapped(lambda values: np.bincount(cells, values)[used] / times[used])
         return replace(averages, times=floats(times[used]), nulls=self.nulls)
 
-    def _mapped(self, change: Callable[[Floats], Floats]) -> "Sample":
+    def _mapped(self, change: Callable[[Floats], Floats]) -> Sample:
         df, line = (None if values is None else change(values) for values in (self.df, self.line))
         return Sample(change(self.y), change(self.variance), change(self.times), 0.0, df, line)
 
-    def take(self, rows: Ints | slice) -> "Sample":
+    def take(self, rows: Ints | slice) -> Sample:
         """Return some of the estimates."""
         return self._mapped(lambda values: values[rows])
 
@@ -86,7 +86,7 @@ class Sample:
             for at, y in ((~null, self.y), (null, self.y + self.line))
             if at.any()
         ]
-        values, peak = np.empty((len(means), len(self.y))), np.max([part[2] for part in parts], axis=0)
+        values, peak = np.empty((len(means), len(self.y))), floats([part[2] for part in parts]).max(axis=0)
         for at, own, log_factor in parts:
             values[at] = own * np.exp(np.maximum(log_factor - peak, -40))  # a floor against underflow
         return values, peak
@@ -210,7 +210,7 @@ def _newton(sample: Sample, at: Solution, means: Floats, sds: Floats) -> Floats:
     from scipy.optimize import nnls
 
     wanted = (at.weights > 0) | (len(means) <= _FEW_COMPONENTS)
-    wanted[np.clip(peaks(at.gradient, 1.0)[:, None] + [-1, 0, 1], 0, len(means) - 1)] = True
+    wanted[np.clip(peaks(at.gradient, 1.0)[:, None] + np.arange(-1, 2), 0, len(means) - 1)] = True
     (used,) = np.nonzero(wanted & (at.gradient > 1e-30))
     hessian = sample.information(floats([at.weights, means, sds])[:, used]) / sample.size
     unit = np.sqrt(np.diag(hessian))

@@ -338,7 +338,7 @@ class NormalResults(Results, ABC):
             size, rng, Targets(sums.covariates, self._tree.paths(0, np.arange(len(sums))))
         )
 
-    def held_out(self) -> "Series | None":
+    def held_out(self) -> Series | None:
         if np.isfinite(self._posterior.effective_draws):
             return None
         units, refit = self._units, self._refit

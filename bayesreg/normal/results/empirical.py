@@ -217,7 +217,7 @@ class NormalPriorResults(EmpiricalBayesResults, ReviewResults):
             np.column_stack([np.ones(len(points)), tau, points[:, :count]]), units
         )
 
-    def held_out(self) -> "Series | None":
+    def held_out(self) -> Series | None:
         if self._adjusted:
             return super().held_out()
         groups, normal = self._units.groups, self._estimates.normal

@@ -34,7 +34,7 @@ class StudentTree(Tree):
         matched = replace(sums, variance=sums.variance * (self.df + 3) / (self.df + 1))
         self.normal = Tree(matched, [], self.sizes, many_nodes)
 
-    def of(self, sums: Sums, many_nodes: bool) -> "StudentTree":
+    def of(self, sums: Sums, many_nodes: bool) -> StudentTree:
         return StudentTree(sums, self.moderated, many_nodes)
 
     def factor(self, sigma: Floats, taus: Floats) -> tuple[Floats, Floats]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import pandas as pd
 from bayesreg.data.rows import Rows
 from bayesreg_kernels.arrays import Floats, floats
 
-Suppressed: TypeAlias = Mapping[Hashable, tuple[int, int]]
+type Suppressed = Mapping[Hashable, tuple[int, int]]
 #: The most counts that one cell may stand for.
 MOST_WIDTH = 10_000
 

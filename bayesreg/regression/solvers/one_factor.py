@@ -58,7 +58,7 @@ class OneFactor(Density):
     """The density of a model whose one term is a plain intercept."""
 
     @staticmethod
-    def of(density: Density) -> "OneFactor":
+    def of(density: Density) -> OneFactor:
         """Return the same model, with the intercepts integrated out of its likelihood."""
         return OneFactor(
             density.data, density.family, density.covariates, density.prior, density.hypers, density.terms

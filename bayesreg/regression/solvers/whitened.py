@@ -32,7 +32,7 @@ class Whitened:
     constant: float = 0.0
 
     @staticmethod
-    def of(exact: Density) -> "Whitened | None":
+    def of(exact: Density) -> Whitened | None:
         """Return the quick density, or None where single precision does not serve."""
         data, family = exact.data.whole, exact.family
         if (

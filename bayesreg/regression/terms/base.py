@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -12,11 +12,11 @@ from bayesreg.data.rows import Rows
 from bayesreg.regression.hypers import Hyper
 from bayesreg_kernels.arrays import Bools, Floats, Ints
 
-Sparse: TypeAlias = "sparse.csr_array[Any, Any]"
+type Sparse = sparse.csr_array[Any, Any]
 #: Makes the sd of some effects, from their name and the unit of the covariate that they multiply.
-Tau: TypeAlias = Callable[[str, float], Hyper]
+type Tau = Callable[[str, float], Hyper]
 #: Gives independent standard normals, a row for each number and a column for each draw.
-Normals: TypeAlias = Callable[[Ints], Floats]
+type Normals = Callable[[Ints], Floats]
 #: A centred term's precision is free to shift, and two such terms could shift against each other unseen. A
 #: ridge keeps the joint precision invertible, and moves the log density by about this much.
 RIDGE = 1e-6

@@ -57,7 +57,7 @@ class Spatial(Term):
         if not len(first):
             raise DataError(f"No area in neighbors has a neighbour. Without a map, write (1 | {column}).")
         borders = sparse.csr_array((np.ones(len(first)), (first, second)), shape=(count, count))
-        borders = ((borders + borders.T) > 0).astype(np.float64)
+        borders = (borders + borders.T).sign().tocsr()
         joined = np.flatnonzero(borders.sum(axis=1))
         borders = borders[joined][:, joined]
         part = connected_components(borders, directed=False)[1].astype(np.intp)

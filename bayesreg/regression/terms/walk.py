@@ -107,7 +107,7 @@ class Walk(Term):
         )
 
 
-def _as_dates(cells: "pd.Series[Any]") -> "pd.Series[Any] | None":
+def _as_dates(cells: pd.Series) -> pd.Series | None:
     """Return a column of dates or periods as timestamps in UTC, and None for any other."""
     if isinstance(cells.dtype, pd.CategoricalDtype):
         cells = cells.astype(cells.dtype.categories.dtype)

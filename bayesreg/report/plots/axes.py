@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -17,7 +17,7 @@ else:
     Axes = Any  # Matplotlib is optional, and slow to import
 
 #: A plot whose numbers are computed, and that waits only for its axes.
-Drawing: TypeAlias = Callable[[Axes], None]
+type Drawing = Callable[[Axes], None]
 
 # After Okabe and Ito's palette, which readers with colour blindness can tell apart.
 COLOURS = ("#1f5fa8", "#d55e00", "#009e73", "#b0529a", "#c99700", "#56b4e9", "#6b4c2a", "#222222")

@@ -33,7 +33,7 @@ class Funnel:
         The `LEVELS`-by-sizes limits: from chance alone, and allowing for spread where the model has any.
     """
 
-    labels: "pd.Index[Any]"
+    labels: pd.Index
     raw: Floats
     size: Floats
     surprise: Floats

@@ -19,7 +19,7 @@ _EXTREMES = 5
 
 def caterpillar(
     ax: Axes,
-    labels: "pd.Index[Any]",
+    labels: pd.Index,
     series: Mapping[Hashable, Floats],
     raw: Floats | None,
     quantity: Quantity,
@@ -79,7 +79,7 @@ def caterpillar(
     axes.finish(ax, "" if names else "Rank, from the lowest median", quantity.name, legend)
 
 
-def _name_extremes(ax: Axes, labels: "pd.Index[Any]", medians: Floats, order: Ints, what: str) -> None:
+def _name_extremes(ax: Axes, labels: pd.Index, medians: Floats, order: Ints, what: str) -> None:
     """List the highest and the lowest rows, with their medians, beside the axes."""
     order = order[np.isfinite(medians[order])]
     style: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "fontsize": 7.5}

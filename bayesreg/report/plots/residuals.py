@@ -1,7 +1,6 @@
 """Residuals: against what the model expects, and in order against those of replicated data."""
 
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,14 +13,14 @@ _MOST_NAMED = 6
 
 
 def residuals(
-    ax: Axes, x: Floats, values: Floats, labels: "pd.Index[Any] | None", names: tuple[Hashable, str]
+    ax: Axes, x: Floats, values: Floats, labels: pd.Index | None, names: tuple[Hashable, str]
 ) -> None:
     """Draw standardised residuals, with lines at 0 and at 2 either side, and name the largest beyond."""
     ax.axhline(0, color=DARK, linewidth=0.8, gid="reference")
     for limit in (-2, 2):
         ax.axhline(limit, color=GREY, linewidth=0.8, linestyle="--")
     ax.plot(x, values, color=BLUE, alpha=0.8, gid="residual", **axes.dots(len(x)))
-    axes.set_range(ax, "x", x.min(), x.max(), log=x.min() > 0 and x.max() > 100 * x.min())
+    axes.set_range(ax, "x", x.min(), x.max(), log=bool(0 < 100 * x.min() < x.max()))
     axes.set_range(ax, "y", min(values.min(), -2.3), max(values.max(), 2.3))
     if labels is not None:
         far = np.argsort(-np.abs(values))[: min(np.count_nonzero(np.abs(values) > 2), _MOST_NAMED)]

@@ -54,7 +54,7 @@ def _on_log_axis(cases: Cases, x: Hashable, values: Floats) -> bool:
     if least > 0 and most > 100 * least and np.median(np.unique(values)) < most / 10:
         return True
     probe = with_values(cases.frame.iloc[[0, 0]].reset_index(drop=True), {x: [0.0, 1.0]})
-    return least >= 0 and list(cases.formula.zero_logs(Rows(probe, ()))) == [True, False]
+    return bool(least >= 0) and list(cases.formula.zero_logs(Rows(probe, ()))) == [True, False]
 
 
 def _grid(values: Floats, axis: Abscissa, is_time: bool) -> Floats:

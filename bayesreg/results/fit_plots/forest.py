@@ -75,7 +75,7 @@ def _group_labels(results: Fit) -> Labels:
     return index if width == 1 else without_last(index)[::width]
 
 
-def _group_values(results: Fit, given: Any, option: str) -> "pd.Series[Any]":
+def _group_values(results: Fit, given: Any, option: str) -> pd.Series:
     """Return each group's value of a fitted column, or of a Series on the rows' or the groups' labels."""
     (frame, groups), labels = _fitted_rows(results), _group_labels(results)
     if not isinstance(given, pd.Series | Mapping):

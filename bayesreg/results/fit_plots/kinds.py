@@ -150,7 +150,7 @@ def _residuals(results: Fit, view: View) -> Drawing:
     return partial(residuals.residuals, x=along, values=values, labels=None, names=names)
 
 
-def _values_for(column: "pd.Series[Any]", frame: pd.DataFrame, labels: "pd.Index[Any]", unit: str) -> Floats:
+def _values_for(column: pd.Series, frame: pd.DataFrame, labels: pd.Index, unit: str) -> Floats:
     """Return a column's value for each unit: a row's own, or a group's mean."""
     keys = [name for name in labels.names if name in frame.columns] if unit == "group" else []
     values = column.groupby([frame[name] for name in keys], observed=True).mean() if keys else column

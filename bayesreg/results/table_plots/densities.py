@@ -17,7 +17,7 @@ from bayesreg.results.table_plots.view import Plotted
 from bayesreg_kernels.arrays import Floats, Ints, floats
 
 #: Takes a row's name, points and heights, and gives other curves to draw with its own.
-Beside = Callable[[Hashable, Floats, Floats], Mapping[str, Floats]]
+type Beside = Callable[[Hashable, Floats, Floats], Mapping[str, Floats]]
 
 _POINTS, _CELLS = 240, 120
 _REACH = 25  # of the smoothing window, in cells

@@ -36,10 +36,10 @@ class Plotted(Protocol):
     def effective_draws(self) -> float:
         """The draws that the estimates are worth."""
 
-    def take(self, rows: Ints) -> "Plotted":
+    def take(self, rows: Ints) -> Plotted:
         """Return the table of the rows at these positions."""
 
-    def transform(self, function: Elementwise) -> "Plotted":
+    def transform(self, function: Elementwise) -> Plotted:
         """Return the table under a monotone function."""
 
 

@@ -7,7 +7,6 @@ Monte Carlo. `bayesreg_kernels.mixed` says what z is. The hyperparameters' coord
 import math
 from collections.abc import Callable
 from functools import cached_property, partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,8 +20,6 @@ from bayesreg_kernels import mixed
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.lanes import LANES, aligned
 from bayesreg_kernels.threads import blocks, in_threads
-
-R = TypeVar("R")
 
 #: The chains form this many teams, each of which has a thread.
 TEAMS = 2
@@ -126,7 +123,7 @@ class Chains:
             self.tilts.apply(u, settings)
         return settings.reshape(-1, LANES, self.system.width).transpose(0, 2, 1)
 
-    def _each(self, work: Callable[[int], R], length: int) -> list[R]:
+    def _each[R](self, work: Callable[[int], R], length: int) -> list[R]:
         """Do each team's work; in threads, if ``length`` iterations are worth starting them."""
         return in_threads(work, range(TEAMS)) if self.work * length > 1e5 else list(map(work, range(TEAMS)))
 

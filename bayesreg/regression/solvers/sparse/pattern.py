@@ -53,7 +53,7 @@ def _lies_within(term: Term, other: Term) -> bool:
 
 
 def factor_pattern(
-    design: "sparse.csc_array[Any]", prior: tuple[Ints, Ints], owner: Ints, detachable: list[int]
+    design: sparse.csc_array[Any], prior: tuple[Ints, Ints], owner: Ints, detachable: list[int]
 ) -> tuple[cholesky.Pattern, list[int]]:
     """Return the pattern of the factor of design' design plus a ``prior`` precision, and the terms detached.
 
@@ -91,7 +91,7 @@ def _filled(row: Ints, column: Ints, size: int) -> tuple[float, tuple[Ints, Ints
     return float(counts @ counts / 2) if len(columns) < MOST_ENTRIES else math.inf, (starts, columns)
 
 
-def _meetings(design: "sparse.csc_array[Any]", effects: int) -> Ints:
+def _meetings(design: sparse.csc_array[Any], effects: int) -> Ints:
     """Return the pairs of columns that share a row. A mostly full column is taken to meet every other."""
     size = design.shape[1]
     is_full = (np.arange(size) >= effects) & (np.diff(design.indptr) > design.shape[0] / 4)

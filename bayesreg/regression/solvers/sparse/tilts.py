@@ -18,7 +18,7 @@ from bayesreg_kernels.mixed import DATA, Approximation
 from bayesreg_kernels.threads import in_threads
 
 #: Takes the hyperparameters' coordinates to settings without tilts.
-Settings = Callable[[Floats], Floats]
+type Settings = Callable[[Floats], Floats]
 
 _REACH = 1.5  # in sds of the hyperparameters
 _LEAST_INFORMATION = 0.25  # that z has about a direction, relative to the posterior's

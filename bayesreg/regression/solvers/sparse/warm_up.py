@@ -31,14 +31,14 @@ class _Window:
     trace: Floats
     log_variance: float
 
-    def is_like(self, before: "_Window | None") -> bool:
+    def is_like(self, before: _Window | None) -> bool:
         """Tell whether the draws have about the means and sds that they had ``before``."""
         if before is None:
             return False
         sd, shift = self.u.std(axis=0), self.u.mean(axis=0) - before.u.mean(axis=0)
         return bool(((np.abs(shift) < 0.4 * sd) & (sd < 1.35 * before.u.std(axis=0))).all())
 
-    def has_steady_scores(self, before: "_Window | None") -> bool:
+    def has_steady_scores(self, before: _Window | None) -> bool:
         """Tell whether z is spread like a standard normal, or else as it was ``before``."""
         noise = 6 / math.sqrt(self.trace[0].size * TEAMS)
         unchanged = before is not None and abs(self.log_variance - before.log_variance) < 0.1
