@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import bayesreg as br
 from bayesreg import priors
@@ -242,3 +243,12 @@ def test_a_product_that_rounding_loses_is_refused_with_a_remedy_that_works(optio
     per_second = np.linalg.lstsq(np.column_stack([x**0, seconds, x, seconds * x]), data["y"])[0][3]
     results = br.BayesGLM("y ~ center(t) * x", **options).fit(data)
     assert results.params.iloc[3] == pytest.approx(86_400 * per_second, rel=1e-5)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_collinear_columns_leave_sigma_as_it_is_however_they_round(seed):
+    rng = np.random.default_rng(seed)
+    data = {"x": (x := rng.normal(size=30)), "other": rng.uniform(1, 3) * x, "y": x + rng.normal(size=30)}
+    results = br.BayesGLM("y ~ x + other", prior=priors.Normal(mean=0, sd=100)).fit(data)
+    squares = np.linalg.lstsq(np.column_stack([np.ones(30), x]), data["y"])[1][0]
+    assert results.quantile(0.5)["sigma"] == pytest.approx(np.sqrt(squares / stats.chi2.median(28)), rel=1e-4)

@@ -67,7 +67,9 @@ class Linear(Rule):
                 "apart. In a product or a power, write center(x) for a variable that is far from 0. "
                 "Otherwise drop a term, or use narrower priors."
             ) from None
-        self._basis, self._shares = unit[:, None] * basis, np.where(shares > 1 - 1e-13, 1.0, shares.clip(0))
+        # With a share of 0, the rounding in a collinear direction's gradient would win as sigma goes to 0.
+        self._shares = np.where(shares > 1 - 1e-13, 1.0, shares.clip(1e-17))
+        self._basis = unit[:, None] * basis
         if not precision.any():
             self._shares[:] = 1
         self._gradients = data @ self._basis, prior @ self._basis
