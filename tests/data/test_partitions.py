@@ -198,6 +198,7 @@ def block_that_ends_its_first_worker(seed, folder, parent):
     return table(20, seed)
 
 
+@pytest.mark.slow
 def test_a_cluster_gives_the_same_answers_and_outlives_a_worker(tmp_path):
     whole = pd.concat([table(20, seed) for seed in range(4)], ignore_index=True)
     blocks = dd.from_map(

@@ -226,6 +226,7 @@ def test_what_is_refused():
         br.EmpiricalBayesNormal("b", se="se", df=4).fit(table).heterogeneity()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", FAMILIES[1:])
 def test_pure_noise_seldom_gives_a_discovery(prior):
     warnings.filterwarnings("ignore", ".*single point")

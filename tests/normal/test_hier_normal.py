@@ -203,7 +203,7 @@ def test_unknown_sigma_with_covariates_on_rows_and_groups():
     assert results.loo().pointwise.tolist()[:4] == pytest.approx(left_out, abs=1e-5)
 
 
-@pytest.mark.parametrize("count", [6, 150])
+@pytest.mark.parametrize("count", [6, pytest.param(150, marks=pytest.mark.slow)])
 def test_a_ridge_where_the_data_fix_only_the_total_variance(count):
     y, prior = simulated(count, 1)[0], priors.HalfNormal(scale=2)
     results = br.HierNormal("y", tau=prior, sigma=prior).fit({"y": y})

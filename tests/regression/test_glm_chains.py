@@ -9,6 +9,7 @@ import bayesreg as br
 from bayesreg import priors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sd", [100, 300])
 def test_levels_without_events_under_a_very_wide_prior(sd):
     """Each posterior is half the prior, against a steep wall, and is an integral in one dimension."""
@@ -26,6 +27,7 @@ def test_levels_without_events_under_a_very_wide_prior(sd):
     assert results.log_evidence == pytest.approx(np.log(total).sum(), abs=0.06)
 
 
+@pytest.mark.slow
 def test_a_gamma_regression_that_can_fit_every_row():
     """The joint density rises for ever as cv falls to 0, but the posterior is proper."""
     rng = np.random.default_rng(0)

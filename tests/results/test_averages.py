@@ -108,7 +108,7 @@ def test_averages_of_tiny_groups_have_the_sampling_variance(trials):
 
 
 @pytest.mark.parametrize("pooling", ["none", "partial"])
-@pytest.mark.parametrize("mean", [0.0005, 0.7])
+@pytest.mark.parametrize("mean", [pytest.param(0.0005, marks=pytest.mark.slow), 0.7])
 @pytest.mark.parametrize("kind", ["rates", "proportions"])
 def test_cells_drawn_together_match_cells_drawn_singly(kind, mean, pooling):
     rng = np.random.default_rng(3)
