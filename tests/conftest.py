@@ -2,6 +2,7 @@ import warnings
 
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -25,4 +26,13 @@ def _no_stray_warnings():
     with warnings.catch_warnings():
         for category in (RuntimeWarning, br.AccuracyWarning, br.DataWarning):
             warnings.simplefilter("error", category)
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_blas_thread():
+    """The workers take every core, so more threads would only wait for each other."""
+    import scipy.linalg  # noqa: F401  # its BLAS must be loaded to be limited
+
+    with threadpool_limits(1):
         yield
