@@ -1,5 +1,7 @@
 """Posteriors that are hard to sample: each must reach its accuracy, with no warning, and be right."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy import special, stats
 
 import bayesreg as br
 from bayesreg import priors
+from bayesreg.regression.solvers.sparse.system import SparseSystem
 from tests.support.glm_reference import FAMILIES, assert_moments, assert_summary
 from tests.support.term_covariances import walk_covariance
 
@@ -120,3 +123,16 @@ def test_daily_noise_beside_a_long_walk_is_integrated_exactly():
     assert results.log_evidence == pytest.approx(
         stats.multivariate_normal.logpdf(y, cov=covariance), abs=1e-5
     )
+
+
+@pytest.mark.slow
+def test_three_large_crossed_factors_start_in_a_few_steps():
+    rng = np.random.default_rng(1)
+    codes = {name: rng.integers(400, size=6_000) for name in "abc"}
+    y = rng.poisson(np.exp(1 + sum(rng.normal(0, 0.5, 400)[own] for own in codes.values())))
+    model = br.BayesGLM("y ~ (1 | a) + (1 | b) + (1 | c)", family="poisson")
+    spy = {"autospec": True, "side_effect": SparseSystem.approximation}
+    with mock.patch.object(SparseSystem, "approximation", **spy) as fitted:
+        results = model.fit(codes | {"y": y})
+    assert fitted.call_count < 50
+    assert (np.abs(results.params - 0.5) < 4 * results.bse)[1:].all()

@@ -16,6 +16,8 @@ def find_start(system: SparseSystem, coefficients: Floats, start: Floats) -> tup
     """Return the normal approximation at the joint mode, and the mode of Laplace's density of the rest."""
     x, width = system.start(coefficients), np.ones(len(start))
     gaussian, mode = system.density.family.gaussian, Mode(start, 0.0, np.eye(len(start)))
+    # Detached terms each take up the same residual, so whole steps of several would swing ever wider.
+    damping = max(len(system.detached), 1)
     for _ in range(12):
         settings = system.settings(mode.point[None])
         for _ in range(40):  # Newton's method, with steps too short to overshoot an exponential
@@ -24,7 +26,7 @@ def find_start(system: SparseSystem, coefficients: Floats, start: Floats) -> tup
             )
             step = system.prepared(approximation, settings)[0][0, system.width : -1, 0] - x
             longest = 0.0 if gaussian else float(np.abs(system.design @ step).max(initial=0))
-            x += step / max(1.0, longest / 2)
+            x += step / max(damping, longest / 2)
             if longest < 0.3:
                 break
         if not len(start):
