@@ -40,11 +40,11 @@ REGIMES = {
 }
 RATES = {"no events": (-22, 3), "all events": (-3, 8), "a million groups": (-1.955, -1.925)}
 CVS = {"a million groups": (-0.66, -0.61), "U-shaped": (-24, 2.2), "no events": (-25, 12)}
-LONG_REFERENCES = {"billions of trials", "a million groups", "two groups", "all events"}
+QUICK = {"no spread", "no events", "U-shaped"}
 
 
 @pytest.mark.parametrize(
-    "regime", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG_REFERENCES)) for name in REGIMES]
+    "regime", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in REGIMES]
 )
 @pytest.mark.parametrize("kind", ["binomial", "poisson"])
 def test_every_regime(kind, regime):

@@ -44,7 +44,13 @@ def in_gallery(name):
     return {figure for part in sections for figure in re.findall(r"gallery/(\w+\.png)", part)}
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in DOCS.glob("examples/*.py")))
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(path.stem, marks=[pytest.mark.slow] * (path.stem != "tour"))
+        for path in sorted(DOCS.glob("examples/*.py"))
+    ],
+)
 def test_example(name, tmp_path, monkeypatch, capsys):
     pyplot.switch_backend("agg")
     monkeypatch.setattr(sys, "argv", [name, str(tmp_path)])

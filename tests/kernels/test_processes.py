@@ -188,6 +188,7 @@ def test_with_nowhere_to_write(installed):
 
 
 @pytest.mark.parametrize("pattern", ["*.nbi", "*.nbc"])
+@pytest.mark.slow
 def test_a_damaged_cache_is_rebuilt(installed, pattern):
     assert run(CALL, path=[installed.parent]) == "2 0"
     (path,) = installed.rglob(pattern)

@@ -61,6 +61,7 @@ def hard_data(name):
 @pytest.mark.parametrize(
     "name", ["no effects", "heavy tails", "unequal errors", "one outlier", "tiny errors"]
 )
+@pytest.mark.slow
 def test_hard_data_are_fitted_to_optimality(name):
     y, se = hard_data(name)
     fits = {family: fit(family, y, se) for family in FLEXIBLE_PRIORS}

@@ -89,6 +89,7 @@ def small_binary_groups(groups, rows, tau):
     return pd.DataFrame({"g": g, "t": t - t.mean(), "y": rng.binomial(1, chance)})
 
 
+@pytest.mark.slow
 def test_small_binary_groups_do_not_hold_a_large_tau_back():
     """Under pseudo-observations that stayed fixed, only a fifth of the draws would be effective."""
     model, data = br.BayesLogit("y ~ 1 + (1 | g)"), small_binary_groups(300, 5, 4.0)

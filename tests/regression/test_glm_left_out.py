@@ -75,6 +75,7 @@ def test_long_groups_are_left_out_a_few_draws_at_a_time():
     assert loo.pointwise.to_numpy() == pytest.approx(expected, abs=0.06)
 
 
+@pytest.mark.slow
 def test_picking_the_rows_to_integrate_does_not_flatter_the_total():
     rng = np.random.default_rng(6)
     groups = np.arange(600).repeat(2)

@@ -72,6 +72,7 @@ def test_what_cannot_work_in_pieces_is_refused():
         br.BayesLogit("y ~ x0").fit(partitioned(DATA.assign(y=DATA["y"].where(DATA.index != 700, 2))))
 
 
+@pytest.mark.slow
 def test_on_a_cluster():
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     model = br.BayesLogit(FORMULA)

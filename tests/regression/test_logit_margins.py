@@ -107,6 +107,7 @@ def test_a_date_acts_per_day():
 
 
 @pytest.mark.parametrize("group", [None, "ward"])
+@pytest.mark.slow
 def test_many_rows_give_the_exact_average_in_every_draw(group, monkeypatch):
     data = patients(6_000)
     data["rare"] = data.index < 8

@@ -108,8 +108,9 @@ def test_averages_of_tiny_groups_have_the_sampling_variance(trials):
 
 
 @pytest.mark.parametrize("pooling", ["none", "partial"])
-@pytest.mark.parametrize("mean", [pytest.param(0.0005, marks=pytest.mark.slow), 0.7])
+@pytest.mark.parametrize("mean", [0.0005, 0.7])
 @pytest.mark.parametrize("kind", ["rates", "proportions"])
+@pytest.mark.slow
 def test_cells_drawn_together_match_cells_drawn_singly(kind, mean, pooling):
     rng = np.random.default_rng(3)
     size, weights = np.ceil(rng.lognormal(2, 1, 1100)).astype(int), rng.lognormal(0, 1, 1100)
@@ -288,6 +289,7 @@ def test_an_empty_group_does_not_bring_its_vague_prior_into_an_average():
 
 
 @pytest.mark.parametrize("alike", [None, False, True])
+@pytest.mark.slow
 def test_averages_of_very_many_shares_match_drawing_each_group(alike):
     """One category is rare, and a few groups weigh much. The reference averages draws of every cell."""
     rng, mean = np.random.default_rng(3), np.array([0.55, 0.3, 0.147, 0.003])

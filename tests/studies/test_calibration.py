@@ -13,7 +13,14 @@ from tests.studies.calibration import calibrate
 SLOW_ROUTES = {"quadrature", "importance sampling", "HMC", "sparse HMC"}
 
 
-@pytest.mark.parametrize("case", cases.CASES, ids=lambda case: case.__name__)
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, marks=[pytest.mark.slow] * (route in SLOW_ROUTES))
+        for case, route in cases.CASES.items()
+    ],
+    ids=lambda case: case.__name__,
+)
 def test_ranks_are_uniform(case):
     replicates = 25 if cases.CASES[case] in SLOW_ROUTES else 80
     study = calibrate(case, replicates)
@@ -22,9 +29,10 @@ def test_ranks_are_uniform(case):
     assert study.calibrated
 
 
-@pytest.mark.parametrize("replicates", [10, pytest.param(200, marks=pytest.mark.slow)])
+@pytest.mark.slow
 @pytest.mark.parametrize("case", calibration_glm.CASES, ids=lambda case: case.__name__)
-def test_a_regressions_ranks_are_uniform(case, replicates):
+def test_a_regressions_ranks_are_uniform(case):
+    replicates = 200
     study = calibrate(case, replicates)
     assert not study.troubles
     assert study.routes[calibration_glm.CASES[case]] > 0.8 * replicates
