@@ -115,14 +115,10 @@ class Density:
     def _typical_outcome(self) -> float:
         return float(self.rows.outcome.mean()) if len(self.rows) else 0.0
 
-    def information(self, values: Floats) -> Floats:
-        """Return how the rows' weights vary with the hyperparameters' values."""
-        return self.family.information(self.nuisance(values), self._typical_outcome)
-
     def precisions(self, values: Floats) -> list[tuple[Floats, Floats]]:
         """Return each term's `Term.precision`, which stops where the data could not tell it from infinite."""
         weight = len(self.rows) * (self._typical_outcome if self.family.discrete else 1)
-        most = 1e8 * max(weight, 1) * self.information(values)
+        most = 1e8 * max(weight, 1) * self.family.information(self.nuisance(values), self._typical_outcome)
         return [term.precision(own, most) for term, own in zip(self.terms, self.by_term(values), strict=True)]
 
     def parameters(self, points: Floats) -> Floats:

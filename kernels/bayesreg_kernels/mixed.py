@@ -22,9 +22,9 @@ from bayesreg_kernels.lanes import get, in_every_lane, put
 from bayesreg_kernels.likelihoods import Formula
 from bayesreg_kernels.special import log, log1p, where
 
-#: The first rows of a chain's settings. ``DATA`` multiplies the rows' weights, and ``LOG_BASE`` is the
-#: part of the log weight that is without x.
-ONE, DATA, NUISANCE, LOG_BASE = range(4)
+#: The first rows of a chain's settings. ``LOG_BASE`` is the part of the log weight that is without x, and
+#: from ``DATA`` on come the factors of the rows' weights.
+ONE, NUISANCE, LOG_BASE, DATA = range(4)
 #: The rows of the tallies that `advance` adds to.
 HYPER_ACCEPTANCE, ACCEPTANCE, DIVERGENCES = range(3)
 
@@ -322,11 +322,14 @@ def sampler(row_terms: Formula) -> Sampler:
 
     @kernel
     @named_after(row_terms)
-    def regress(model: Model, trace: Floats, start: int, moments: Floats, work: Floats) -> None:
+    def regress(
+        model: Model, shares: Compressed, trace: Floats, start: int, moments: Floats, work: Floats
+    ) -> None:
         """Write, for the rows from ``start`` on, their moments over the draws in ``trace``.
 
         Those are the means of the score and of the weight, the variance of the linear predictor, and its
-        covariance with the score. Scores and weights are first divided by the chain's ``DATA`` setting.
+        covariance with the score. Scores and weights are first divided by the row's factor, which has
+        these ``shares`` of the chain's.
         """
         (starts, columns, values), data = model.design, model.data
         first = trace.shape[1] - len(model.precision[0])
@@ -338,7 +341,7 @@ def sampler(row_terms: Formula) -> Sampler:
             for t in range(len(trace)):
                 draw = trace[t]
                 eta = data[i, 0] + _dot(starts[i], starts[i + 1], columns, values, draw[first:])
-                unit = 1.0 / get(draw, DATA)
+                unit = 1.0 / _dot(shares[0][i], shares[0][i + 1], shares[1], shares[2], draw[DATA:])
                 _, score, weight = row_terms(eta, data[i, 1], data[i, 2], data[i, 3], get(draw, NUISANCE))
                 scores, weights = scores + unit * score, weights + unit * weight
                 shifts, squares = shifts + (eta - origin), squares + (eta - origin) * (eta - origin)

@@ -5,7 +5,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import signal, special, stats
 
 import bayesreg as br
 from bayesreg import priors
@@ -137,3 +137,28 @@ def test_three_large_crossed_factors_start_in_a_few_steps():
         results = model.fit(codes | {"y": y})
     assert fitted.call_count < 50
     assert (np.abs(results.params - 0.5) < 4 * results.bse)[1:].all()
+
+
+def test_an_epidemics_counts_of_all_sizes_leave_cv_free_to_near_0():
+    rng, days = np.random.default_rng(3), np.arange(300)
+    y = rng.poisson(np.exp(4 + 5 * np.sin(days / 30) + rng.normal(0, 0.12, 300)))
+    options = {"prior": priors.Flat(), "tau": 0.22, "cv": priors.HalfNormal(scale=1)}
+    results = br.BayesGLM("y ~ walk(t)", family="negative-binomial", **options).fit({"y": y, "t": days})
+    assert results.diagnostics.nodes < 40_000
+
+    cvs, etas = np.arange(0.004, 0.2, 0.008), np.arange(-5, 10, 0.008)
+    shape, step = cvs[:, None] ** -2, stats.norm.pdf(np.arange(-1.6, 1.601, 0.008), 0, 0.22)[None]
+    density, heights = np.ones((len(cvs), len(etas))), -(cvs**2) / 2
+    for count in y:  # the forward algorithm
+        density *= np.exp(
+            special.gammaln(count + shape)
+            - special.gammaln([count + 1])
+            - special.gammaln(shape)
+            + count * (etas - np.log(shape))
+            - (count + shape) * np.log1p(np.exp(etas) / shape)
+        )
+        heights += np.log(total := density.sum(axis=1))
+        density = signal.fftconvolve(density / total[:, None], step, "same", axes=1).clip(0)
+    weights = special.softmax(heights)
+    mean = weights @ cvs
+    assert_moments(results.select("cv"), mean, np.sqrt(weights @ (cvs - mean) ** 2))

@@ -49,6 +49,8 @@ class Family(ABC):
     #: Whether the outcomes are counts, and whether those are out of a number of trials.
     discrete: ClassVar[bool] = False
     bounded: ClassVar[bool] = False
+    #: Whether `information` differs from one mean to another.
+    information_varies: ClassVar[bool] = False
     default_prior: ClassVar[UnitFree | Flat] = UnitFree()
     #: What `check` advises, by finding.
     remedies: ClassVar[Mapping[str, str]] = {}
@@ -106,8 +108,8 @@ class Family(ABC):
         """Return a few outcomes, and weights, that give the same sum of `log_normaliser` as all do."""
         return np.zeros(1), np.full(1, float(len(outcome)))
 
-    def information(self, nuisance: Floats, outcome: float) -> Floats:
-        """Return how a row's weight varies with the nuisance, for a typical outcome."""
+    def information(self, nuisance: Floats, mean: float) -> Floats:
+        """Return how the weight of a row with this mean varies with the nuisance."""
         return np.ones(len(nuisance))
 
     def bounds(self, rows: Observed) -> tuple[Bools, Bools]:

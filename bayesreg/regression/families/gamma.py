@@ -45,7 +45,7 @@ class Gamma(Family):
     def log_normaliser(self, outcome: Floats, nuisance: Floats) -> Floats:
         return floats(np.log(nuisance) / 2 - HALF_LOG_2PI - stirling_error(nuisance))
 
-    def information(self, nuisance: Floats, outcome: float) -> Floats:
+    def information(self, nuisance: Floats, mean: float) -> Floats:
         return nuisance
 
     def distribution(self, mean: Floats, size: Floats, own: Floats) -> families.Family:

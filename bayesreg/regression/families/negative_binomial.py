@@ -21,7 +21,7 @@ class NegativeBinomial(Poisson):
 
     cv: Univariate | float | None = None
 
-    name, additive = "negative-binomial", False
+    name, additive, information_varies = "negative-binomial", False, True
     remedies = {}  # noqa: RUF012
 
     def own(self, unit: float) -> list[Hyper]:
@@ -45,8 +45,8 @@ class NegativeBinomial(Poisson):
     def tally(self, outcome: Floats) -> tuple[Floats, Floats]:
         return tally(outcome)
 
-    def information(self, nuisance: Floats, outcome: float) -> Floats:
-        return 1 / (1 + nuisance * outcome)
+    def information(self, nuisance: Floats, mean: float) -> Floats:
+        return 1 / (1 + nuisance * mean)
 
     def distribution(self, mean: Floats, size: Floats, own: Floats) -> families.Family:
         return counts.NegativeBinomial(size * mean, own**-2, own**-2)

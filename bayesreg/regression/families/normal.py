@@ -43,7 +43,7 @@ class Normal(Family):
     def log_normaliser(self, outcome: Floats, nuisance: Floats) -> Floats:
         return np.log(nuisance) / 2 - HALF_LOG_2PI
 
-    def information(self, nuisance: Floats, outcome: float) -> Floats:
+    def information(self, nuisance: Floats, mean: float) -> Floats:
         return nuisance
 
     def distribution(self, mean: Floats, size: Floats, own: Floats) -> families.Family:

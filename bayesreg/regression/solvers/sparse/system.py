@@ -1,9 +1,10 @@
 """A regression as sparse matrices, and the normal approximations of its coefficients and effects.
 
-The variables x are the terms' effects, the largest term first, and then the coefficients. In that order
-a Cholesky factor has no fill-in between nested terms.
+The variables x are the terms' effects, in their `elimination_order`, and then the coefficients. In that
+order a Cholesky factor has no fill-in between nested terms.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from scipy import sparse
 
 from bayesreg.regression.blocks import Block
 from bayesreg.regression.density import Density
+from bayesreg.regression.solvers.sparse.anchors import Anchors
 from bayesreg.regression.solvers.sparse.pattern import by_rows, compressed, elimination_order, factor_pattern
 from bayesreg.regression.terms.base import Sparse, diagonal
 from bayesreg_kernels import cholesky, mixed
@@ -20,10 +22,7 @@ from bayesreg_kernels.mixed import DATA, LOG_BASE, NUISANCE, ONE
 from bayesreg_kernels.special import HALF_LOG_2PI
 from bayesreg_kernels.threads import blocks, in_threads
 
-#: After the settings that the kernels name come the amounts of any tilts, the multipliers of the terms'
-#: precisions, and the hyperparameters' coordinates.
-FIRST_TILT, MOST_TILTS = LOG_BASE + 1, 6
-_FIRST_MULTIPLIER = FIRST_TILT + MOST_TILTS
+MOST_TILTS = 6
 _AT_REST: tuple[Floats, Floats, int] = np.empty((0, 0, LANES)), np.empty((0, 0, LANES)), 0
 _STRETCHED = (6, 40)  # the directions sought at first, and at most
 
@@ -35,6 +34,11 @@ class _Entries(NamedTuple):
     column: Ints
     values: Floats
     setting: Ints
+
+
+def _shared_out(pseudo_rows: Floats, shares: Sparse) -> Iterator[Floats]:
+    """Yield each anchor's part of the rows' weights and scores."""
+    return (pseudo_rows * (shares @ unit) for unit in np.eye(shares.shape[1]))
 
 
 class SparseSystem:
@@ -65,8 +69,14 @@ class SparseSystem:
         self.design = _design(rows, self.places, shift)
         self._by_column = self.design.tocsc()
 
+        # The settings end with the anchors' factors, those times each tilt's amount, the multipliers of the
+        # terms' precisions, and the hyperparameters' coordinates.
+        self.anchors = Anchors(density)
+        self._first_multiplier = DATA + len(self.anchors) * (1 + MOST_TILTS)
         self._precision = effects = self._effects_precision(firsts)
-        self.width = _FIRST_MULTIPLIER + sum(len(term.structures) for term in terms) + len(density.hypers)
+        self.width = (
+            self._first_multiplier + sum(len(term.structures) for term in terms) + len(density.hypers)
+        )
         self._combinations = combinations = density.prior.matrix @ self._to_point
         precision, at = by_rows(effects.row, effects.column, effects.values, self.size)
         i, j = np.nonzero(combinations)
@@ -105,7 +115,7 @@ class SparseSystem:
             *(first + np.array(matrix.coords) for first, matrix in parts),
         ]
         row, column = self.places[np.hstack(coordinates)]
-        setting = _FIRST_MULTIPLIER + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
+        setting = self._first_multiplier + np.arange(len(parts)).repeat([matrix.nnz for _, matrix in parts])
         return _Entries(row, column, np.concatenate([[], *(matrix.data for _, matrix in parts)]), setting)
 
     def _whole_precision(self, weights: Floats) -> _Entries:
@@ -146,12 +156,12 @@ class SparseSystem:
         values = density.hypers.values(points)
         nuisance = density.nuisance(values)
         base = density.hypers.log_prior(points) + density.log_normaliser(nuisance)
-        at = _FIRST_MULTIPLIER
+        at = self._first_multiplier
         for multipliers, log_root in density.precisions(values):
             settings[:, at : (at := at + multipliers.shape[1])] = multipliers
             base += log_root
         settings[:, ONE], settings[:, NUISANCE], settings[:, at:] = 1, nuisance, points
-        settings[:, DATA] = density.information(values)
+        settings[:, DATA : DATA + len(self.anchors)] = self.anchors.factors(nuisance)
         settings[:, LOG_BASE] = (
             base + density.rows.constant + density.prior.log_peak + density.size * HALF_LOG_2PI
         )
@@ -171,9 +181,12 @@ class SparseSystem:
         A row's weight is the slope of its score on its linear predictor: at a single point, its curvature.
         """
         moments = np.empty((len(self.model.data), 4))
+        shares = compressed(self.anchors.shares(self.design, centre))
 
         def regress(rows: slice) -> None:
-            self._kernels.regress(self.model, trace, rows.start, moments=moments[rows], work=aligned(5))
+            self._kernels.regress(
+                self.model, shares, trace, rows.start, moments=moments[rows], work=aligned(5)
+            )
 
         in_threads(regress, blocks(len(moments), 2**14 // len(trace)))
         scores, curvature, variance, covariance = moments.T
@@ -190,7 +203,9 @@ class SparseSystem:
     def approximation(self, trace: Floats) -> mixed.Approximation:
         """Fit the normal approximation to the draws in a ``trace``, as `advance` writes it."""
         centre = trace[:, self.width : -1].mean(axis=(0, 2))
-        weights, scores = self.pseudo_rows(trace, centre)
+        pseudo_rows, shares = self.pseudo_rows(trace, centre), self.anchors.shares(self.design, centre)
+        parts = _shared_out(pseudo_rows, shares)
+        weights, scores = next(parts)
         coefficients = trace[:, -1 - self.density.size : -1].mT.reshape(-1, self.density.size)
         prior_weights, prior_gradient = self.density.prior.linearised(self.points(coefficients))
         prior = self._whole_precision(prior_weights)
@@ -210,23 +225,37 @@ class SparseSystem:
             np.empty((0, self.size)),
             np.empty(0),
         )
+        found = self._added(found, parts, DATA + 1)
         if not self.detached:
             return found
-        return self._stretched(found, weights, prior, trace[-1, : self.width].mean(axis=1))
+        settings = trace[-1, : self.width].mean(axis=1)
+        weights = pseudo_rows[0] * (shares @ settings[DATA : DATA + len(self.anchors)])
+        return self._stretched(found, weights, prior, settings)
 
-    def tilted(self, base: mixed.Approximation, tilts: Floats, first: int) -> mixed.Approximation:
-        """Add changes of `pseudo_rows` to an approximation, each times a setting from the ``first`` on."""
+    def tilted(self, base: mixed.Approximation, tilts: Floats, whole: bool = False) -> mixed.Approximation:
+        """Add changes of `pseudo_rows` to an approximation: each times its amount, or else one ``whole``."""
+        shares = self.anchors.shares(self.design, base.centre)
+        parts = (part for tilt in tilts for part in _shared_out(tilt, shares))
+        return self._added(base, parts, DATA if whole else DATA + len(self.anchors))
+
+    def _added(self, base: mixed.Approximation, parts: Iterable[Floats], first: int) -> mixed.Approximation:
+        """Add rows' weights and scores, each part times a setting from the ``first`` on."""
+        held = [
+            (setting, self._squares(weights), scores @ self.design)
+            for setting, (weights, scores) in enumerate(parts, first)
+            if weights.any() or scores.any()
+        ]
+        if not held:
+            return base
+        added_settings, squares, gradients = map(np.array, zip(*held, strict=True))
 
         def added(matrix: cholesky.Compressed, columns: Floats) -> cholesky.Compressed:
-            (starts, settings, values), (tilt, row) = matrix, np.nonzero(columns)
+            (starts, settings, values), (part, row) = matrix, np.nonzero(columns)
             rows = np.append(np.arange(len(starts) - 1).repeat(np.diff(starts)), row)
-            values = np.append(values, columns[tilt, row])
-            return by_rows(rows, np.append(settings, first + tilt), values, len(starts) - 1)[0]
+            values = np.append(values, columns[part, row])
+            return by_rows(rows, np.append(settings, added_settings[part]), values, len(starts) - 1)[0]
 
-        return base._replace(
-            matrix=added(base.matrix, floats([self._squares(weights) for weights in tilts[:, 0]])),
-            gradient=added(base.gradient, tilts[:, 1] @ self.design),
-        )
+        return base._replace(matrix=added(base.matrix, squares), gradient=added(base.gradient, gradients))
 
     def _stretched(
         self, found: mixed.Approximation, weights: Floats, prior: _Entries, settings: Floats
@@ -241,7 +270,7 @@ class SparseSystem:
         unit_lower = (lower @ diagonal(inverse_root) + diagonal(np.ones(size))).tocsc()
         solve: Any = splu(unit_lower, "NATURAL", diag_pivot_thresh=0).solve
         precision = sparse.csr_array((values * settings[setting], (row, column)), shape=(size, size))
-        precision = precision + self._by_column.T @ (diagonal(settings[DATA] * weights) @ self.design)
+        precision = precision + self._by_column.T @ (diagonal(weights) @ self.design)
 
         def shortfall(y: Floats) -> Floats:
             """Multiply by the identity less the whitened precision."""

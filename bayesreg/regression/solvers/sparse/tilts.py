@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from bayesreg.regression.solvers.sparse.system import FIRST_TILT, MOST_TILTS, SparseSystem
+from bayesreg.regression.solvers.sparse.system import MOST_TILTS, SparseSystem
 from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.mixed import DATA, Approximation
 from bayesreg_kernels.threads import in_threads
@@ -38,12 +38,15 @@ class Tilts:
     centre: Floats
     axes: Floats
     falls: Floats
+    anchors: int
 
     def apply(self, u: Floats, settings: Floats) -> None:
         """Write the amounts at these coordinates into their ``settings``, so that each row keeps a weight."""
         amounts = np.maximum((u - self.centre) @ self.axes, 0)
-        amounts *= (settings[:, DATA] / np.maximum(amounts @ self.falls / _MOST_FALL_BEYOND, 1))[:, None]
-        settings[:, FIRST_TILT : FIRST_TILT + len(self.falls)] = amounts
+        amounts /= np.maximum(amounts @ self.falls / _MOST_FALL_BEYOND, 1)[:, None]
+        first = DATA + self.anchors
+        factors = (amounts[:, :, None] * settings[:, None, DATA:first]).reshape(len(u), -1)
+        settings[:, first : first + factors.shape[1]] = factors
 
 
 def _ellipse(u: Floats) -> tuple[Floats, Floats]:
@@ -76,7 +79,7 @@ def fit_tilts(
     tilts = floats(in_threads(solve, list(settings(centre + _REACH * (root @ directions).T))))
     falls = np.max(-tilts[:, 0] / weights, axis=1, initial=0)
     axes = floats(np.linalg.solve(root.T, directions)) / _REACH
-    return system.tilted(base, tilts, FIRST_TILT), Tilts(centre, axes, falls)
+    return system.tilted(base, tilts), Tilts(centre, axes, falls, len(system.anchors))
 
 
 def _tilt(
@@ -96,7 +99,7 @@ def _tilt(
     tilt = best = residual = np.zeros_like(at_middle)
     least, damping, unit = np.inf, 0.5, np.stack([weights, np.sqrt(weights)]) / np.sqrt(weights)
     for step in range(_MOST_STEPS):
-        trace = system.trace_at(system.tilted(base, tilt[None], DATA), settings, z)
+        trace = system.trace_at(system.tilted(base, tilt[None], whole=True), settings, z)
         variance = float(np.var(trace[:, -1] - middle[:, -1]))
         if variance < least:
             best, least, settled = tilt, variance, variance > 0.9 * least
