@@ -158,9 +158,10 @@ class Block:
             keys += list((self.effects @ np.random.default_rng(0).random((self.effects.shape[1], 2))).T)
         return keys
 
-    def compacted(self) -> Block:
-        """Work out the constant, drop the rows of no size, and add up those that repeat if that pays."""
-        constant = float(self.family.log_constant(self.outcome, self.size).sum())
+    def compacted(self, constant: float | None = None) -> Block:
+        """Set the constant, drop the rows of no size, and add up those that repeat if that pays."""
+        if constant is None:
+            constant = float(self.family.log_constant(self.outcome, self.size).sum())
         rows = self if self.size.all() else self.take(np.flatnonzero(self.size))
         if self.family.additive and _often_repeats(rows):
             codes, first = rows.alike()

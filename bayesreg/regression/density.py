@@ -243,7 +243,8 @@ class Density:
         return newton(
             lambda point: self.derivatives_at(point, typical)[0],
             start,
-            tolerance=1e-3 if len(self.hypers) else 1e-7,
+            # Sds shrink as the root of the rows, so this holds the linear predictor to a fixed accuracy.
+            tolerance=1e-3 if len(self.hypers) else min(1e-7 * math.sqrt(self.covariates.rows + 1), 1e-3),
         )
 
     @cached_property

@@ -115,10 +115,10 @@ class Encoding:
         width = max(total, int(column.max(initial=0)) + 1)
         return sparse.csr_array((values, (row, column)), shape=(len(rows), width)), new
 
-    def block(self, frame: pd.DataFrame) -> Block:
+    def block(self, frame: pd.DataFrame, constant: float = 0.0) -> Block:
         """Return a partition's rows as the likelihood takes them."""
         formula, rows = self.reader.rows(frame)
-        return self.encode(rows, (), self.reader.family.read(rows, formula.outcome))[0].compacted()
+        return self.encode(rows, (), self.reader.family.read(rows, formula.outcome))[0].compacted(constant)
 
     def cases(self, frame: pd.DataFrame) -> Cases | None:
         """Return those of some checked rows that have any size, and are not controls; None if none do."""

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -137,7 +138,8 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
             encoding = Encoding(
                 reader, formula, formula.settle(statistics.partitioned, reader.others, "drop")
             )
-            data = Partitions(statistics.partitioned, encoding.block)
+            with_constant = partial(encoding.block, constant=statistics.constant)
+            data = Partitions(statistics.partitioned, encoding.block, with_constant)
             return encoding, data, outcome_sd(data) if family.gaussian else 1.0
         if statistics.kept is None or not statistics.ledger.used:
             formula, treated = parse(reader.fixed), None
@@ -161,7 +163,7 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
         refusals.check_size(terms)
         if terms:
             fixed = assemble(family, design, observed, treated, side_by_side([term.design for term in terms]))
-        return encoding, fixed.compacted(), unit
+        return encoding, fixed.compacted(statistics.constant), unit
 
     def _term(self, written: Written, rows: Rows, unit: float) -> Term:
         def tau(effect: str, per: float) -> Hyper:

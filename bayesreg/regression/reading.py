@@ -1,5 +1,6 @@
 """A regression's rows as the user holds them, in memory or in Dask partitions."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,10 +24,12 @@ class CheckedRows:
     """The rows: ``kept`` in memory, or left in a Dask frame that is read on every pass.
 
     ``labels`` are the outcome's distinct values, where one of them is named as the success.
+    ``constant`` is the sum of `Family.log_constant`.
     """
 
     ledger: Ledger
     labels: tuple[Hashable, ...] = ()
+    constant: float = 0.0
     kept: KeptRows | None = None
     partitioned: Any = None
 
@@ -34,7 +37,8 @@ class CheckedRows:
     def merge(parts: Sequence[CheckedRows]) -> CheckedRows:
         """Return all the parts' rows together."""
         labels = tuple(dict.fromkeys(label for part in parts for label in part.labels))
-        merged = CheckedRows(Ledger.merge([part.ledger for part in parts]), labels)
+        constant = math.fsum(part.constant for part in parts)
+        merged = CheckedRows(Ledger.merge([part.ledger for part in parts]), labels, constant)
         if any(part.partitioned is not None and part.ledger.used for part in parts):
             return replace(merged, partitioned=_side_by_side([part for part in parts if part.ledger.used]))
         kept = [part.kept for part in parts if part.kept is not None]
@@ -100,10 +104,11 @@ class Reader:
     def _checked(self, missing: Missing, keep: bool, frame: pd.DataFrame) -> CheckedRows:
         formula, rows = self.rows(frame, missing)
         self._check_outcome_unused(formula)
-        ledger = rows.ledger(*self.family.fingerprint(self.family.read(rows, formula.outcome)))
+        observed = self.family.read(rows, formula.outcome)
+        ledger = rows.ledger(*self.family.fingerprint(observed))
         labels = outcome_labels(rows, formula.outcome, self.family.event)
         kept = KeptRows.of(rows, [*formula.columns, *self.others], ledger) if keep else None
-        return CheckedRows(ledger, labels, kept)
+        return CheckedRows(ledger, labels, float(self.family.log_constant(*observed[:2]).sum()), kept)
 
     def _check_outcome_unused(self, formula: Formula) -> None:
         """Refuse random terms that read the whole outcome. A baseline may be read, as by I(post - pre)."""
@@ -128,18 +133,26 @@ class Reader:
 
 @dataclass(frozen=True)
 class Partitions[Part]:
-    """The checked rows of a Dask ``frame``. Each pass will ``read`` them where they lie; only sums travel."""
+    """The checked rows of a Dask ``frame``. Each pass will ``read`` them where they lie; only sums travel.
+
+    ``read_first`` takes its place in the first partition, to add what must be counted once.
+    """
 
     frame: Any
     read: Callable[[pd.DataFrame], Part | None]
+    read_first: Callable[[pd.DataFrame], Part | None] | None = None
     whole = None
 
     def map[T](self, work: Callable[[Part], T]) -> list[T]:
         """Return ``work`` of each partition in which ``read`` finds anything, in order."""
         import dask
 
-        task = dask.delayed(partial(_worked, self.read, work), traverse=False)
-        parts = [dask.delayed(in_block)(task, block, at) for at, block in enumerate(self.frame.to_delayed())]
+        first, later = (
+            dask.delayed(partial(_worked, read, work), traverse=False)
+            for read in (self.read_first or self.read, self.read)
+        )
+        blocks = enumerate(self.frame.to_delayed())
+        parts = [dask.delayed(in_block)(later if at else first, block, at) for at, block in blocks]
         return [answer for answers in dask.compute(*parts) for answer in answers]
 
 

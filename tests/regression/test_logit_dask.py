@@ -117,3 +117,12 @@ def test_an_update_leaves_each_table_as_it_is(old, new, first_is_dask):
     whole = pd.concat([old, new, old], ignore_index=True).astype({"y": bool, "site": str})
     expected = model.fit(whole, method="laplace")
     pd.testing.assert_frame_equal(found.summary_frame(), expected.summary_frame())
+
+
+def test_the_evidence_counts_every_partitions_constant_once_though_the_first_is_empty():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=90), "n": 12, "y": rng.binomial(12, 0.3, 90).astype(float)})
+    table.loc[:29, "y"] = np.nan
+    model = br.BayesLogit("y ~ x", trials="n", prior=br.priors.Normal(mean=0, sd=2))
+    results = model.fit(dd.from_pandas(table[:60], npartitions=2), missing="drop").update(table[60:])
+    assert results.log_evidence == pytest.approx(model.fit(table[30:]).log_evidence, abs=1e-6)
