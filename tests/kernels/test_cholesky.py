@@ -24,7 +24,7 @@ def test_any_pattern(size, density, dense_rows, seed):
     held = np.tril((rng.random((size, size)) < density) | (np.arange(size)[:, None] >= size - dense_rows), -1)
     lower = rng.normal(size=(LANES, size, size)) * held
     matrices = lower + lower.mT + (1 + np.abs(lower + lower.mT).sum(axis=1, keepdims=True)) * np.eye(size)
-    pattern, _ = factor_pattern(sparse.csc_array((1, size)), np.nonzero(held), np.zeros(size, int), [])
+    pattern, *_ = factor_pattern(sparse.csc_array((1, size)), np.nonzero(held), np.zeros(size, int), [])
     rows, columns = pattern.rows, np.arange(size).repeat(np.diff(pattern.column_starts))
     factor, work = aligned(len(rows) + size), aligned(BAND * size)
     factor[:] = np.hstack([matrices[:, rows, columns], matrices.diagonal(0, 1, 2)]).T

@@ -162,3 +162,15 @@ def test_an_epidemics_counts_of_all_sizes_leave_cv_free_to_near_0():
     weights = special.softmax(heights)
     mean = weights @ cvs
     assert_moments(results.select("cv"), mean, np.sqrt(weights @ (cvs - mean) ** 2))
+
+
+@pytest.mark.slow
+def test_crossed_terms_that_mix_slowly_apart_are_factorised_together():
+    rng = np.random.default_rng(0)
+    g, t, x = rng.integers(350, size=700), rng.integers(700, size=700), rng.normal(size=700)
+    trend = np.cumsum(rng.normal(0, 0.1, 700))
+    eta = 8 + rng.normal(0, 0.5, 350)[g] + x * rng.normal(0, 0.15, 350)[g] + trend[t]
+    table = {"y": rng.poisson(np.exp(eta) * rng.gamma(100, 0.01, 700)), "g": g, "t": t, "x": x}
+    results = br.BayesGLM("y ~ x + (x || g) + walk(t)", family="negative-binomial").fit(table)
+    assert results.diagnostics.nodes < 30_000
+    assert (np.abs(results.params[2:] - [0.5, 0.15, 0.1, 0.1]) < 4 * results.bse[2:]).all()

@@ -1,5 +1,6 @@
 """Choose the route to a regression's posterior."""
 
+import math
 from contextlib import suppress
 from functools import partial
 
@@ -9,6 +10,7 @@ from bayesreg.distributions.base import Marginals
 from bayesreg.distributions.scales import LINEAR
 from bayesreg.distributions.views import OnScale, Stacked
 from bayesreg.errors import ImproperError, warn
+from bayesreg.inference.diagnostics import EFFECTIVE_DRAWS, Diagnostics
 from bayesreg.inference.importance import Sampled, importance_sample
 from bayesreg.inference.mode import Mode
 from bayesreg.inference.newton import Laplace, laplace_error
@@ -28,10 +30,11 @@ from bayesreg.regression.solvers.taylor import sample_by_cubic
 from bayesreg.regression.solvers.whitened import Whitened
 from bayesreg.regression.tails import tail_powers
 from bayesreg.results.estimator import Options
-from bayesreg_kernels.arrays import floats
+from bayesreg_kernels.arrays import Floats, floats
 from bayesreg_kernels.mixed import Approximation
 
 _CHEAP_WORK = 5_000
+_MOST_WHOLE_COST = 1e8  # multiplications in a factor, for which a fit takes minutes
 _TINY = 1e-300
 _NO_CURVATURE = (
     "No normal distribution matches this posterior at its mode, as when the coefficients can fit every row "
@@ -58,7 +61,7 @@ def solve(density: Density, options: Options) -> Posterior:
             return Posterior(density, rule, _marginals(density, rule), options, powers)
         _check_residuals(density)
     system = SparseSystem(density)
-    start = find_start(system, density.without_terms().coefficients.point, density.hypers.start())
+    start = _start(system)
     if linear and not system.detached:
         solver = LinearMixed(system, start[0])
         rule, marginals = solver.solve(start[1])
@@ -66,8 +69,7 @@ def solve(density: Density, options: Options) -> Posterior:
     if gridded:
         rule, simulate = on_grid(OneFactor.of(density)), partial(_joint_draws, system, start, options)
         return MixedPosterior(density, rule, _marginals(density, rule), options, powers, simulate)
-    chains = Chains(system, *start, np.random.default_rng(options.seed))
-    points, joint, diagnostics = sample(chains, options.effective_draws)
+    chains, points, joint, diagnostics = _run_chains(system, start, options)
     rule = Sampled(points, np.full(len(points), 1 / len(points)), diagnostics)
     marginals, later = rule.marginals(density.values), partial(log_evidence, chains, points)
     if not density.terms:
@@ -104,6 +106,27 @@ def on_grid(density: Density) -> Rule:
             density.log_density, [density.mode], {density.names[0]: LINEAR, **density.hypers.scales}
         )
     return Plane(density.condensed().log_density, density.mode, density.covariates.to_coefficients)
+
+
+def _start(system: SparseSystem) -> tuple[Approximation, Mode]:
+    density = system.density
+    return find_start(system, density.without_terms().coefficients.point, density.hypers.start())
+
+
+def _run_chains(
+    system: SparseSystem, start: tuple[Approximation, Mode], options: Options
+) -> tuple[Chains, Floats, JointDraws, Diagnostics]:
+    """Sample. If detached terms mix so slowly that the whole factor is quicker, begin again with that."""
+    chains = Chains(system, *start, np.random.default_rng(options.seed))
+    can_attach = bool(system.detached) and system.whole_cost < _MOST_WHOLE_COST
+    # The whole factor needs about an iteration for ten draws, and four multiplications take a unit of work.
+    iterations = max(options.effective_draws, EFFECTIVE_DRAWS) / 10
+    patience = iterations * system.whole_cost / 4 if can_attach else math.inf
+    points, joint, diagnostics = sample(chains, options.effective_draws, patience)
+    if diagnostics.shortfall and can_attach:
+        whole = SparseSystem(system.density, whole=True)
+        return _run_chains(whole, _start(whole), options)
+    return chains, points, joint, diagnostics
 
 
 def _weighted(density: Density, options: Options) -> Rule | None:

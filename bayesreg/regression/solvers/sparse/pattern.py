@@ -54,18 +54,19 @@ def _lies_within(term: Term, other: Term) -> bool:
 
 def factor_pattern(
     design: sparse.csc_array[Any], prior: tuple[Ints, Ints], owner: Ints, detachable: list[int]
-) -> tuple[cholesky.Pattern, list[int]]:
+) -> tuple[cholesky.Pattern, list[int], float]:
     """Return the pattern of the factor of design' design plus a ``prior`` precision, and the terms detached.
 
     ``owner`` is each variable's term, or -1 for a coefficient. While factorising would cost much more than
     a pass over the rows, the next of the ``detachable`` terms is taken to be independent of the rest,
-    unless that saves little.
+    unless that saves little. The number returned is what the factor would cost with none detached.
     """
     size, coefficients = len(owner), int(np.count_nonzero(owner < 0))
     row, column = np.hstack([_meetings(design, size - coefficients), np.array(prior)])
     row, column = row[row > column], column[row > column]
     budget, detached = 8 * (15 * design.shape[0] + 2 * design.nnz) + 3e6, list[int]()
     cost, filled = _filled(row, column, size)
+    whole_cost = cost
     for term in detachable:
         if cost <= budget:
             break
@@ -80,7 +81,7 @@ def factor_pattern(
             f"limit of {MOST_ENTRIES:,} entries. Give a category that has many levels as a term (1 | g), "
             "or use fewer covariates."
         )
-    return _by_columns_and_bands(*filled), detached
+    return _by_columns_and_bands(*filled), detached, whole_cost
 
 
 def _filled(row: Ints, column: Ints, size: int) -> tuple[float, tuple[Ints, Ints]]:

@@ -101,8 +101,11 @@ class _ByVariable:
         return chosen.reshape(len(variables), len(self.held) * CHAINS)
 
 
-def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics]:
-    """Return all the draws of the parameters, those that have effects too, and how well the chains mixed."""
+def sample(chains: Chains, target: int, patience: float = math.inf) -> tuple[Floats, JointDraws, Diagnostics]:
+    """Return all the draws of the parameters, those that have effects too, and how well the chains mixed.
+
+    The chains stop short once they would need more `Chains.work` than the ``patience``.
+    """
     scale, first = max(target / EFFECTIVE_DRAWS, 1), max(int(1.35 * target / CHAINS), 100)
     has_terms = bool(chains.system.density.terms)
     # With terms, it is their sds that are slow, and longer trajectories would not help.
@@ -124,7 +127,7 @@ def sample(chains: Chains, target: int) -> tuple[Floats, JointDraws, Diagnostics
                 effective, r_hat = record.mixing()
                 shortage = max(target / max(effective, 1), (r_hat - 1) / (MOST_R_HAT - 1))
                 hopeless = length >= _LONGEST_LEARNING and length * shortage > _HOPELESS * most
-                if shortage <= 1 or length >= most or hopeless:
+                if shortage <= 1 or length >= most or hopeless or length * shortage * chains.work > patience:
                     break
                 if has_heavy_tails and length * shortage > _SLOW * first and chains.lengthen_trajectories(5):
                     length, record = first, _Record(chains, target)

@@ -51,10 +51,13 @@ class SparseSystem:
     places : ndarray
         Where in x each of the terms' variables lies.
     detached : list of int
-        The terms that the factor takes to be independent of the rest, because they would fill it in.
+        The terms that the factor takes to be independent of the rest, because they would fill it in. With
+        ``whole`` there are none.
+    whole_cost : float
+        The multiplications that a factor without any detached term would take.
     """
 
-    def __init__(self, density: Density) -> None:
+    def __init__(self, density: Density, whole: bool = False) -> None:
         self.density, rows, terms = density, density.rows, density.terms
         count = density.size
         sizes = np.array([term.size for term in terms], dtype=np.intp)
@@ -91,8 +94,9 @@ class SparseSystem:
         )
         self._constraints = self._centring(firsts)
         owner = np.append(in_turn.repeat(sizes[in_turn]), np.full(count, -1))
-        self.pattern, self.detached = factor_pattern(
-            self._by_column, effects[:2], owner, np.argsort(-sizes, kind="stable")[1:].tolist()
+        detachable = [] if whole else np.argsort(-sizes, kind="stable")[1:].tolist()
+        self.pattern, self.detached, self.whole_cost = factor_pattern(
+            self._by_column, effects[:2], owner, detachable
         )
         self.entries = len(self.pattern.rows) + self.size
         self._corner = np.nonzero(np.abs(combinations.T) @ np.abs(combinations))
