@@ -150,23 +150,31 @@ class Formula:
             zero |= np.asarray(evaluate(x, rows, kinds_of(x, rows), {})) == 0
         return zero
 
-    def settle(self, data: Any, others: Sequence[Hashable] = (), missing: Missing = "raise") -> Encoder:
+    def settle(
+        self, data: Any, others: Sequence[Hashable] = (), missing: Missing = "raise", controls: bool = False
+    ) -> Encoder:
         """Learn the categories and transforms from all the partitions of a Dask DataFrame, in one pass.
 
         Raises DataError for a term, such as a spline with knots at quantiles, that needs all the rows
-        at once.
+        at once. With ``controls``, the rows that have `zero_logs` teach nothing.
         """
         if self._plain is not None and all(
             holds_numbers(column(header(data), name)) for name in self.covariates
         ):
             return self._plain
-        seen = reduce_table(data, [*self.columns, *others], partial(self._summarise, others, missing))
+        seen = reduce_table(
+            data, [*self.columns, *others], partial(self._summarise, others, missing, controls)
+        )
         if seen.learnt is None:
             raise DataError("The table has no rows to fit.")
         return self._encoder(seen.learnt, False)
 
-    def _summarise(self, others: Sequence[Hashable], missing: Missing, frame: pd.DataFrame) -> _Seen:
+    def _summarise(
+        self, others: Sequence[Hashable], missing: Missing, controls: bool, frame: pd.DataFrame
+    ) -> _Seen:
         rows = Rows(frame, [*self.columns, *others], missing)
+        if controls and len(rows):
+            rows = Rows(rows.frame[~self.zero_logs(rows)], ())
         if not len(rows):
             return _Seen(None, rows.ledger())
         learnt, _ = self._learn(rows)

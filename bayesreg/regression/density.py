@@ -261,14 +261,16 @@ class Density:
                 "likelihood is level along a direction with a flat prior. In a product or a power, write "
                 f"center(x) for a variable that is far from 0. Otherwise drop a term, or {_REMEDY}"
             )
-        to_coefficients, spread = self.covariates.to_coefficients, self.covariates.spread
-        if self.family.gaussian or (self.rough_mode.sd * spread < _SUSPECT_SD).all():
+        # A rare level hardly spreads its column, so it is the range that tells how far a row can move.
+        span = (self.covariates.most - self.covariates.least).clip(self.covariates.spread)
+        to_coefficients = self.covariates.to_coefficients
+        if self.family.gaussian or (self.rough_mode.sd * span < _SUSPECT_SD).all():
             return self.rough_mode
         if (direction := separating(directions, self.covariates, self.data)) is None:
             return self.rough_mode
         # Newton's method runs off along every term that takes part. If that is all, the fewest will do.
         sd = np.sqrt(np.sum(to_coefficients @ self.rough_mode.covariance * to_coefficients, axis=1))
-        involved = flat & ~(sd * spread < _SUSPECT_SD**2)
+        involved = flat & ~(sd * span < _SUSPECT_SD**2)
         if involved[flat].all() or not involved.any():
             involved = fewest_terms(direction, flat, self.covariates, self.data)
         raise ImproperError(

@@ -135,9 +135,8 @@ class Regression(Estimator[CheckedRows, RegressionResults]):
         family = reader.family
         if statistics.partitioned is not None:
             formula = parse(reader.fixed, statistics.partitioned)
-            encoding = Encoding(
-                reader, formula, formula.settle(statistics.partitioned, reader.others, "drop")
-            )
+            encoder = formula.settle(statistics.partitioned, reader.others, "drop", family.has_controls)
+            encoding = Encoding(reader, formula, encoder)
             with_constant = partial(encoding.block, constant=statistics.constant)
             data = Partitions(statistics.partitioned, encoding.block, with_constant)
             return encoding, data, outcome_sd(data) if family.gaussian else 1.0

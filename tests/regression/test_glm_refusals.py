@@ -252,3 +252,24 @@ def test_collinear_columns_leave_sigma_as_it_is_however_they_round(seed):
     results = br.BayesGLM("y ~ x + other", prior=priors.Normal(mean=0, sd=100)).fit(data)
     squares = np.linalg.lstsq(np.column_stack([np.ones(30), x]), data["y"])[1][0]
     assert results.quantile(0.5)["sigma"] == pytest.approx(np.sqrt(squares / stats.chi2.median(28)), rel=1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "laplace"])
+@pytest.mark.parametrize("rows", [2_000, 50_000])
+def test_a_level_without_events_is_found_however_little_exposure_it_has(rows, method):
+    rng, rare = np.random.default_rng(0), np.arange(rows) == 0
+    table = {
+        "x": rng.normal(size=rows),
+        "rare": rare,
+        "n": np.where(rare, 1, 1e5),
+        "y": rng.poisson(10 * ~rare),
+    }
+    model = br.BayesGLM("y ~ x + rare", family="poisson", exposure="n", prior=priors.Flat())
+    with pytest.raises(br.ImproperError, match="separated by rare,"):
+        model.fit(table, method=method)
+
+
+def test_a_walk_has_no_prior_without_its_times():
+    model = br.BayesGLM("y ~ walk(t)", family="poisson", prior=priors.Normal(mean=0, sd=1))
+    with pytest.raises(br.ImproperError, match="centred on the fitted times"):
+        model.prior_only()

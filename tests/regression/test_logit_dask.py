@@ -126,3 +126,17 @@ def test_the_evidence_counts_every_partitions_constant_once_though_the_first_is_
     model = br.BayesLogit("y ~ x", trials="n", prior=br.priors.Normal(mean=0, sd=2))
     results = model.fit(dd.from_pandas(table[:60], npartitions=2), missing="drop").update(table[60:])
     assert results.log_evidence == pytest.approx(model.fit(table[30:]).log_evidence, abs=1e-6)
+
+
+@pytest.mark.parametrize("formula", ["dead ~ log(dose)", "dead ~ center(log(dose)) + sex"])
+@pytest.mark.parametrize("background", [True, 0.08])
+def test_controls_may_lie_in_any_partition_or_fill_one(formula, background):
+    table = pd.DataFrame({"dose": [0, 0, 1, 2, 4, 0, 1, 4], "dead": [2, 1, 5, 9, 17, 2, 6, 18], "n": 20})
+    table["sex"] = list("fmfmfmmf")
+    model = br.BayesLogit(formula, trials="n", background=background)
+    found, expected = model.fit(partitioned(table)), model.fit(table)
+    assert (np.abs(found.params - expected.params) < 0.05 * expected.bse).all()
+    assert found.log_evidence == pytest.approx(expected.log_evidence, abs=0.05)
+    assert found.effective_dose(0.5, dose="dose").quantile(0.5).tolist() == pytest.approx(
+        expected.effective_dose(0.5, dose="dose").quantile(0.5).tolist(), rel=0.02
+    )

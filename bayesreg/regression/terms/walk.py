@@ -9,7 +9,7 @@ from scipy import sparse
 
 from bayesreg.data.groups import first_rows
 from bayesreg.data.rows import Rows
-from bayesreg.errors import DataError
+from bayesreg.errors import DataError, ImproperError
 from bayesreg.regression.terms.base import RIDGE, Loadings, Sparse, Tau, Term, diagonal, picking
 from bayesreg_kernels.arrays import Floats, Ints
 
@@ -23,6 +23,8 @@ class Walk(Term):
     centred_intercepts = True
 
     def __init__(self, column: Hashable, rows: Rows, tau: Tau) -> None:
+        if not len(rows):
+            raise ImproperError(f"walk({column}) is centred on the fitted times, so it needs data.")
         self._column, self._dates = column, _as_dates(rows.column(column)) is not None
         self._times, self.codes = np.unique(self._read(rows), return_inverse=True)
         count, held = len(self._times), rows.column(column).iloc[first_rows(self.codes)]
