@@ -28,7 +28,7 @@ from bayesreg.data.covariates import kinds_of
 from bayesreg.data.design import Design, Encoder
 from bayesreg.data.expressions import Factor
 from bayesreg.data.factors import Learnt, Values, check_finite, evaluate, learn, one_for_each_row
-from bayesreg.data.frames import column, has_column, holds_numbers
+from bayesreg.data.frames import has_column, holds_numbers
 from bayesreg.data.partitions import header, is_dask, reduce_table
 from bayesreg.data.rows import Ledger, Missing, Rows
 from bayesreg.data.syntax import Sides, split
@@ -158,10 +158,6 @@ class Formula:
         Raises DataError for a term, such as a spline with knots at quantiles, that needs all the rows
         at once. With ``controls``, the rows that have `zero_logs` teach nothing.
         """
-        if self._plain is not None and all(
-            holds_numbers(column(header(data), name)) for name in self.covariates
-        ):
-            return self._plain
         seen = reduce_table(
             data, [*self.columns, *others], partial(self._summarise, others, missing, controls)
         )

@@ -140,3 +140,12 @@ def test_controls_may_lie_in_any_partition_or_fill_one(formula, background):
     assert found.effective_dose(0.5, dose="dose").quantile(0.5).tolist() == pytest.approx(
         expected.effective_dose(0.5, dose="dose").quantile(0.5).tolist(), rel=0.02
     )
+
+
+def test_a_category_is_read_from_the_partitions_whatever_type_is_declared():
+    table = DATA[["y"]].assign(dose=np.resize([1, 2, 8], len(DATA)))
+    parts = partitioned(table).map_partitions(
+        lambda part: part.astype({"dose": pd.CategoricalDtype([1, 2, 8])}), meta=table[:0]
+    )
+    results = br.BayesLogit("y ~ dose").fit(parts, method="laplace")
+    assert results.params.index.tolist() == ["Intercept", "dose[T.2]", "dose[T.8]"]
