@@ -150,6 +150,12 @@ class Formula:
             zero |= np.asarray(evaluate(x, rows, kinds_of(x, rows), {})) == 0
         return zero
 
+    def without_controls(self, rows: Rows) -> tuple[Rows, Bools | None]:
+        """Return the rows that have no `zero_logs`, and their flags among all if any row has one."""
+        if len(rows) and (controls := self.zero_logs(rows)).any():
+            return Rows(rows.frame[~controls], ()), ~controls
+        return rows, None
+
     def settle(
         self, data: Any, others: Sequence[Hashable] = (), missing: Missing = "raise", controls: bool = False
     ) -> Encoder:
@@ -169,8 +175,7 @@ class Formula:
         self, others: Sequence[Hashable], missing: Missing, controls: bool, frame: pd.DataFrame
     ) -> _Seen:
         rows = Rows(frame, [*self.columns, *others], missing)
-        if controls and len(rows):
-            rows = Rows(rows.frame[~self.zero_logs(rows)], ())
+        rows = self.without_controls(rows)[0] if controls else rows
         if not len(rows):
             return _Seen(None, rows.ledger())
         learnt, _ = self._learn(rows)

@@ -22,9 +22,7 @@ from bayesreg_kernels.arrays import Bools
 
 def treated_rows(family: Family, formula: Formula, rows: Rows) -> tuple[Rows, Bools | None]:
     """Return the rows that are not controls, and their flags among all if there are any controls."""
-    if family.has_controls and len(rows) and (controls := formula.zero_logs(rows)).any():
-        return Rows(rows.frame[~controls], ()), ~controls
-    return rows, None
+    return formula.without_controls(rows) if family.has_controls else (rows, None)
 
 
 def with_remedy(family: Family, formula: Formula, rows: Rows, encode: Callable[[Rows], Design]) -> Design:

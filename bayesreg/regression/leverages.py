@@ -34,8 +34,7 @@ class Leverages:
             return None
         if (system := SparseSystem(density)).detached:
             return None
-        start = density.without_terms().coefficients.point
-        return system, find_start(system, start, density.hypers.start())[0]
+        return system, find_start(system)[0]
 
     def log_likelihood(self, points: Floats, rows: Ints) -> Floats | None:
         """Return the rows-by-points log density given the sds and the other rows; None for other models."""

@@ -61,7 +61,7 @@ def solve(density: Density, options: Options) -> Posterior:
             return Posterior(density, rule, _marginals(density, rule), options, powers)
         _check_residuals(density)
     system = SparseSystem(density)
-    start = _start(system)
+    start = find_start(system)
     if linear and not system.detached:
         solver = LinearMixed(system, start[0])
         rule, marginals = solver.solve(start[1])
@@ -108,11 +108,6 @@ def on_grid(density: Density) -> Rule:
     return Plane(density.condensed().log_density, density.mode, density.covariates.to_coefficients)
 
 
-def _start(system: SparseSystem) -> tuple[Approximation, Mode]:
-    density = system.density
-    return find_start(system, density.without_terms().coefficients.point, density.hypers.start())
-
-
 def _run_chains(
     system: SparseSystem, start: tuple[Approximation, Mode], options: Options
 ) -> tuple[Chains, Floats, JointDraws, Diagnostics]:
@@ -125,7 +120,7 @@ def _run_chains(
     points, joint, diagnostics = sample(chains, options.effective_draws, patience)
     if diagnostics.shortfall and can_attach:
         whole = SparseSystem(system.density, whole=True)
-        return _run_chains(whole, _start(whole), options)
+        return _run_chains(whole, find_start(whole), options)
     return chains, points, joint, diagnostics
 
 

@@ -12,9 +12,10 @@ from bayesreg_kernels.lanes import LANES
 from bayesreg_kernels.threads import in_threads
 
 
-def find_start(system: SparseSystem, coefficients: Floats, start: Floats) -> tuple[mixed.Approximation, Mode]:
+def find_start(system: SparseSystem) -> tuple[mixed.Approximation, Mode]:
     """Return the normal approximation at the joint mode, and the mode of Laplace's density of the rest."""
-    x, width = system.start(coefficients), np.ones(len(start))
+    start = system.density.hypers.start()
+    x, width = system.start(system.density.without_terms().coefficients.point), np.ones(len(start))
     gaussian, mode = system.density.family.gaussian, Mode(start, 0.0, np.eye(len(start)))
     # Detached terms each take up the same residual, so whole steps of several would swing ever wider.
     damping = max(len(system.detached), 1)

@@ -36,7 +36,7 @@ class _Entries(NamedTuple):
     setting: Ints
 
 
-def _shared_out(pseudo_rows: Floats, shares: Sparse) -> Iterator[Floats]:
+def _by_anchor(pseudo_rows: Floats, shares: Sparse) -> Iterator[Floats]:
     """Yield each anchor's part of the rows' weights and scores."""
     return (pseudo_rows * (shares @ unit) for unit in np.eye(shares.shape[1]))
 
@@ -208,7 +208,7 @@ class SparseSystem:
         """Fit the normal approximation to the draws in a ``trace``, as `advance` writes it."""
         centre = trace[:, self.width : -1].mean(axis=(0, 2))
         pseudo_rows, shares = self.pseudo_rows(trace, centre), self.anchors.shares(self.design, centre)
-        parts = _shared_out(pseudo_rows, shares)
+        parts = _by_anchor(pseudo_rows, shares)
         weights, scores = next(parts)
         coefficients = trace[:, -1 - self.density.size : -1].mT.reshape(-1, self.density.size)
         prior_weights, prior_gradient = self.density.prior.linearised(self.points(coefficients))
@@ -236,11 +236,11 @@ class SparseSystem:
         weights = pseudo_rows[0] * (shares @ settings[DATA : DATA + len(self.anchors)])
         return self._stretched(found, weights, prior, settings)
 
-    def tilted(self, base: mixed.Approximation, tilts: Floats, whole: bool = False) -> mixed.Approximation:
-        """Add changes of `pseudo_rows` to an approximation: each times its amount, or else one ``whole``."""
+    def tilted(self, base: mixed.Approximation, tilts: Floats, in_full: bool = False) -> mixed.Approximation:
+        """Add changes of `pseudo_rows` to an approximation: each times its amount, or one ``in_full``."""
         shares = self.anchors.shares(self.design, base.centre)
-        parts = (part for tilt in tilts for part in _shared_out(tilt, shares))
-        return self._added(base, parts, DATA if whole else DATA + len(self.anchors))
+        parts = (part for tilt in tilts for part in _by_anchor(tilt, shares))
+        return self._added(base, parts, DATA if in_full else DATA + len(self.anchors))
 
     def _added(self, base: mixed.Approximation, parts: Iterable[Floats], first: int) -> mixed.Approximation:
         """Add rows' weights and scores, each part times a setting from the ``first`` on."""

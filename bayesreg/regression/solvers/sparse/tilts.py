@@ -99,7 +99,7 @@ def _tilt(
     tilt = best = residual = np.zeros_like(at_middle)
     least, damping, unit = np.inf, 0.5, np.stack([weights, np.sqrt(weights)]) / np.sqrt(weights)
     for step in range(_MOST_STEPS):
-        trace = system.trace_at(system.tilted(base, tilt[None], whole=True), settings, z)
+        trace = system.trace_at(system.tilted(base, tilt[None], in_full=True), settings, z)
         variance = float(np.var(trace[:, -1] - middle[:, -1]))
         if variance < least:
             best, least, settled = tilt, variance, variance > 0.9 * least
